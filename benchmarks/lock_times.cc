@@ -1,6 +1,6 @@
 // Preloaded into a process, adds up the CPU time for which each mutex is held.
-// Reading the clock is a system call. The least that it adds is taken off, so the figures are upper
-// bounds.
+// Reading the clock is a system call. What it adds with a warm cache is taken off, so the figures
+// are upper bounds.
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -22,7 +22,7 @@ struct Entry {
 
 std::array<Entry, 1 << 20> entries;
 std::atomic<bool> counting = false;
-int64_t clock_nanos = INT64_MAX;
+int64_t clock_nanos = 0;
 
 int64_t CpuNanos() {
   timespec now{};
@@ -67,10 +67,13 @@ int Wait(void* function, pthread_cond_t* condition, pthread_mutex_t* mutex, Rest
 extern "C" {
 
 void start_counting() {
-  for (int i = 0; i < 1000; ++i) {
+  std::array<int64_t, 1000> readings{};
+  for (int64_t& reading : readings) {
     const int64_t before = CpuNanos();
-    clock_nanos = std::min(clock_nanos, CpuNanos() - before);
+    reading = CpuNanos() - before;
   }
+  std::ranges::sort(readings);
+  clock_nanos = readings[readings.size() / 10];  // The very least is sometimes 0.
   counting = true;
 }
 

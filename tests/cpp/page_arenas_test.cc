@@ -1,7 +1,9 @@
 #include "feedrail/core/page_arenas.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
+#include <thread>
 #include <vector>
 
 #include "feedrail/core/random.h"
@@ -31,6 +33,25 @@ TEST_CASE("pieces of page arenas keep their bytes while their neighbours come an
       CHECK(std::count(bytes, bytes + piece.bytes, mark_of(piece)) == piece.bytes);
     }
   }
+}
+
+TEST_CASE("threads that take and return pieces at once never lose each other's bytes") {
+  PageArenas arenas;
+  std::atomic<int> lost = 0;
+  const auto churn = [&](uint8_t mark) {
+    for (int round = 0; round < 200; ++round) {
+      const PageArenas::Piece piece{arenas.Take(PageArenas::kLargest), PageArenas::kLargest};
+      volatile auto* bytes = static_cast<uint8_t*>(piece.start);
+      bytes[0] = mark;
+      std::this_thread::yield();
+      if (bytes[0] != mark) ++lost;
+      arenas.Return({&piece, 1});
+    }
+  };
+  std::vector<std::thread> threads;
+  for (uint8_t mark = 1; mark <= 4; ++mark) threads.emplace_back(churn, mark);
+  for (std::thread& thread : threads) thread.join();
+  CHECK(lost == 0);
 }
 
 }  // namespace feedrail::internal

@@ -9,11 +9,10 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
-#include <list>
-#include <map>
 #include <mutex>
 #include <vector>
 
+#include "feedrail/core/buffer_stock.h"
 #include "feedrail/core/clock.h"
 #include "feedrail/core/page_arenas.h"
 #include "feedrail/core/status.h"
@@ -38,8 +37,9 @@ constexpr int64_t kLargestRequest = int64_t{1} << 48;
 /// Eight size classes per doubling, so that blocks of about the same size share buffers.
 int64_t CapacityFor(int64_t size) {
   const int64_t needed = size + kHeaderBytes;
-  const auto step = std::max(
-      kHeaderBytes, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(needed)) / 8));
+  const auto step =
+      std::max(kHeaderBytes, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(needed)) /
+                                                  BufferStock::kClassesPerDoubling));
   return (needed + step - 1) / step * step;
 }
 
@@ -169,8 +169,7 @@ class RecyclingPool final : public arrow::MemoryPool {
       return;
     }
     std::unique_lock lock(mutex_);
-    by_size_.emplace(capacity, by_age_.insert(by_age_.end(), start));
-    stock_bytes_ += capacity;
+    stock_.Add(start, capacity);
     Trim(kIdleStock + leased_, lock);
   }
 
@@ -188,45 +187,24 @@ class RecyclingPool final : public arrow::MemoryPool {
   std::string backend_name() const override { return "feedrail"; }
 
  private:
-  /// The most recently freed buffer of the smallest class that fits, as it is the likeliest to be
-  /// in cache. On a miss, makes way for the fresh buffer instead.
+  /// On a miss, makes way for the fresh buffer instead.
   void* TakeFromStock(int64_t capacity) {
     std::unique_lock lock(mutex_);
-    auto fit = by_size_.lower_bound(capacity);
-    if (fit == by_size_.end() || fit->first > capacity + capacity / 4) {
-      Trim(std::max(kIdleStock / 2, stock_bytes_ - capacity), lock);
-      return nullptr;
-    }
-    fit = std::prev(by_size_.upper_bound(fit->first));
-    return Remove(fit);
-  }
-
-  using Ages = std::list<void*>;
-  using Sizes = std::multimap<int64_t, Ages::iterator>;
-
-  void* Remove(Sizes::iterator entry) {
-    void* start = *entry->second;
-    stock_bytes_ -= entry->first;
-    by_age_.erase(entry->second);
-    by_size_.erase(entry);
+    void* start = stock_.TakeNewest(capacity, capacity + capacity / 4);
+    if (start == nullptr) Trim(std::max(kIdleStock / 2, stock_.bytes() - capacity), lock);
     return start;
   }
 
   /// Gives up the oldest buffers until `bytes` remain, and unlocks.
   void Trim(int64_t bytes, std::unique_lock<std::mutex>& lock) {
     std::vector<void*> surplus;
-    while (stock_bytes_ > bytes) {
-      // Equal keys keep their insertion order, so the first of a size is the oldest of it.
-      surplus.push_back(Remove(by_size_.lower_bound(CapacityAt(by_age_.front()))));
-    }
+    while (stock_.bytes() > bytes) surplus.push_back(stock_.TakeOldest());
     lock.unlock();
     ReturnToSystem(surplus);
   }
 
   std::mutex mutex_;
-  Ages by_age_;
-  Sizes by_size_;
-  int64_t stock_bytes_ = 0;
+  BufferStock stock_;
   int64_t leased_ = 0;
   std::atomic<int> forks_ = 0;
   arrow::internal::MemoryPoolStats stats_;

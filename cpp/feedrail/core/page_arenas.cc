@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <utility>
+#include <vector>
 
 namespace feedrail::internal {
 namespace {
@@ -36,6 +37,7 @@ void* PageArenas::Take(int64_t bytes) {
   if (current_ == nullptr || used_ + bytes > kArenaBytes) {
     Retire();
     current_ = MapArena();
+    used_ = 0;
     if (current_ == nullptr) return nullptr;
   }
   ++pieces_[current_];
@@ -48,26 +50,33 @@ void PageArenas::Retire() {
   madvise(current_, kArenaBytes, MADV_NOHUGEPAGE);
   if (used_ < kArenaBytes) madvise(current_ + used_, kArenaBytes - used_, MADV_DONTNEED);
   current_ = nullptr;
-  used_ = 0;
 }
 
+// The system calls are slow, so they are made without the lock.
 void PageArenas::Return(std::span<const Piece> pieces) {
-  if (pieces.empty()) return;
-  const std::scoped_lock lock(mutex_);
-  const auto arena_of = [&](const Piece& piece) {
-    return std::prev(pieces_.upper_bound(static_cast<uint8_t*>(piece.start)));
-  };
-  for (const Piece& piece : pieces) --arena_of(piece)->second;
-  // Unmapping each piece could exhaust the process's mappings.
+  std::map<uint8_t*, std::vector<Piece>> by_arena;
+  std::unique_lock lock(mutex_);
   for (const Piece& piece : pieces) {
-    if (arena_of(piece)->second > 0) madvise(piece.start, WholePages(piece.bytes), MADV_DONTNEED);
+    const auto arena = std::prev(pieces_.upper_bound(static_cast<uint8_t*>(piece.start)));
+    by_arena[arena->first].push_back(piece);
   }
-  std::erase_if(pieces_, [&](const auto& arena) {
-    if (arena.second > 0) return false;
-    if (arena.first == current_) Retire();
-    munmap(arena.first, kArenaBytes);
-    return true;
-  });
+  for (const auto& [arena, returned] : by_arena) {
+    if (pieces_[arena] > std::ssize(returned)) {
+      // They still count, so the arena stays. Unmapping each could exhaust the process's mappings.
+      lock.unlock();
+      for (const Piece& piece : returned) {
+        madvise(piece.start, WholePages(piece.bytes), MADV_DONTNEED);
+      }
+      lock.lock();
+    }
+    pieces_[arena] -= std::ssize(returned);
+    if (pieces_[arena] > 0) continue;
+    pieces_.erase(arena);
+    if (arena == current_) current_ = nullptr;
+    lock.unlock();
+    munmap(arena, kArenaBytes);
+    lock.lock();
+  }
 }
 
 }  // namespace feedrail::internal

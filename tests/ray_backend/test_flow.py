@@ -1,6 +1,8 @@
 """How much work goes into a task, how far it runs ahead, and what the statistics say of it."""
 
+import gzip
 import itertools
+import json
 import time
 from copy import copy
 
@@ -148,3 +150,18 @@ def test_a_call_that_its_own_abandonment_overtakes_begins_nothing(monkeypatch):
     worker.abandon("overtaken")
     (reply,) = worker.serve({"job": "overtaken"}, ())
     assert "failure" in reply and not begun
+
+
+@pytest.mark.filterwarnings("ignore:.*skipped bad input")
+@pytest.mark.parametrize("is_split", [False, True])
+def test_a_task_that_takes_over_inside_a_file_counts_no_skip_again(tmp_path, is_split):
+    lines = [json.dumps({"id": n, "text": "x" * 20_000}) for n in range(2000)]
+    lines[5::7] = ["{damaged"] * len(lines[5::7])
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress("\n".join(lines).encode(), 1))
+    local = fr.read_json(tmp_path, on_error="skip", max_errors=None)
+    local = local.train_test_split(0.1)[0] if is_split else local
+    local = local.map_batches(lambda batch: batch, batch_size=16)
+    remote = on_ray(local, memory_limit="16MiB")
+    assert all_ids(remote) == all_ids(local)
+    assert sum(tasks_of(remote)[0].values()) > 1
+    assert remote.stats().to_dict()["operators"][0]["skipped"] == len(lines[5::7])

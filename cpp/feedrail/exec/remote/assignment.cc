@@ -61,6 +61,11 @@ Status Assignment::Add(const BatchPtr& rows, uint64_t key, bool is_last) {
   return {};
 }
 
+std::vector<Answer::Skip> Assignment::TakeSkips() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(skips_, {});
+}
+
 void Assignment::Settle() {
   context_.run->stats->Update([&](Report& report) {
     for (int id = 0; id < std::ssize(report.operators); ++id) {
@@ -77,8 +82,7 @@ void Assignment::Settle() {
     }
     answer_.io.Merge(std::exchange(report.io, {}));
   });
-  const std::scoped_lock lock(mutex_);
-  for (Answer::Skip& skip : std::exchange(skips_, {})) answer_.skips.push_back(std::move(skip));
+  for (Answer::Skip& skip : TakeSkips()) answer_.skips.push_back(std::move(skip));
 }
 
 Result<bool> Assignment::Proceed() {

@@ -47,6 +47,9 @@ class Assignment : public std::enable_shared_from_this<Assignment> {
 
   Status Add(const BatchPtr& rows, uint64_t key, bool is_last);
 
+  /// Removes the skips since the last call, so that `Settle` leaves them to the caller.
+  std::vector<Answer::Skip> TakeSkips();
+
   /// Makes the statistics and skips so far part of the answer.
   void Settle();
 

@@ -3,6 +3,8 @@
 #include <arrow/record_batch.h>
 
 #include <algorithm>
+#include <deque>
+#include <utility>
 
 #include "feedrail/core/random.h"
 #include "feedrail/exec/executable.h"
@@ -84,6 +86,30 @@ Status AddCut(Assignment& work, const std::vector<Step>& steps, int64_t part, Bl
   return {};
 }
 
+/// A reader's skips, until the rows around them are in the answer. Reading runs ahead of that, and
+/// a task that takes over reports every skip from its first row on.
+class HeldSkips {
+ public:
+  HeldSkips(Assignment& work, int64_t first_row) : work_(work), read_end_(first_row) {}
+
+  /// Call it with each result of reading.
+  void HoldThoseBefore(const std::optional<Block>& block) {
+    for (Answer::Skip& skip : work_.TakeSkips()) held_.emplace_back(read_end_, std::move(skip));
+    if (block) read_end_ = block->position.row + block->num_rows();
+  }
+
+  void ReportUpTo(int64_t end_row) {
+    for (; !held_.empty() && held_.front().first < end_row; held_.pop_front()) {
+      work_.answer().skips.push_back(std::move(held_.front().second));
+    }
+  }
+
+ private:
+  Assignment& work_;
+  int64_t read_end_;
+  std::deque<std::pair<int64_t, Answer::Skip>> held_;  ///< Each with the row at which it lies.
+};
+
 Status ReadAll(Assignment& work, const SourceStep& source, const std::vector<Step>& steps) {
   const Order& order = work.order();
   const std::vector<Order::Part>& parts = order.read.parts;
@@ -100,25 +126,22 @@ Status ReadAll(Assignment& work, const SourceStep& source, const std::vector<Ste
     // A part that is not begun can go to any worker.
     if (part > 0 && 2 * work.spent() >= order.credit) break;
     Recutter cutter(order.read.shape, parts[part].first_rows);
-    std::optional<int64_t> next_row;
+    HeldSkips skips(work, parts[part].range.row);
     for (bool ended = false; !ended;) {
       ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, feed->Take(part));
       ended = !block;
+      skips.HoldThoseBefore(block);
       cutter.Push(std::move(block));
       while (true) {
         ARROW_ASSIGN_OR_RAISE(block, cutter.Pop(*context.run, source.id));
         if (!block) break;
-        // A task that took over before a skipped record would report it again. That is the lesser
-        // harm only where every block follows one.
-        const bool follows_skip = next_row && *next_row != block->position.row;
-        if (!follows_skip || order.may_pause || work.spent() / 2 >= order.credit) {
-          ARROW_ASSIGN_OR_RAISE(const bool goes_on, work.Proceed());
-          if (!goes_on) return {};
-        }
-        next_row = block->position.row + block->num_rows();
+        ARROW_ASSIGN_OR_RAISE(const bool goes_on, work.Proceed());
+        if (!goes_on) return {};
+        skips.ReportUpTo(block->position.row + block->num_rows());
         ARROW_RETURN_NOT_OK(AddCut(work, steps, part, *std::move(block)));
       }
     }
+    skips.ReportUpTo(kEndless);
     work.Settle();
     ++work.answer().parts_done;
   }

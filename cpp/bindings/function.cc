@@ -159,17 +159,17 @@ void BindFunction(nb::module_& m) {
   m.def(
       "apply_function",
       [](const Plan& plan, nb::handle runner, Kind kind, std::string name, int64_t batch_size,
-         const std::optional<SchemaPtr>& schema, int concurrency, bool is_class, bool is_generator,
+         const std::optional<SchemaPtr>& schema, int concurrency, bool is_class, bool expands,
          bool in_processes, bool looks_up_rows, bool skip, int64_t max_errors) {
         FunctionOptions options{
-            kind,          std::move(name),   batch_size,   schema.value_or(nullptr),
-            concurrency,   is_class,          is_generator, in_processes,
+            kind,          std::move(name),   batch_size, schema.value_or(nullptr),
+            concurrency,   is_class,          expands,    in_processes,
             looks_up_rows, {skip, max_errors}};
         return plan.Apply(std::make_shared<FunctionOperator>(std::make_shared<PyFunction>(runner),
                                                              std::move(options)));
       },
       "plan"_a, "runner"_a, "kind"_a, "name"_a, "batch_size"_a, "schema"_a.none(), "concurrency"_a,
-      "is_class"_a, "is_generator"_a, "in_processes"_a, "looks_up_rows"_a, "skip"_a, "max_errors"_a,
+      "is_class"_a, "expands"_a, "in_processes"_a, "looks_up_rows"_a, "skip"_a, "max_errors"_a,
       "The plan refers to `runner` weakly.");
 }
 

@@ -13,7 +13,7 @@ from ._errors import UsageError
 from ._formats import format_named
 from ._placement import Demand, Placed
 from ._recipe import Constant, Planned
-from ._runner import Function
+from ._runner import Function, body_of
 
 Compute: TypeAlias = Literal["threads", "processes"]
 OnError: TypeAlias = Literal["raise", "skip"]
@@ -26,8 +26,7 @@ def name_of(fn: Any) -> str:
     return str(getattr(fn, "__name__", None) or type(fn).__name__)
 
 
-def _check_callable(kind: str, fn: Any, has_constructor_arguments: bool) -> Any:
-    """Returns what runs for each batch or row."""
+def _check_callable(kind: str, fn: Any, has_constructor_arguments: bool) -> None:
     is_class = isinstance(fn, type)
     if not callable(fn):
         raise TypeError(f"{kind} needs a function or a class, not {type(fn).__name__}.")
@@ -39,14 +38,13 @@ def _check_callable(kind: str, fn: Any, has_constructor_arguments: bool) -> Any:
         raise UsageError(
             "fn_constructor_args and fn_constructor_kwargs are for a class; use fn_args."
         )
-    body = fn.__call__ if is_class else fn
+    body = body_of(fn)
     if inspect.iscoroutinefunction(body) or inspect.isasyncgenfunction(body):
         raise TypeError(
             f"{name_of(fn)} is async. Pass a plain function: waiting ones get more threads."
         )
     if kind in ("map", "filter") and inspect.isgeneratorfunction(body):
         raise TypeError(f"{kind} cannot take a generator function; use flat_map.")
-    return body
 
 
 def _amount(name: str, value: Any) -> float:
@@ -80,7 +78,7 @@ def apply_function(
     name: str | None = None,
     looks_up_rows: bool = False,
 ) -> D:
-    body = _check_callable(kind, fn, bool(fn_constructor_args or fn_constructor_kwargs))
+    _check_callable(kind, fn, bool(fn_constructor_args or fn_constructor_kwargs))
     if compute not in ("threads", "processes"):
         raise UsageError(
             f"compute must be 'threads' or 'processes', not {compute!r}. For a pool of actors, "
@@ -121,7 +119,7 @@ def apply_function(
         schema,
         runner.local_concurrency,
         function.is_class,
-        inspect.isgeneratorfunction(body),
+        function.expands,
         in_processes,
         looks_up_rows,
         skip,

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import inspect
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -34,6 +35,11 @@ class Call(Protocol):
     def tolerate(self, exception: BaseException, what: str) -> None: ...
 
 
+def body_of(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """What runs for each batch or row."""
+    return fn.__call__ if isinstance(fn, type) else fn
+
+
 @dataclasses.dataclass(frozen=True)
 class Function:
     """A user's function or class, and how to call it."""
@@ -52,6 +58,11 @@ class Function:
     @property
     def is_class(self) -> bool:
         return isinstance(self.fn, type)
+
+    @property
+    def expands(self) -> bool:
+        """Whether one call may give any amount of output, piece by piece."""
+        return self.kind == "flat_map" or inspect.isgeneratorfunction(body_of(self.fn))
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle

@@ -41,7 +41,7 @@ struct FunctionOptions {
   SchemaPtr schema;        ///< Of the output, if the user gave it.
   int concurrency = 0;     ///< 0 lets the engine choose.
   bool is_class = false;
-  bool is_generator = false;
+  bool expands = false;  ///< One call may give any amount of output, piece by piece.
   bool in_processes = false;
   /// It makes each row from that row alone, a number or encoded bytes, so a shuffle may go first.
   bool looks_up_rows = false;

@@ -1,7 +1,6 @@
 """The engine's `Backend` on Ray: a function runs as tasks, and a class as actors."""
 
 import functools
-import inspect
 import math
 import threading
 from typing import Any
@@ -189,10 +188,9 @@ def _actors(function: Placed) -> int:
 
 
 def _pauses_on_gpus(function: Placed) -> bool:
-    """Such a function runs on actors, as a class does. The engine's `Expands` is its other half."""
+    """Such a function runs on actors, as a class does."""
     called = function.function
-    pauses = called.kind == "flat_map" or inspect.isgeneratorfunction(called.fn)
-    return pauses and not called.is_class and function.demand.num_gpus > 0
+    return called.expands and not called.is_class and function.demand.num_gpus > 0
 
 
 def _check_together(functions: list[Placed]) -> None:

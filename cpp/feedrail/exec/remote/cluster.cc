@@ -48,8 +48,7 @@ Result<Block> Receive(const Answer::Output& output, const Parcel& parcel) {
 
 bool Expands(const Step& step) {
   const FunctionOptions* function = FunctionOptionsOf(*step.op);
-  return function != nullptr &&
-         (function->is_generator || function->kind == FunctionOptions::Kind::kFlatMap);
+  return function != nullptr && function->expands;
 }
 
 Result<Cluster> Cluster::Join(const Remote& remote, std::shared_ptr<Run> run) {

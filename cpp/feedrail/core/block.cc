@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "feedrail/core/batches.h"
+#include "feedrail/core/wide_rows.h"
 
 namespace feedrail::internal {
 
@@ -16,6 +17,13 @@ int64_t Block::bytes() const {
   if (!results) return BytesOf(*rows);
   int64_t total = 0;
   for (const Block& result : *results) total += result.bytes();
+  return total;
+}
+
+int64_t Block::footprint() const {
+  if (!results) return rows ? bytes() + OverheadOf(*rows) : 0;
+  int64_t total = 0;
+  for (const Block& result : *results) total += result.footprint();
   return total;
 }
 

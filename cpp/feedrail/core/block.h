@@ -55,6 +55,8 @@ struct Block {
 
   int64_t num_rows() const;
   int64_t bytes() const;
+  /// What it counts for against the memory limit: `bytes`, and its columns' own objects.
+  int64_t footprint() const;
   std::shared_ptr<arrow::Schema> schema() const;
 
   /// Removes up to `count` rows from the front and returns them.

@@ -24,15 +24,15 @@ inline int64_t FootprintOf(const arrow::RecordBatch& batch) {
   return BytesOf(batch) + OverheadOf(batch);
 }
 
-/// The least that a block of so many columns aims for. Were blocks all of one size, ten times the
-/// columns would be a hundred times the arrays.
-inline int64_t LeastBytesOfWidth(int64_t columns) {
+/// What a block of so many columns aims for, where one of a few aims for `usual`. Were blocks all
+/// of one size, ten times the columns would be a hundred times the arrays.
+inline int64_t BlockBytesOfWidth(int64_t columns, int64_t usual) {
   constexpr int64_t kColumnBytes = int64_t{1} << 10;
   constexpr int64_t kMostBytes = int64_t{64} << 20;
-  return std::min(columns * kColumnBytes, kMostBytes);
+  return std::max(usual, std::min(columns * kColumnBytes, kMostBytes));
 }
 
-/// The same in rows, for a format whose rows take `row_bytes` as they are stored.
+/// The fewest rows in such a block, for a format that cuts by the `row_bytes` that it stores.
 inline int64_t FewestRowsOfWidth(int64_t columns, int64_t row_bytes) {
   constexpr int64_t kManyColumns = 500;
   constexpr int64_t kRows = 64;

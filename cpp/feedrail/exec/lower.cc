@@ -109,7 +109,7 @@ struct Wants {
 };
 
 /// Whether the objects of a block's columns take a good part of what its values do.
-bool IsWide(Size size) { return 2 * LeastBytesOfWidth(size.columns) >= kBlockBytes; }
+bool IsWide(Size size) { return 2 * BlockBytesOfWidth(size.columns, 0) >= kBlockBytes; }
 
 /// Shares the rows evenly among the windows, since a short last one would end the epoch on rows
 /// from a few places. The margin allows for an estimate that is a little low.
@@ -124,7 +124,7 @@ int64_t DefaultWindowRows(Size size) {
 }
 
 Wants ForShuffle(const ShuffleOptions& options, Size size) {
-  const int64_t block_bytes = std::max(kBlockBytes, LeastBytesOfWidth(size.columns));
+  const int64_t block_bytes = BlockBytesOfWidth(size.columns, kBlockBytes);
   const int64_t block_rows =
       std::max<int64_t>(1, block_bytes / std::max<int64_t>(1, size.row_bytes));
   const int64_t blocks = options.window_rows / block_rows;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "feedrail/core/wide_rows.h"
-
 namespace feedrail::internal {
 namespace {
 
@@ -158,7 +156,7 @@ void ParallelStage::RunJob(Job& job, const Work& work) {
 }
 
 void ParallelStage::Deliver(Job& job, Block block, TaskClock& clock, bool last) {
-  const int64_t bytes = block.bytes() + (block.rows ? OverheadOf(*block.rows) : 0);
+  const int64_t bytes = block.footprint();
   const Timeline spans = clock.TakeTimeline();
   block.timeline = std::exchange(job.history, {});
   block.timeline.insert(block.timeline.end(), spans.begin(), spans.end());

@@ -232,7 +232,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
       block.position = cut.position;
       block.origin = part.origin;
       block.ends_split = cut.ends_split;
-      block.memory = run_.Reserve(owner_, block.bytes());
+      block.memory = run_.Reserve(owner_, block.footprint());
       part.rest.range.row = cut.position.row + cut.rows;
       part.rest.first_rows = 0;
       part.ready_bytes += block.memory->bytes();

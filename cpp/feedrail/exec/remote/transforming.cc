@@ -85,7 +85,7 @@ class Unbundler final : public Stream {
         block.timeline.insert(block.timeline.begin(), bundle->timeline.begin(),
                               bundle->timeline.end());
         bundle->timeline.clear();
-        block.memory = run_->Reserve(op_, block.bytes());
+        block.memory = run_->Reserve(op_, block.footprint());
         ready_.push_back(std::move(block));
       }
     }

@@ -43,7 +43,7 @@ void CollectLeaves(const parquet::arrow::SchemaField& field, std::vector<int>& l
 
 /// Whole bytes of a bitmap and whole groups of packed indices, unless rows are very large.
 int64_t BlockRows(int64_t rows, double bytes, int columns) {
-  const auto wanted = static_cast<double>(std::max(kBlockBytes, LeastBytesOfWidth(columns)));
+  const auto wanted = static_cast<double>(BlockBytesOfWidth(columns, kBlockBytes));
   const auto fitting = static_cast<int64_t>(
       std::clamp<double>(wanted / bytes * static_cast<double>(rows), 1, kMostBlockRows));
   return fitting < 64 ? fitting : fitting / 8 * 8;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <thread>
+#include <utility>
 
 #include "feedrail/core/random.h"
 
@@ -29,6 +30,7 @@ void GilWatch::TakeGlance(RunStats& stats) {
     for (const Nanos queued : report.iterator.core_wait) python_cpu += queued;
   });
   if (4 * python_cpu > Now() - stats.started()) {
+    EndStep();
     {
       const NoGil unlocked;
       std::this_thread::sleep_for(std::chrono::microseconds(100));
@@ -36,6 +38,7 @@ void GilWatch::TakeGlance(RunStats& stats) {
       switches_ = VoluntarySwitches();
     }
     Record(stats);
+    BeginStep();
   }
   glance_interval_ = std::min(glance_interval_ + glance_interval_ / 4, 5 * kSecond);
   next_glance_ = Now() + glance_interval_;
@@ -46,13 +49,24 @@ Nanos GilWatch::NextInterval() const {
   return kMeanInterval / 2 + static_cast<Nanos>(Hash(asked_at_, 0) % kMeanInterval);
 }
 
-void GilWatch::Record(RunStats& stats) const {
+void GilWatch::BeginStep() { step_ = {std::this_thread::get_id(), Now(), VoluntarySwitches()}; }
+
+void GilWatch::EndStep() {
+  if (step_.thread != std::this_thread::get_id()) return;
+  unrecorded_.stepped += Now() - step_.begin;
+  unrecorded_.step_sleeps += VoluntarySwitches() - step_.switches;
+}
+
+void GilWatch::Record(RunStats& stats) {
   const Nanos delay = Now() - asked_at_;
+  GilReport look = std::exchange(unrecorded_, {});
+  look.sleeps = VoluntarySwitches() - switches_;
+  look.watched = kMeanInterval + delay;
+  look.delay.Add(delay);
   // A thread sleeps for the GIL only if another has it, which is true at any load. Some sandboxes
   // count no switches, and there the delay has to tell.
-  const bool was_held =
-      switches_ > 0 ? VoluntarySwitches() != switches_ : delay > kMillisecond / 10;
-  stats.RecordGil(kMeanInterval + delay, was_held, delay);
+  if (switches_ > 0 ? look.sleeps > 0 : delay > kMillisecond / 10) look.held = look.watched;
+  stats.RecordGil(look);
 }
 
 }  // namespace feedrail::internal

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <thread>
 
 #include "bindings/gil.h"
 #include "feedrail/stats/run_stats.h"
@@ -19,6 +20,7 @@ class GilWatch {
   template <typename Wait>
   bool Await(const std::shared_ptr<RunStats>& stats, const Wait& wait) {
     bool over = false;
+    EndStep();
     {
       const NoGil unlocked;
       const Nanos begin = Now();
@@ -30,6 +32,7 @@ class GilWatch {
     // When the wait ends by itself, the moment is not a random one.
     if (!over && stats) Record(*stats);
     if (left_ <= 0) left_ = NextInterval();
+    BeginStep();
     return over;
   }
 
@@ -46,8 +49,20 @@ class GilWatch {
   static int64_t VoluntarySwitches();
   void TakeGlance(RunStats& stats);
   Nanos NextInterval() const;
-  void Record(RunStats& stats) const;
+  void Record(RunStats& stats);
 
+  /// Between these the loop runs its own code, and may take batches that are ready.
+  void BeginStep();
+  void EndStep();
+
+  struct Step {
+    std::thread::id thread;
+    Nanos begin = 0;
+    int64_t switches = 0;
+  };
+
+  Step step_;
+  GilReport unrecorded_;
   Nanos left_ = kMeanInterval;
   Nanos glance_interval_ = 4 * kMeanInterval;
   Nanos next_glance_ = Now() + glance_interval_;

@@ -12,7 +12,7 @@
 #include "feedrail/core/cancellation.h"
 #include "feedrail/core/limits.h"
 #include "feedrail/core/status.h"
-#include "feedrail/stats/io_meter.h"
+#include "feedrail/storage/io_meter.h"
 
 namespace feedrail::internal {
 

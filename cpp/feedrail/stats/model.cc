@@ -100,6 +100,15 @@ double DealGil(std::vector<Part>& parts, double busy, double duration) {
   return left;
 }
 
+/// A step that lets go of the GIL has to queue for it again: once, or as often as its thread was
+/// seen to sleep, where that is more.
+double QueuedInSteps(const GilReport& gil, int64_t batches, double step) {
+  const double once = static_cast<double>(batches) * gil.delay.mean() * 1e-9;
+  if (gil.sleeps == 0 || gil.stepped == 0) return once;
+  const double sleeps = static_cast<double>(gil.step_sleeps) * step / Seconds(gil.stepped);
+  return std::max(once, sleeps * Seconds(gil.delay.total) / static_cast<double>(gil.sleeps));
+}
+
 }  // namespace
 
 bool Part::runs_user_code() const {
@@ -153,8 +162,7 @@ Model::Model(const Report& report)
   gil_is_saturated = busy >= kSaturated;
   if (gil_is_saturated) {
     other_gil = std::min(other_cpu, unexplained * duration);
-    // A step that lets go of the GIL has to queue for it again.
-    const double queued = static_cast<double>(loop.batches) * gil.delay.mean() * 1e-9;
+    const double queued = QueuedInSteps(gil, loop.batches, step);
     const double unhindered = static_cast<double>(loop.batches) * Seconds(loop.shortest_step);
     step_gil_wait = std::max(0.0, std::min(step - unhindered, queued * (busy - unexplained)));
     step -= step_gil_wait;

@@ -120,8 +120,20 @@ struct IteratorReport {
 /// How busy the interpreter's lock was while the loop waited, from samples.
 struct GilReport {
   Nanos watched = 0;
-  Nanos held = 0;  ///< The part of `watched` in which some thread had it.
-  Summary delay;   ///< How long taking it took.
+  Nanos held = 0;      ///< The part of `watched` in which some thread had it.
+  Summary delay;       ///< How long taking it took.
+  int64_t sleeps = 0;  ///< How often the loop's thread went to sleep during `delay`.
+  Nanos stepped = 0;   ///< Some of the time between its waits, and how often it went to sleep then.
+  int64_t step_sleeps = 0;
+
+  void Merge(const GilReport& other) {
+    watched += other.watched;
+    held += other.held;
+    delay.Merge(other.delay);
+    sleeps += other.sleeps;
+    stepped += other.stepped;
+    step_sleeps += other.step_sleeps;
+  }
 };
 
 struct IoReport {

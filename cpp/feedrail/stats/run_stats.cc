@@ -71,15 +71,12 @@ void RunStats::RecordStage(const Span& span) {
   AddEvent(span);
 }
 
-void RunStats::RecordGil(Nanos watched, bool was_held, Nanos delay) {
+void RunStats::RecordGil(const GilReport& look) {
   const std::scoped_lock lock(mutex_);
-  if (finished_) return;
-  report_.gil.watched += watched;
-  report_.gil.held += was_held ? watched : 0;
-  report_.gil.delay.Add(delay);
+  if (!finished_) report_.gil.Merge(look);
 }
 
-Nanos RunStats::Drain(IoMeter& meter) {
+Nanos RunStats::Drain(IoCounts& meter) {
   const std::scoped_lock lock(mutex_);
   report_.io.requests += meter.requests.exchange(0);
   report_.io.bytes += meter.bytes.exchange(0);

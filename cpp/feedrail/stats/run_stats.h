@@ -12,7 +12,7 @@
 #include "feedrail/core/memory_budget.h"
 #include "feedrail/core/status.h"
 #include "feedrail/core/timeline.h"
-#include "feedrail/stats/io_meter.h"
+#include "feedrail/stats/io_counts.h"
 #include "feedrail/stats/report.h"
 
 namespace feedrail::internal {
@@ -64,11 +64,11 @@ class RunStats {
   /// Counts and traces a loader stage's span on the calling thread.
   void RecordStage(const Span& span);
 
-  /// A look at the GIL that stands for `watched`, and had to wait `delay` for it.
-  void RecordGil(Nanos watched, bool was_held, Nanos delay);
+  /// Adds a look at the GIL.
+  void RecordGil(const GilReport& look);
 
   /// Moves the meter's counts here. Returns the time that it had measured.
-  Nanos Drain(IoMeter& meter);
+  Nanos Drain(IoCounts& meter);
 
   /// The loop has begun to wait for a batch.
   void BeginWait(Nanos now) { waiting_since_.store(now, std::memory_order_relaxed); }

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "feedrail/core/status.h"
-#include "feedrail/stats/io_meter.h"
 #include "feedrail/storage/driver.h"
+#include "feedrail/storage/io_meter.h"
 
 namespace feedrail::internal {
 

@@ -7,8 +7,8 @@
 #include <string>
 
 #include "feedrail/core/clock.h"
-#include "feedrail/stats/io_meter.h"
 #include "feedrail/storage/driver.h"
+#include "feedrail/storage/io_meter.h"
 #include "feedrail/storage/storage.h"
 
 namespace feedrail::internal {

@@ -111,6 +111,18 @@ TEST_CASE("a step that queues for the GIL is not taken for a slow consumer") {
   run.Expect("f", "about 45% more inside its step", 2);
 }
 
+TEST_CASE("a step that queues for the GIL many times is told from one that sleeps once") {
+  MadeUp run(9.5);
+  run.Function(4, 40, 10);
+  run.GilIsAlwaysHeld(1.0 / kBlocks);
+  run.gil.sleeps = 2 * run.gil.delay.count;
+  run.gil.stepped = run.iterator.user / 2;
+  run.gil.step_sleeps = kBlocks;
+  run.Expect("consumer", "It was kept fed", 1);
+  run.gil.step_sleeps = 7 * kBlocks;
+  run.Expect("f", "about 70% more inside its step", 4);
+}
+
 TEST_CASE("a cheap row function is to be vectorised, and a dear one moved to processes") {
   MadeUp run(1);
   OperatorReport& function = run.Function(4, 40, 10);

@@ -27,6 +27,15 @@ constexpr int64_t kBytesUnderWayPerThread = int64_t{64} << 20;
 constexpr int64_t kUsualLead = 3;
 constexpr int64_t kStarvedLead = 32;
 
+/// What reading holds beside its blocks: the source's caches, and with thousands of columns the
+/// schemas, builders and converters.
+int64_t FixedBytesOf(const SourceInfo& info) {
+  constexpr int64_t kManyColumns = 1000;
+  constexpr int64_t kColumnBytes = int64_t{6} << 10;
+  const int64_t columns = info.schema ? info.schema->num_fields() : 0;
+  return info.cache_bytes + (columns >= kManyColumns ? kColumnBytes * columns : 0);
+}
+
 struct Part {
   int64_t number = 0;
   SplitPart range;
@@ -57,8 +66,8 @@ class Reading : public std::enable_shared_from_this<Reading> {
         run_(*context.run),
         lanes_(lanes),
         shared_(step_.source->NewRunState()),
-        caches_(run_.Reserve(kNoOperator,
-                             std::min(step_.source->info().cache_bytes, run_.budget->limit() / 4))),
+        caches_(run_.Reserve(
+            kNoOperator, std::min(FixedBytesOf(step_.source->info()), run_.budget->limit() / 4))),
         next_part_(std::move(next_part)),
         headroom_(run_.budget),
         most_reads_(run_.settings.threads + 1) {

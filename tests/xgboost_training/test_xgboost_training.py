@@ -230,6 +230,44 @@ def test_a_checkpoint_made_with_another_missing_marker_is_refused(
         run(second)
 
 
+def test_a_checkpoint_is_for_the_same_labels_in_any_order(frame, params, tmp_path):
+    def run(rows):
+        options = {"num_boost_round": 1, "checkpoint_dir": tmp_path}
+        frx.train(params, fr.from_pandas(rows), label_column="label", **options)
+
+    run(frame)
+    run(frame[::-1])
+    with pytest.raises(fr.UsageError, match="other labels"):
+        run(frame.assign(label=frame.label.where(frame.a > 0, 0)))
+
+
+def test_a_resumed_job_keeps_to_its_schedule_of_learning_rates(frame, params, tmp_path):
+    def run(*callbacks, **options):
+        schedule = xgboost.callback.LearningRateScheduler(lambda epoch: 0.1 / (1 + epoch))
+        options |= {"label_column": "label", "callbacks": [schedule, *callbacks]}
+        return frx.train(params, fr.from_pandas(frame), **options).booster
+
+    with pytest.raises(InterruptedError):
+        run(Interrupt(4), checkpoint_dir=tmp_path)
+    assert_same(run(checkpoint_dir=tmp_path), run(), frame.iloc[:, :4])
+
+
+def test_a_missing_marker_may_be_a_numpy_scalar_or_none(frame, params):
+    def run(rows, missing):
+        ds = fr.from_pandas(rows)
+        options = {"label_column": "label", "missing": missing}
+        return frx.train(params | {"num_class": None}, ds, **options).booster
+
+    gaps = frame.assign(a=frame.a.where(frame.a < 0.5))
+    marked = run(gaps.fillna({"a": -999.9}), np.float64(-999.9))
+    assert_same(marked, run(gaps, None), gaps.iloc[:, :4])
+
+
+def test_parameters_as_pairs_are_refused_since_a_name_may_repeat(frame):
+    with pytest.raises(TypeError, match="params must be a dict"):
+        frx.train([("eval_metric", "auc")], fr.from_pandas(frame), label_column="label")
+
+
 def test_training_goes_on_from_a_model(frame, params):
     ds = fr.from_pandas(frame)
     half = frx.train(params, ds, label_column="label", num_boost_round=5).booster

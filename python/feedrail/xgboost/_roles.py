@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import re
 from collections.abc import Iterable, Sequence
 
@@ -38,7 +39,7 @@ class Roles:
         weight_column: str | None,
         qid_column: str | None,
         base_margin_column: str | Sequence[str] | None,
-        missing: float,
+        missing: float | None,
     ) -> "Roles":
         given = {"label": label_column, "weight": weight_column, "base_margin": base_margin_column}
         targets = {key: as_names(names, f"{key}_column") for key, names in given.items()}
@@ -47,7 +48,9 @@ class Roles:
         features = None if feature_columns is None else as_names(feature_columns, "feature_columns")
         if features == []:
             raise UsageError("feature_columns is empty")
-        roles = cls({k: v for k, v in targets.items() if v}, features, qid_column, missing)
+        # As a plain float it is compared in the matrix's own precision.
+        marker = math.nan if missing is None else float(missing)
+        roles = cls({k: v for k, v in targets.items() if v}, features, qid_column, marker)
         roles.refuse_label(features or ())
         return roles
 

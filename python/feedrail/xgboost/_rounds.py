@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import xgboost
-from xgboost.callback import EarlyStopping, TrainingCallback
+from xgboost.callback import EarlyStopping, LearningRateScheduler, TrainingCallback
 
 from feedrail._errors import DataError, UsageError
 from feedrail.xgboost._desk import CHECKPOINT_FILE, Desk
@@ -43,7 +43,8 @@ class Checkpoint:
             state = json.loads(booster.attr(_STATE) or "")
         except ValueError:  # XGBoostError is one
             raise DataError(f"{self._path} is damaged, or is no checkpoint. {remedy}") from None
-        if changed := [key for key in self._job if self._job[key] != state["job"].get(key)]:
+        recorded = self._job | state["job"]  # What a checkpoint does not say cannot differ.
+        if changed := [key for key in self._job if self._job[key] != recorded[key]]:
             raise UsageError(
                 f"{self._path} is from a job with other {' and '.join(changed)}. {remedy}"
             )
@@ -91,6 +92,9 @@ class Rounds(TrainingCallback):
                 callback.starting_round -= self._done
                 for epoch in range(self._done):
                     self._stopped |= callback.after_iteration(model, epoch, self._until(epoch))
+            elif isinstance(callback, LearningRateScheduler) and self._done:
+                # It sets each rate after the round before, and a model file does not keep that.
+                callback.after_iteration(model, self._done - 1, self._until(self._done - 1))
         return model
 
     def _until(self, epoch: int) -> Any:

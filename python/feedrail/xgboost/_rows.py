@@ -41,6 +41,7 @@ class Rows:
         self.count = 0
         self.counts = [0]  # of all trainers
         self.has_missing = False
+        self.label_digest = 0  # of all trainers' labels in the end, in whatever order
 
     @property
     def features(self) -> Features:
@@ -112,7 +113,10 @@ class Rows:
 
     def _append(self, batch: pa.RecordBatch) -> None:
         for key, spool in self._targets.items():
-            spool.append(numbers(batch, self._roles.targets[key], key.replace("_", " ")))
+            values = numbers(batch, self._roles.targets[key], key.replace("_", " "))
+            spool.append(values)
+            if key == "label":
+                self.label_digest += int(values.view(np.uint32).sum(dtype=np.uint64))
         if self._features is None:
             self._features = self._roles.features_in(batch.schema)
         matrix = self._features.encode(batch)
@@ -151,6 +155,7 @@ class Rows:
         widths = {key: spool.width for key, spool in self._targets.items()}
         reports = gather((self.count, widths, mine if mine and mine.learning else None))
         self.counts = [count for count, _, _ in reports]
+        self.label_digest = sum(gather(self.label_digest))
         if not any(self.counts):
             raise DataError(f"{name} has no rows.")
         for key, width in next(widths for count, widths, _ in reports if count).items():

@@ -106,7 +106,7 @@ def run_trainer(
             for name, ds in job.evals.items()
             if ds is not None
         }
-        outputs = int(job.params.get("num_class", 1))
+        outputs = int(job.params.get("num_class") or 1)
         how = job.quantising.settled([rows, *others.values()], job.room, outputs)
         matrix = how.build(rows, None)
         evals = [
@@ -174,7 +174,8 @@ def _checkpoint_of(job: Job, desk: Desk, rows: Rows) -> Checkpoint | None:
         },
         "columns": [rows.features.names, job.roles.others],
         "rows": [sum(rows.counts), hashlib.sha256(repr(categories).encode()).hexdigest()],
-        "missing values": None if math.isnan(job.roles.missing) else float(job.roles.missing),
+        "labels": rows.label_digest,
+        "missing values": None if math.isnan(job.roles.missing) else job.roles.missing,
         "evaluation sets": list(job.evals),
         "earlier rounds": _rounds_of(job.start_from),
     }

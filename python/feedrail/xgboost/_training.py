@@ -73,6 +73,10 @@ def train(
         max_retries: How often workers start again from the checkpoint after one has died.
         xgboost_train_kwargs: Those of `xgboost.train`, such as `early_stopping_rounds`.
     """
+    if not isinstance(params, Mapping):
+        raise TypeError(
+            f"params must be a dict, not {type(params).__name__}. Give several metrics as a list."
+        )
     params, options = dict(params), dict(xgboost_train_kwargs)
     _check_parameters(params, options)
     integer("num_boost_round", num_boost_round, 0)

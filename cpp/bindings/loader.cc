@@ -127,7 +127,8 @@ class Batches {
 
 std::shared_ptr<Batches> Start(const LoaderPtr& loader, RankPair rank, BaseFormat base,
                                const Callable& convert, bool convert_is_trivial,
-                               const Callable& collate, const Callable& finalize) {
+                               const Callable& collate, const Callable& finalize,
+                               bool finalize_only_copies) {
   const auto numpy = std::make_shared<NumpyFormatter>(base == BaseFormat::kNumpyOrArrow);
   Hooks hooks{.collate = Hook(collate, "collate_fn"), .finalize = Hook(finalize, "finalize_fn")};
   hooks.format = [base, numpy,
@@ -155,6 +156,10 @@ std::shared_ptr<Batches> Start(const LoaderPtr& loader, RankPair rank, BaseForma
   const auto result = std::make_shared<Unclaimed>();
   Interruptibly([=](const CancellationPtr& cancellation) {
     return loader->Start(ToRank(rank), hooks, cancellation).Value(&result->started);
+  });
+  result->started.pass->stats()->Update([&](Report& report) {
+    report.iterator.makes_tensors = base == BaseFormat::kNumpyOrArrow;
+    report.iterator.finalize_only_copies = finalize_only_copies;
   });
   return std::make_shared<Batches>(std::exchange(result->started, {}), numpy);
 }
@@ -194,7 +199,8 @@ void BindLoader(nb::module_& m) {
            "plan"_a, "batch_size"_a.none(), "drop_last"_a, "prefetch_batches"_a.none(),
            "preserve_order"_a, "read_ahead"_a, "epoch"_a, "ranks_agree"_a)
       .def("start", Start, "rank"_a, "base"_a, "convert"_a.none(), "convert_is_trivial"_a,
-           "collate"_a.none(), "finalize"_a.none(), "The pass refers to the callables weakly.")
+           "collate"_a.none(), "finalize"_a.none(), "finalize_only_copies"_a,
+           "The pass refers to the callables weakly.")
       .def("set_epoch", [](Loader& self, int64_t epoch) { Unwrap(self.SetEpoch(epoch)); })
       .def("length",
            [](const LoaderPtr& self, RankPair rank) {

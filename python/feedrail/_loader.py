@@ -27,6 +27,7 @@ class Delivery:
     convert_is_trivial: bool = False
     collate: Callable[[Any], Any] | None = None
     finalize: Callable[[Any], Any] | None = None
+    finalize_only_copies: bool = False  # to a device
     on_prefetch: Callable[[int], object] | None = None
     # Called as a pass starts. What it returns runs last on each batch, on the loop's thread.
     receiver: Callable[[], Callable[[Any], Any]] | None = None
@@ -143,6 +144,7 @@ class Loader:
                 delivery.convert_is_trivial,
                 collate,
                 finalize,
+                delivery.finalize_only_copies,
             )
             self._run = batches.stats
             self._dataset_stats.set(self._run)

@@ -53,6 +53,7 @@ Part PartOf(Stage stage, const Report& report) {
   Part part{.name = kStageNames[static_cast<size_t>(stage)],
             .stage = stage,
             .blocked = Seconds(loop.blocked_by(stage)),
+            .rows = static_cast<double>(std::max<int64_t>(1, loop.rows)),
             .items = static_cast<double>(std::max<int64_t>(1, work.count))};
   SplitWall(part, work.total, loop.cpu(stage) > 0 ? loop.cpu(stage) : work.total,
             loop.core_wait(stage));
@@ -137,7 +138,12 @@ Model::Model(const Report& report)
       cores(std::max({1, report.cores, report.cluster_cores})),
       threads(report.cluster_cores > 0 ? cores : std::max(1, report.threads)) {
   const IteratorReport& loop = report.iterator;
-  for (const OperatorReport& op : report.operators) parts.push_back(PartOf(op, report));
+  for (int64_t rows_before = 0; const OperatorReport& op : report.operators) {
+    const int64_t taken = op.info.kind == Kind::kSource ? 0 : rows_before;
+    parts.emplace_back(PartOf(op, report)).rows =
+        static_cast<double>(std::max<int64_t>({1, taken, op.rows.total}));
+    rows_before = op.rows.total;
+  }
   if (!parts.empty() && parts.back().is(Kind::kSink)) {
     // Between blocks, a write does nothing but wait for its files.
     parts.back().blocked += std::exchange(step, 0);

@@ -145,14 +145,13 @@ class Advisor {
         [&](Model& model, Part& part) { widen(model, part, threads); });
   }
 
-  double InputRows() const {
-    const int64_t before = index_ > 0 ? model_.parts[index_ - 1].op->rows.total : 0;
-    return static_cast<double>(std::max<int64_t>({1, before, part_.op->rows.total}));
+  bool IsDeviceCopy() const {
+    return part_.stage == Stage::kFinalize && report_.iterator.finalize_only_copies;
   }
 
   Maybe Vectorise() const {
     if (!part_.is(Kind::kFunction) || !part_.op->info.per_row || Sleeps()) return std::nullopt;
-    const double per_row = part_.cpu / InputRows();
+    const double per_row = part_.cpu / part_.rows;
     if (per_row > kCheapRowSeconds) return std::nullopt;
     Remedy remedy = Try("It is called row by row, at " + wording::Time(per_row) +
                             " a row. Rewrite it over whole arrays, with map_batches or an expr",
@@ -166,7 +165,7 @@ class Advisor {
 
   Maybe Processes() const {
     if (!HoldsGil() && part_.behaviour() != Behaviour::kWaitsForGil) return std::nullopt;
-    if (!part_.runs_user_code()) return std::nullopt;
+    if (!part_.runs_user_code() || IsDeviceCopy()) return std::nullopt;
     std::string action = "Move its work into map_batches(..., compute='processes')";
     double workers = model_.cores;
     double bytes = 2 * static_cast<double>(report_.iterator.bytes);
@@ -259,7 +258,7 @@ class Advisor {
   }
 
   Maybe ParallelFinalize() const {
-    if (part_.stage != Stage::kFinalize) return std::nullopt;
+    if (part_.stage != Stage::kFinalize || IsDeviceCopy()) return std::nullopt;
     return Try("finalize_fn runs on one thread. Move its work into collate_fn, which runs on many",
                [](Model&, Part& part) { part.width = part.most_width = kMostAutomaticWidth; });
   }
@@ -267,7 +266,8 @@ class Advisor {
   Maybe PlainFormat() const {
     // A batch of plain arrays takes some microseconds; conversions take far longer.
     constexpr double kPlainSeconds = 3e-5;
-    if (part_.stage != Stage::kFormat || part_.cpu < 4 * kPlainSeconds * part_.items) {
+    if (part_.stage != Stage::kFormat || report_.iterator.makes_tensors ||
+        part_.cpu < 4 * kPlainSeconds * part_.items) {
       return std::nullopt;
     }
     return Try("Use batch_format='pyarrow', which converts nothing", [](Model& model, Part& part) {
@@ -306,6 +306,8 @@ class Advisor {
   }
 
   std::string WayToHalve() const {
+    if (IsDeviceCopy())
+      return "That is the copy to the device. Halve its bytes, with smaller types";
     if (part_.runs_user_code()) return "Halve its cost";
     if (part_.is(Kind::kSource)) return "Halve what it reads, as with select_columns";
     if (part_.is(Kind::kSink)) return "Halve its cost, with fewer columns or a cheaper compression";

@@ -113,6 +113,8 @@ struct IteratorReport {
   int prefetch_batches = 0;  ///< In force, also where the engine chose.
   int workers = 0;           ///< Threads that format and collate; 0 if the loop's own does.
   bool prefetch_is_fixed = false;
+  bool makes_tensors = false;         ///< Formatting does, so no other batch_format is possible.
+  bool finalize_only_copies = false;  ///< To a device; the user gave no function.
   bool is_job = false;        ///< The engine itself is the loop: it writes, counts or keeps rows.
   int64_t expected_rows = 0;  ///< Of a job; 0 if unknown.
 };

@@ -67,8 +67,7 @@ std::string UserCode(const Report& report) {
   for (const Part& part : Model(report).parts) {
     const double wall = part.wall();
     if (!part.runs_user_code() || wall == 0) continue;
-    const int64_t rows = part.op != nullptr ? part.op->rows.total : report.iterator.rows;
-    const double cost = (part.cpu + part.asleep) / static_cast<double>(std::max<int64_t>(1, rows));
+    const double cost = (part.cpu + part.asleep) / part.rows;
     table.push_back({part.name, Count(std::llround(part.width)), wording::Time(cost),
                      Percent(part.cpu, wall), Percent(part.gil, wall), Percent(part.asleep, wall),
                      Percent(part.gil_wait, wall), Percent(part.core_wait, wall)});

@@ -102,6 +102,7 @@ def torch_delivery(
 
     if target is None:
         return delivery
+    delivery = dataclasses.replace(delivery, finalize_only_copies=finalize is None)
     if target.type == "cuda":
         stages = _CudaStages(target, finalize)
         return dataclasses.replace(delivery, finalize=stages.send, receiver=stages.start)

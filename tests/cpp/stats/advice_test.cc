@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "feedrail/stats/model.h"
 #include "test.h"
 
 namespace feedrail::internal {
@@ -202,6 +203,23 @@ TEST_CASE("each slow stage of the loader has its own remedy") {
   transfer.iterator.blocked_by(Stage::kDataTransfer) = Secs(4);
   transfer.iterator.blocked_by(Stage::kOther) = Secs(6);
   transfer.Expect("data_transfer", "Halve the bytes", 2);
+}
+
+TEST_CASE("a loader of tensors is advised nothing that it would refuse or does not have") {
+  MadeUp format(2.5);
+  format.Slow(Stage::kFormat, 1, 10, 10);
+  format.iterator.makes_tensors = true;
+  CHECK(FindBottleneck(format).advice().find("batch_format") == std::string::npos);
+  MadeUp copy(2.5);
+  copy.Slow(Stage::kFinalize, 1, 10, 0.1);
+  copy.iterator.finalize_only_copies = true;
+  copy.Expect("finalize", "the copy to the device", 2);
+}
+
+TEST_CASE("a filter's cost for each row is for those that it takes") {
+  MadeUp run(2);
+  run.Function(1, 10, 10).rows = Total(kBlocks);
+  CHECK(Model(run).parts[1].rows == 100 * kBlocks);
 }
 
 TEST_CASE("a write's time between blocks is waiting for its files") {

@@ -46,9 +46,9 @@ def _joined(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def _join(batches: list[Batch]) -> Batch:
+    names = dict.fromkeys(name for batch in batches for name in batch)  # each must have them all
     return {
-        name: np.concatenate([batch[name] for batch in batches], casting="no")
-        for name in batches[0]
+        name: np.concatenate([batch[name] for batch in batches], casting="no") for name in names
     }
 
 

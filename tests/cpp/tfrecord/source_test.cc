@@ -77,8 +77,8 @@ TEST_CASE("tfrecord columns come back in the types they were written in") {
       {fixed_size_list(list(utf8()), 1), R"([[["a"]], null, [["b", "c"]]])"},
       {list(null()), "[[], [null], null]"}};
   for (const auto& [type, text] : columns) {
-    const auto rows =
-        RecordBatch::Make(schema({{"x", type}}), 3, {Must(json::ArrayFromJSONString(type, text))});
+    const auto rows = RecordBatch::Make(schema({{"x", type}}), 3,
+                                        {Must(arrow::json::ArrayFromJSONString(type, text))});
     for (const auto& part : {rows, rows->Slice(1)}) {
       const TempFolder folder;
       folder.Write("data", Written(*part));

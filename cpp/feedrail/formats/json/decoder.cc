@@ -245,8 +245,8 @@ Status CheckDecodable(const arrow::Field& field) {
   return {};
 }
 
-Result<std::vector<ArrayPtr>> Decode(const text::Projection& projection, Ceiling nesting,
-                                     Chunk& chunk) {
+Result<std::vector<ArrayPtr>> DecodeAny(const text::Projection& projection, Ceiling nesting,
+                                        Chunk& chunk) {
   const Parser parser(projection, nesting);
   std::vector<arrow::ArrayVector> parts(projection.columns.size());
   std::vector<Chunk::Row> kept;

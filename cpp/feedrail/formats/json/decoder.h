@@ -10,8 +10,8 @@ namespace feedrail::internal::json {
 /// Fails with TypeError for a type that JSON cannot give.
 Status CheckDecodable(const arrow::Field& field);
 
-/// As Format::Decode.
-Result<std::vector<ArrayPtr>> Decode(const text::Projection& projection, Ceiling nesting,
-                                     text::Chunk& chunk);
+/// As Format::Decode, for columns and rows of any shape.
+Result<std::vector<ArrayPtr>> DecodeAny(const text::Projection& projection, Ceiling nesting,
+                                        text::Chunk& chunk);
 
 }  // namespace feedrail::internal::json

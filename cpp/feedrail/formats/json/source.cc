@@ -1,6 +1,7 @@
 #include "feedrail/formats/text/source.h"
 
 #include "feedrail/formats/json/decoder.h"
+#include "feedrail/formats/json/flat_decoder.h"
 #include "feedrail/formats/json/json.h"
 #include "feedrail/formats/json/layout.h"
 #include "feedrail/formats/json/survey.h"
@@ -26,7 +27,9 @@ class JsonFormat final : public text::Format {
   Result<std::vector<ArrayPtr>> Decode(const text::Layout& /*layout*/,
                                        const text::Projection& projection,
                                        text::Chunk& chunk) const override {
-    return json::Decode(projection, limits_.nesting, chunk);
+    ARROW_ASSIGN_OR_RAISE(std::optional<arrow::ArrayVector> flat, DecodeFlat(projection, chunk));
+    if (flat) return *std::move(flat);
+    return DecodeAny(projection, limits_.nesting, chunk);
   }
 
  private:

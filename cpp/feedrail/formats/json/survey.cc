@@ -2,10 +2,12 @@
 
 #include <arrow/type.h>
 
+#include <charconv>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 
 #include "feedrail/formats/json/decoder.h"
+#include "feedrail/formats/json/flat_scanner.h"
 #include "feedrail/formats/json/repair.h"
 #include "feedrail/formats/text/characters.h"
 #include "feedrail/formats/text/exactness.h"
@@ -80,6 +82,26 @@ struct Node {
   std::unique_ptr<Node> item;
 };
 
+uint16_t KindsOfInteger(bool negative, uint64_t magnitude) {
+  const uint16_t kind = negative                ? Node::kNegative
+                        : magnitude > INT64_MAX ? Node::kUnsigned
+                                                : Node::kInteger;
+  return text::FloatWouldRound(magnitude) ? kind | Node::kLong : kind;
+}
+
+uint16_t KindsOf(const Scalar& scalar) {
+  if (scalar.kind == Scalar::kNull) return 0;
+  if (scalar.kind == Scalar::kBool) return Node::kBool;
+  if (scalar.kind == Scalar::kFloat) return Node::kFloat;
+  if (scalar.kind == Scalar::kString) return Node::kText;
+  const bool negative = scalar.text.starts_with('-');
+  const std::string_view digits = scalar.text.substr(negative ? 1 : 0);
+  uint64_t magnitude = 0;
+  const auto read = std::from_chars(digits.data(), digits.data() + digits.size(), magnitude);
+  if (read.ec != std::errc() || (negative && magnitude > uint64_t{1} << 63)) return Node::kHuge;
+  return KindsOfInteger(negative, magnitude);
+}
+
 /// Notes one row's values as they are parsed. Arrow's inference fails where kinds are mixed.
 class Walker final : public Json::json_sax_t {
  public:
@@ -89,13 +111,9 @@ class Walker final : public Json::json_sax_t {
   bool null() override { return true; }
   bool boolean(bool /*value*/) override { return Note(Node::kBool); }
   bool number_integer(int64_t value) override {
-    if (text::FloatWouldRound(-static_cast<uint64_t>(value))) Note(Node::kLong);
-    return Note(Node::kNegative);
+    return Note(KindsOfInteger(true, -static_cast<uint64_t>(value)));
   }
-  bool number_unsigned(uint64_t value) override {
-    if (text::FloatWouldRound(value)) Note(Node::kLong);
-    return Note(value > INT64_MAX ? Node::kUnsigned : Node::kInteger);
-  }
+  bool number_unsigned(uint64_t value) override { return Note(KindsOfInteger(false, value)); }
   bool number_float(double /*value*/, const std::string& text) override {
     return Note(text.find_first_not_of("-0123456789") == std::string::npos ? Node::kHuge
                                                                            : Node::kFloat);
@@ -126,8 +144,8 @@ class Walker final : public Json::json_sax_t {
   }
 
  private:
-  bool Note(Node::Kind kind) {
-    if (next_ != nullptr) next_->kinds |= kind;
+  bool Note(uint16_t kinds) {
+    if (next_ != nullptr) next_->kinds |= kinds;
     return true;
   }
 
@@ -154,8 +172,18 @@ class JsonSurvey final : public text::Survey {
       : infer_(infer), limits_(limits), room_(limits.columns.most) {}
 
   Status Observe(const text::Layout& /*layout*/, text::Chunk& chunk) override {
+    FlatScanner<Node*> scanner;
+    const auto column = [this](std::string_view key) {
+      return root_.Member(std::string(key), SIZE_MAX, room_);
+    };
+    const auto note = [](Node* node, const Scalar& scalar) {
+      if (node != nullptr) node->kinds |= KindsOf(scalar);
+      return true;
+    };
     for (int64_t i = 0; infer_ && i < chunk.size(); ++i) {
       const std::string_view row = text::Trimmed(chunk.at(i));
+      scanner.Expect(row.size());
+      if (scanner.Scan(row, column, note)) continue;
       if (row.starts_with('{') && (Walk(row) || Walk(WithoutNonFinite(row, false)))) continue;
       std::string scratch;
       const Status why =

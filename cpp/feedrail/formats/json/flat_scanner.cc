@@ -1,0 +1,70 @@
+#include "feedrail/formats/json/flat_scanner.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+namespace feedrail::internal::json {
+namespace {
+
+bool HasControls(std::string_view text) {
+  uint8_t least = UINT8_MAX;
+  for (const char c : text) least = std::min(least, static_cast<uint8_t>(c));
+  return least < ' ';
+}
+
+/// Takes a "\uXXXX".
+std::optional<uint32_t> TakeCodeUnit(std::string_view& rest) {
+  constexpr size_t kSize = 6;
+  uint32_t unit = 0;
+  if (rest.size() < kSize || !rest.starts_with("\\u") ||
+      std::from_chars(rest.data() + 2, rest.data() + kSize, unit, 16).ptr != rest.data() + kSize) {
+    return std::nullopt;
+  }
+  rest.remove_prefix(kSize);
+  return unit;
+}
+
+/// `rest` begins with a backslash, and goes on after it.
+bool TakeEscape(std::string_view& rest, std::string& out) {
+  constexpr std::string_view kLetters = "\"\\/bfnrt";
+  constexpr std::string_view kMeanings = "\"\\/\b\f\n\r\t";
+  if (const size_t known = kLetters.find(rest[1]); known != std::string_view::npos) {
+    out += kMeanings[known];
+    rest.remove_prefix(2);
+    return true;
+  }
+  std::optional<uint32_t> code = TakeCodeUnit(rest);
+  if (!code) return false;
+  if (*code >= 0xD800 && *code < 0xE000) {
+    const uint32_t low = TakeCodeUnit(rest).value_or(0);
+    if (*code >= 0xDC00 || low < 0xDC00 || low >= 0xE000) return false;
+    code = 0x10000 + ((*code - 0xD800) << 10) + (low - 0xDC00);
+  }
+  constexpr std::array<uint8_t, 4> kLeadBytes = {0, 0xC0, 0xE0, 0xF0};
+  const int more = *code < 0x80 ? 0 : *code < 0x800 ? 1 : *code < 0x10000 ? 2 : 3;
+  out += static_cast<char>(kLeadBytes[more] | *code >> 6 * more);
+  for (int i = more - 1; i >= 0; --i) out += static_cast<char>(0x80 | (*code >> 6 * i & 0x3F));
+  return true;
+}
+
+}  // namespace
+
+std::optional<std::string_view> TakeString(std::string_view& rest, std::string& unescaped,
+                                           size_t room) {
+  const size_t start = unescaped.size();
+  while (true) {
+    const std::string_view plain = rest.substr(0, text::FindAny(rest, 0, '"', '\\'));
+    rest.remove_prefix(plain.size());
+    if (rest.size() < 2 || HasControls(plain)) return std::nullopt;
+    if (rest[0] == '"') {
+      rest.remove_prefix(1);
+      if (unescaped.size() == start) return plain;
+      return std::string_view(unescaped.append(plain)).substr(start);
+    }
+    unescaped.reserve(room);
+    if (!TakeEscape(rest, unescaped.append(plain))) return std::nullopt;
+  }
+}
+
+}  // namespace feedrail::internal::json

@@ -1,0 +1,112 @@
+// The fast path for flat JSON, against Arrow's and nlohmann's parsers on rows with random edits.
+
+#include <arrow/array.h>
+#include <arrow/type.h>
+
+#include <algorithm>
+#include <array>
+
+#include "feedrail/core/random.h"
+#include "feedrail/formats/json/decoder.h"
+#include "feedrail/formats/json/flat_decoder.h"
+#include "feedrail/formats/json/layout.h"
+#include "feedrail/formats/json/survey.h"
+#include "feedrail/formats/text/characters.h"
+#include "test.h"
+
+namespace feedrail::internal::json {
+namespace {
+
+constexpr int kEditedChunks = 5'000;
+
+constexpr std::array<std::string_view, 6> kRows = {
+    R"({"i":12,"f":-0.5e3,"s":"plain","b":true,"d":"2020-01-02","c":"red"})",
+    R"({ "s" : "\"\\\/\b\f\n\r\t\u0041\u00e9\u20ac\ud83d\ude00é" , "i" : -0, "b": false })",
+    R"({"f":1E+2,"\u0069":9223372036854775807,"s":"","c":null,"b":null})",
+    R"({"i":"7","f":"NA","s":18446744073709551615,"c":1.50,"other":"x"})",
+    R"({"f":-9223372036854775808,"i":9007199254740993,"s":"longer than sixteen bytes\u0000"})",
+    R"({})",
+};
+
+std::string EditedRow(Random& random) {
+  constexpr std::string_view kBytes = "\"\\{}[],: \t\r\x01-+.0189eEudDnift";
+  std::string row(kRows[random.Below(kRows.size())]);
+  for (uint64_t edits = random.Below(3); edits > 0; --edits) {
+    const size_t at = 1 + random.Below(row.size());
+    const std::string_view other = kRows[random.Below(kRows.size())];
+    const uint64_t kind = random.Below(3);
+    if (kind == 0) row.erase(at, 1 + random.Below(3));
+    if (kind == 1) row.insert(at, 1, kBytes[random.Below(kBytes.size())]);
+    if (kind == 2) row.insert(at, other.substr(random.Below(other.size()), random.Below(12)));
+  }
+  return text::IsUtf8(row) ? row : "{}";
+}
+
+text::Projection SomeColumns(Random& random) {
+  const arrow::FieldVector fields = {
+      arrow::field("i", arrow::int64(), random.Below(4) > 0),
+      arrow::field("f", arrow::float32()),
+      arrow::field("s", arrow::utf8()),
+      arrow::field("b", arrow::boolean(), random.Below(4) > 0),
+      arrow::field("d", arrow::date32()),
+      arrow::field("c", arrow::dictionary(arrow::int32(), arrow::utf8()))};
+  const bool inferred = random.Below(2) == 0;
+  text::Projection projection{.known = inferred ? arrow::schema(fields) : nullptr};
+  for (const auto& field : fields) {
+    if (random.Below(8) == 0) continue;
+    projection.columns.push_back({field, {.inferred = inferred, .has_na = !inferred}});
+  }
+  return projection;
+}
+
+/// The columns inferred from the row, but for the first, which has this value.
+std::string InferredAfter(std::string_view first, std::string_view row) {
+  text::Chunk chunk;
+  chunk.Add("{\"first\":" + std::string(first) + "," + std::string(row.substr(1)), 0, 0);
+  const std::unique_ptr<text::Survey> survey = NewSurvey(true, {});
+  REQUIRE(survey->Observe(*LayoutOf("{}\n", true, true), chunk).ok());
+  const std::vector<text::Column> columns = survey->Infer(true).ValueOrDie();
+  std::string found = chunk.faults.empty() ? "" : "malformed ";
+  for (size_t i = 1; i < columns.size(); ++i) found += columns[i].field->ToString() + " ";
+  return found;
+}
+
+}  // namespace
+
+TEST_CASE("flat JSON rows give the values and the faults that the general parser gives") {
+  Random random(3);
+  int taken = 0;
+  for (int round = 0; round < kEditedChunks; ++round) {
+    const text::Projection projection = SomeColumns(random);
+    text::Chunk fast;
+    fast.Add(kRows[random.Below(3)], 0, 0);
+    fast.Add(EditedRow(random), 1, 1);
+    text::Chunk general = fast;
+    const std::optional<arrow::ArrayVector> flat = DecodeFlat(projection, fast).ValueOrDie();
+    if (!flat) {
+      CHECK(fast.faults.empty() && fast.text == general.text);
+      continue;
+    }
+    ++taken;
+    const arrow::ArrayVector any = DecodeAny(projection, Limits().nesting, general).ValueOrDie();
+    const auto same_values = [](const ArrayPtr& a, const ArrayPtr& b) { return a->Equals(b); };
+    const auto same_fault = [](const auto& a, const auto& b) {
+      return a.first == b.first && a.second.error.message() == b.second.error.message();
+    };
+    if (!std::ranges::equal(*flat, any, same_values) ||
+        !std::ranges::equal(fast.faults, general.faults, same_fault)) {
+      FAIL(fast.text);
+    }
+  }
+  CHECK(taken > kEditedChunks / 5 && taken < kEditedChunks * 4 / 5);
+}
+
+TEST_CASE("flat JSON rows are inferred as they are after a nested value") {
+  Random random(4);
+  for (int round = 0; round < kEditedChunks; ++round) {
+    const std::string row = EditedRow(random);
+    if (InferredAfter("0", row) != InferredAfter("[]", row)) FAIL(row);
+  }
+}
+
+}  // namespace feedrail::internal::json

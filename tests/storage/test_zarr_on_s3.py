@@ -186,6 +186,24 @@ def test_shards_are_read_in_parts_and_each_index_once(bucket, tmp_path, location
     assert len(bucket.gets("/c/")) == 7 + 2
 
 
+def test_later_shards_are_looked_up_while_memory_allows_only_one_to_be_read(bucket, tmp_path):
+    values = numbers(12, 1 << 18)
+    write(tmp_path / "s.zarr", values, chunks=(2, 1 << 17), shards=(2, 1 << 18), compressors=None)
+    options = bucket.options | {"read_timeout": 1, "retries": 2}
+    dataset = fr.read_zarr(bucket.upload(tmp_path / "s.zarr"), storage_options=options)
+
+    def looked_up():
+        return [r.path for r in bucket.proxy.requests if r.method == "HEAD" and "/c/" in r.path]
+
+    def fault(request):
+        wants_chunks = request.method == "GET" and "/c/" in request.path
+        return "stall" if wants_chunks and len(looked_up()) < 4 else None
+
+    bucket.proxy.fault = fault
+    assert_same(gather(dataset.with_options(memory_limit="4MiB", threads=1))["data"], values)
+    assert len(looked_up()) == len(set(looked_up())) == 6
+
+
 def test_neighbours_in_a_shard_are_one_request(bucket, tmp_path):
     write(tmp_path / "s.zarr", VALUES, chunks=(24, 1, 10), shards=(24, 4, 100))
     assert_same(read(bucket.upload(tmp_path / "s.zarr"), storage_options=bucket.options), VALUES)

@@ -104,10 +104,12 @@ class Reading : public std::enable_shared_from_this<Reading> {
         }
         awaited_ = nullptr;
         Pump();
+        Anticipate();
         return taken;
       }
       awaited_ = (found != parts_.end() ? found : parts_.begin())->second.get();
       Pump();
+      Anticipate();
       const bool may_widen =
           context_.read_ahead && reads_ >= most_reads_ && most_reads_ < WidestReading();
       if (!may_widen) {
@@ -157,11 +159,10 @@ class Reading : public std::enable_shared_from_this<Reading> {
     return static_cast<int>(std::min<int64_t>(kMostReads, std::max<int64_t>(fitting, 4)));
   }
 
-  Part* AddPart() {
+  std::shared_ptr<Part> NewPart() {
     const std::optional<SplitPart> range = next_part_();
     if (!range) return nullptr;
     auto part = std::make_shared<Part>();
-    part->number = next_number_++;
     part->range = *range;
     part->origin = std::make_shared<Origin>(Origin{step_.source->PathOf(range->split)});
     part->context = {context_.cancellation.get(), NewMeter(run_.io),
@@ -172,7 +173,27 @@ class Reading : public std::enable_shared_from_this<Reading> {
     if (step_.source->info().runs_user_code) {
       part->own_thread = std::make_unique<ThreadPool>(run_.threads, "feedrail-user", 1);
     }
+    return part;
+  }
+
+  Part* AddPart() {
+    const std::shared_ptr<Part> part = anticipated_.empty() ? NewPart() : anticipated_.front();
+    if (part == nullptr) return nullptr;
+    if (!anticipated_.empty()) anticipated_.pop_front();
+    part->number = next_number_++;
     return parts_.emplace(part->number, part).first->second.get();
+  }
+
+  /// Lookups hold no memory, so each of their round trips gets as wide a lead as reading has,
+  /// while connections are left for them.
+  void Anticipate() {
+    const int lead = std::min(step_.source->info().lookups * most_reads_, kMostReads - most_reads_);
+    while (context_.read_ahead && std::ssize(anticipated_) < lead) {
+      std::shared_ptr<Part> part = NewPart();
+      if (part == nullptr) return;
+      step_.source->Anticipate(part->range.split, part->range.row, part->context);
+      anticipated_.push_back(std::move(part));
+    }
   }
 
   /// Readers together may keep half the limit, first come, first served, while the run has room.
@@ -357,7 +378,8 @@ class Reading : public std::enable_shared_from_this<Reading> {
   std::condition_variable news_;
   NextPart next_part_;
   std::map<int64_t, std::shared_ptr<Part>> parts_;
-  MemoryBudget::Headroom headroom_;  ///< Also the size of the largest block so far.
+  std::deque<std::shared_ptr<Part>> anticipated_;  ///< Those that come after `parts_`.
+  MemoryBudget::Headroom headroom_;                ///< Also the size of the largest block so far.
   Part* awaited_ = nullptr;
   int64_t next_number_ = 0;
   int64_t turn_ = 0;

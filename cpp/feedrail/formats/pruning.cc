@@ -290,6 +290,10 @@ class PrunedSource final : public SourceDecorator {
     return inner_->Open(split, first_row, context);
   }
 
+  void Anticipate(int64_t split, int64_t first_row, const ReadContext& context) const override {
+    if (kept_[split]) inner_->Anticipate(split, first_row, context);
+  }
+
   Result<std::vector<int64_t>> CountBlocks(int64_t split,
                                            const ReadContext& context) const override {
     if (!kept_[split]) return std::vector<int64_t>();

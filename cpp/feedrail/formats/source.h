@@ -112,6 +112,8 @@ struct SourceInfo {
   bool counts_own_rows = false;
   /// What its caches may come to hold. A run counts that against its memory limit.
   int64_t cache_bytes = 0;
+  /// The round trips to storage that precede a split's own, and that Anticipate makes early.
+  int lookups = 0;
 };
 
 /// What a column's values in one split are known to be. The default says nothing.
@@ -142,6 +144,12 @@ class Source {
   /// may be short. `first_row` may lie past the end.
   virtual Result<std::unique_ptr<SplitReader>> Open(int64_t split, int64_t first_row,
                                                     const ReadContext& context) const = 0;
+
+  /// Says that Open may soon be called so, with a context that has a session and a RunState.
+  /// Starts the requests that its reader would begin with, and does not wait. Called only if
+  /// SourceInfo::lookups is set.
+  virtual void Anticipate(int64_t /*split*/, int64_t /*first_row*/,
+                          const ReadContext& /*context*/) const {}
 
   /// The row counts of the blocks that reading the split yields when no record is skipped, found
   /// without decoding values.

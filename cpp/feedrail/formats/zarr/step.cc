@@ -12,13 +12,9 @@
 #include "feedrail/core/capped_pool.h"
 #include "feedrail/core/thread_pool.h"
 #include "feedrail/formats/zarr/catalog.h"
+#include "feedrail/formats/zarr/shard_indexes.h"
 
 namespace feedrail::internal::zarr {
-
-struct OpenShard {
-  ObjectInfo info;  ///< With a size of -1 if there was no need to ask.
-  ShardIndex index;
-};
 
 struct SharedChunk {
   std::mutex mutex;
@@ -63,22 +59,6 @@ struct Fetch {
   }
 };
 
-Result<std::shared_ptr<const OpenShard>> ReadIndex(const Transfer& transfer, const Storage& storage,
-                                                   const std::string& path,
-                                                   const ShardFormat& format) {
-  ObjectInfo info{.size = -1};
-  // Arrow cannot ask for the last bytes of an object without knowing its size.
-  if (format.index_at_end || transfer.caches() || storage.driver().knows_lengths()) {
-    ARROW_ASSIGN_OR_RAISE(info, transfer.Stat(path));
-  }
-  const int64_t length = format.index.EncodedSize();
-  const int64_t offset = format.index_at_end ? std::max<int64_t>(0, info.size - length) : 0;
-  ARROW_ASSIGN_OR_RAISE(const Bytes bytes, transfer.Read(path, info, offset, length));
-  Result<ShardIndex> index = format.DecodeIndex(bytes);
-  ARROW_RETURN_NOT_OK(storage.Explain(index.status(), path));
-  return std::make_shared<const OpenShard>(OpenShard{std::move(info), *std::move(index)});
-}
-
 /// Reads one range of rows, in three stages: which chunks, where they lie, and their content.
 class StepReader {
  public:
@@ -121,7 +101,7 @@ class StepReader {
   };
 
   struct ShardParts {
-    std::shared_ptr<Pending<std::shared_ptr<const OpenShard>>> opening;
+    OpeningShard opening;
     std::vector<Part> parts;
   };
 
@@ -203,12 +183,7 @@ class StepReader {
     }
     ShardParts& shard = shards_[{number, path}];
     shard.parts.push_back(std::move(part));
-    if (shard.opening != nullptr) return;
-    shard.opening = shared_.shards.Get(path, column->array.shards()->index.bytes(), [&] {
-      return io_.Start([storage = layout_.storage, path, column](const Transfer& transfer) {
-        return ReadIndex(transfer, *storage, path, *column->array.shards());
-      });
-    });
+    if (shard.opening == nullptr) shard.opening = RequestIndex(shared_, io_, column, path);
   }
 
   Status LocateInShards() {

@@ -12,6 +12,7 @@
 
 #include "feedrail/core/random.h"
 #include "feedrail/formats/zarr/catalog.h"
+#include "feedrail/formats/zarr/shard_indexes.h"
 #include "feedrail/formats/zarr/step.h"
 
 namespace feedrail::internal {
@@ -164,6 +165,7 @@ class ZarrSource final : public Source {
       : store_(std::move(store)), grid_(grid), info_(std::move(info)) {
     SizeCaches(layout, grid_);
     info_.cache_bytes = layout.index_cache_bytes + layout.chunk_cache_bytes;
+    info_.lookups = CountLookups(layout);
     arrow::FieldVector fields;
     for (const auto& column : layout.columns) fields.push_back(column->type.field());
     info_.schema = arrow::schema(std::move(fields));
@@ -184,6 +186,13 @@ class ZarrSource final : public Source {
     if (shared == nullptr) shared = std::make_shared<Shared>(layout_);
     return std::make_unique<Reader>(std::move(shared), info_.schema, grid_, split, first_row,
                                     context);
+  }
+
+  void Anticipate(int64_t split, int64_t first_row, const ReadContext& context) const override {
+    const int64_t start = grid_.FirstRow(grid_.FirstStep(split));
+    if (first_row >= grid_.EndRow(grid_.FirstStep(split + 1) - 1) - start) return;
+    Io io(layout_->storage, context.io, context.cancellation);
+    RequestIndexesAt(static_cast<Shared&>(*context.run), io, start + first_row);
   }
 
   Result<std::vector<int64_t>> CountBlocks(int64_t split,

@@ -1,0 +1,93 @@
+#include "feedrail/formats/zarr/shard_indexes.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "feedrail/formats/zarr/catalog.h"
+
+namespace feedrail::internal::zarr {
+namespace {
+
+/// Of one step. More shards keep the connections busy by themselves, and larger indexes would
+/// push those that are in use out of the cache.
+constexpr double kMostShardsAhead = 4;
+constexpr double kMostIndexBytesAhead = 128 << 10;
+
+Result<std::shared_ptr<const OpenShard>> ReadIndex(const Transfer& transfer, const Storage& storage,
+                                                   const std::string& path,
+                                                   const ShardFormat& format) {
+  ObjectInfo info{.size = -1};
+  // Arrow cannot ask for the last bytes of an object without knowing its size.
+  if (format.index_at_end || transfer.caches() || storage.driver().knows_lengths()) {
+    ARROW_ASSIGN_OR_RAISE(info, transfer.Stat(path));
+  }
+  const int64_t length = format.index.EncodedSize();
+  const int64_t offset = format.index_at_end ? std::max<int64_t>(0, info.size - length) : 0;
+  ARROW_ASSIGN_OR_RAISE(const Bytes bytes, transfer.Read(path, info, offset, length));
+  Result<ShardIndex> index = format.DecodeIndex(bytes);
+  ARROW_RETURN_NOT_OK(storage.Explain(index.status(), path));
+  return std::make_shared<const OpenShard>(OpenShard{std::move(info), *std::move(index)});
+}
+
+/// One row of the selection, cut into shards along each axis.
+std::vector<AxisCut> ShardCutsAt(const Column& column, int64_t row) {
+  std::vector<AxisCut> cuts;
+  for (int axis = 0; axis < std::ssize(column.array.shape); ++axis) {
+    const Range& range = column.selection.axes[axis];
+    cuts.emplace_back(axis == column.selection.row_axis ? range.Part(row, 1) : range,
+                      column.array.stored.shape[axis]);
+  }
+  return cuts;
+}
+
+double CountOf(const std::vector<AxisCut>& cuts) {
+  double count = 1;
+  for (const AxisCut& cut : cuts) count *= static_cast<double>(cut.size());
+  return count;
+}
+
+}  // namespace
+
+OpeningShard RequestIndex(Shared& shared, Io& io, const std::shared_ptr<const Column>& column,
+                          const std::string& path) {
+  return shared.shards.Get(path, column->array.shards()->index.bytes(), [&] {
+    return io.Start([storage = shared.layout->storage, path, column](const Transfer& transfer) {
+      return ReadIndex(transfer, *storage, path, *column->array.shards());
+    });
+  });
+}
+
+void RequestIndexesAt(Shared& shared, Io& io, int64_t row) {
+  for (const auto& column : shared.layout->columns) {
+    if (column->array.shards() == nullptr) continue;
+    const std::vector<AxisCut> cuts = ShardCutsAt(*column, row);
+    const auto count = static_cast<int64_t>(CountOf(cuts));
+    for (int64_t shard = 0; shard < count; ++shard) {
+      Shape object;
+      for (int64_t rest = shard; const AxisCut& cut : cuts) {
+        object.push_back(cut[rest % cut.size()].chunk);
+        rest /= cut.size();
+      }
+      RequestIndex(shared, io, column, JoinPath(column->path, column->array.KeyOf(object)));
+    }
+  }
+}
+
+int CountLookups(const Layout& layout) {
+  int lookups = 0;
+  double shards = 0;
+  double bytes = 0;
+  for (const auto& column : layout.columns) {
+    const ShardFormat* format = column->array.shards();
+    if (format == nullptr) continue;
+    const double across = CountOf(ShardCutsAt(*column, 0));
+    shards += across;
+    bytes += across * static_cast<double>(format->index.bytes());
+    lookups = std::max(lookups, format->index_at_end ? 2 : 1);
+  }
+  const bool few = shards <= kMostShardsAhead && bytes <= kMostIndexBytesAhead;
+  return few && layout.storage->remote() ? lookups : 0;
+}
+
+}  // namespace feedrail::internal::zarr

@@ -287,8 +287,8 @@ class CsvFormat final : public text::Format {
       }
     }
     std::vector<ArrayPtr> columns;
-    for (const auto& builder : builders) {
-      ARROW_ASSIGN_OR_RAISE(columns.emplace_back(), builder->Finish());
+    for (auto& builder : builders) {
+      ARROW_ASSIGN_OR_RAISE(columns.emplace_back(), std::exchange(builder, nullptr)->Finish());
     }
     return columns;
   }

@@ -12,6 +12,7 @@
 
 #include <charconv>
 #include <cmath>
+#include <cstring>
 
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/formats/text/characters.h"
@@ -85,21 +86,15 @@ class FixedBuilder final : public ColumnBuilder {
         notation_(std::move(notation)),
         read_(std::move(read)) {}
 
-  Status Reserve(int64_t capacity) {
-    ARROW_RETURN_NOT_OK(valid_.Reserve(capacity));
-    return values_.Reserve(capacity);
-  }
+  Status Reserve(int64_t capacity) { return values_.Reserve(capacity); }
 
   Status Append(Cells cells, const Reject& reject) override {
-    const int64_t before = values_.length();
-    valid_.UnsafeAppend(std::ssize(cells), true);
     for (int64_t i = 0; i < std::ssize(cells); ++i) {
       const std::string_view cell = notation_.is_cell ? Trimmed(cells[i]) : cells[i];
       T value{};
       if (cell.empty() || !read_(cell, notation_, value)) {
         value = {};
-        arrow::bit_util::ClearBit(valid_.mutable_data(), before + i);
-        ++nulls_;
+        ARROW_RETURN_NOT_OK(AddNull());
         if (!nullable_ || !IsMissing(cell, notation_)) reject(i);
       }
       values_.UnsafeAppend(value);
@@ -110,19 +105,30 @@ class FixedBuilder final : public ColumnBuilder {
   Result<ArrayPtr> Finish() override {
     const int64_t length = values_.length();
     ARROW_ASSIGN_OR_RAISE(auto values, values_.Finish());
-    ARROW_ASSIGN_OR_RAISE(auto valid, valid_.Finish());
-    if (nulls_ == 0) valid = nullptr;
+    std::shared_ptr<arrow::Buffer> valid;
+    if (nulls_ > 0)
+      valid = arrow::SliceMutableBuffer(valid_, 0, arrow::bit_util::BytesForBits(length));
     return arrow::MakeArray(
         arrow::ArrayData::Make(type_, length, {std::move(valid), std::move(values)}, nulls_));
   }
 
  private:
+  /// For the next value. A column without nulls never allocates a bitmap.
+  Status AddNull() {
+    if (nulls_++ == 0) {
+      ARROW_ASSIGN_OR_RAISE(valid_, arrow::AllocateBitmap(values_.capacity(), BufferPool()));
+      std::memset(valid_->mutable_data(), 0xFF, valid_->size());
+    }
+    arrow::bit_util::ClearBit(valid_->mutable_data(), values_.length());
+    return {};
+  }
+
   TypePtr type_;
   bool nullable_;
   Notation notation_;
   Read read_;
   arrow::TypedBufferBuilder<T> values_{BufferPool()};
-  arrow::TypedBufferBuilder<bool> valid_{BufferPool()};
+  std::shared_ptr<arrow::Buffer> valid_;
   int64_t nulls_ = 0;
 };
 

@@ -127,6 +127,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
     std::vector<std::deque<Block>> blocks;
     const std::scoped_lock lock(mutex_);
     dropped.swap(parts_);
+    for (const auto& part : std::exchange(anticipated_, {})) run_.stats->Drain(*part->context.io);
     for (const auto& [number, part] : dropped) {
       blocks.push_back(std::exchange(part->ready, {}));
       if (!part->own_thread) continue;

@@ -1,11 +1,13 @@
 // The fast path for flat JSON, against Arrow's and nlohmann's parsers on rows with random edits.
 
 #include <arrow/array.h>
+#include <arrow/memory_pool.h>
 #include <arrow/type.h>
 
 #include <algorithm>
 #include <array>
 
+#include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/random.h"
 #include "feedrail/formats/json/decoder.h"
 #include "feedrail/formats/json/flat_decoder.h"
@@ -19,12 +21,13 @@ namespace {
 
 constexpr int kEditedChunks = 5'000;
 
-constexpr std::array<std::string_view, 6> kRows = {
+constexpr std::array<std::string_view, 7> kRows = {
     R"({"i":12,"f":-0.5e3,"s":"plain","b":true,"d":"2020-01-02","c":"red"})",
     R"({ "s" : "\"\\\/\b\f\n\r\t\u0041\u00e9\u20ac\ud83d\ude00é" , "i" : -0, "b": false })",
     R"({"f":1E+2,"\u0069":9223372036854775807,"s":"","c":null,"b":null})",
     R"({"i":"7","f":"NA","s":18446744073709551615,"c":1.50,"other":"x"})",
     R"({"f":-9223372036854775808,"i":9007199254740993,"s":"longer than sixteen bytes\u0000"})",
+    R"({"f":NaN,"s":-Infinity,"i":Infinity,"c":1e-999})",
     R"({})",
 };
 
@@ -89,7 +92,9 @@ TEST_CASE("flat JSON rows give the values and the faults that the general parser
     }
     ++taken;
     const arrow::ArrayVector any = DecodeAny(projection, Limits().nesting, general).ValueOrDie();
-    const auto same_values = [](const ArrayPtr& a, const ArrayPtr& b) { return a->Equals(b); };
+    const auto same_values = [](const ArrayPtr& a, const ArrayPtr& b) {
+      return a->Equals(b, arrow::EqualOptions().nans_equal(true));
+    };
     const auto same_fault = [](const auto& a, const auto& b) {
       return a.first == b.first && a.second.error.message() == b.second.error.message();
     };
@@ -99,6 +104,23 @@ TEST_CASE("flat JSON rows give the values and the faults that the general parser
     }
   }
   CHECK(taken > kEditedChunks / 5 && taken < kEditedChunks * 4 / 5);
+}
+
+TEST_CASE("long strings in the first flat JSON row reserve nothing for the short ones after it") {
+  text::Projection projection;
+  std::string first;
+  for (int i = 0; i < 20; ++i) {
+    projection.columns.push_back({arrow::field("c" + std::to_string(i), arrow::utf8())});
+    first +=
+        (i == 0 ? "{\"c" : ",\"c") + std::to_string(i) + "\":\"" + std::string(20'000, 'x') + "\"";
+  }
+  text::Chunk chunk;
+  chunk.Add(first + "}", 0, 0);
+  for (int row = 1; row < 8'000; ++row) chunk.Add(R"({"c0":"y"})", row, row);
+  const int64_t before = BufferPool()->bytes_allocated();
+  const std::optional<arrow::ArrayVector> columns = DecodeFlat(projection, chunk).ValueOrDie();
+  REQUIRE(columns.has_value());
+  CHECK(BufferPool()->bytes_allocated() - before < 4 * std::ssize(chunk.text));
 }
 
 TEST_CASE("flat JSON rows are inferred as they are after a nested value") {

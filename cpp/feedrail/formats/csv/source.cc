@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/formats/csv/csv.h"
@@ -274,6 +275,9 @@ class CsvFormat final : public text::Format {
       if (!more) break;
       for (size_t i = 0; i < builders.size(); ++i) {
         ARROW_ASSIGN_OR_RAISE(const text::Cells cells, piece.Cells(sources[i]));
+        if (piece.first_row() == 0) {
+          ARROW_RETURN_NOT_OK(builders[i]->Forecast(cells, chunk.ShareOf(std::ssize(cells))));
+        }
         ARROW_RETURN_NOT_OK(builders[i]->Append(cells, [&](int64_t cell) {
           const auto& [field, notation] = projection.columns[i];
           if (piece.RepeatsHeader(chunk.at(piece.first_row() + cell))) {

@@ -99,6 +99,8 @@ Result<std::optional<arrow::ArrayVector>> DecodeFlat(const text::Projection& pro
   for (int64_t first = 0; first < chunk.size(); first += height) {
     if (!table.Fill(chunk, first, std::min(first + height, chunk.size()))) return std::nullopt;
     for (size_t i = 0; i < columns.size(); ++i) {
+      if (first == 0)
+        ARROW_RETURN_NOT_OK(builders[i]->Forecast(table.at(i), chunk.ShareOf(height)));
       ARROW_RETURN_NOT_OK(builders[i]->Append(table.at(i), [&](int64_t cell) {
         const auto& [field, notation] = columns[i];
         misfits.try_emplace(first + cell,

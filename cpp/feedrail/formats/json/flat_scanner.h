@@ -3,6 +3,7 @@
 // The fast path, for rows that hold neither lists nor objects. It never says what is wrong with a
 // row: whatever is malformed or merely unusual, it leaves to the general parsers.
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -61,6 +62,14 @@ class FlatScanner {
  private:
   static constexpr size_t kMostKeys = size_t{1} << 17;
 
+  /// The last three are no JSON, but Python writes them.
+  static constexpr std::array<Scalar, 6> kWords = {{{Scalar::kNull, "null"},
+                                                    {Scalar::kBool, "true"},
+                                                    {Scalar::kBool, "false"},
+                                                    {Scalar::kFloat, "NaN"},
+                                                    {Scalar::kFloat, "Infinity"},
+                                                    {Scalar::kFloat, "-Infinity"}}};
+
   struct Key {
     std::string_view spelling;  ///< With the comma before it and the colon after it.
     Target target{};
@@ -106,12 +115,15 @@ class FlatScanner {
       scalar = {Scalar::kString, content.value_or("")};
       return content.has_value();
     }
-    if (rest_[0] == '-' || text::IsDigit(rest_[0])) return TakeNumber(scalar);
-    const std::string_view word = rest_[0] == 'n' ? "null" : rest_[0] == 't' ? "true" : "false";
-    if (!rest_.starts_with(word)) return false;
-    if (rest_[0] != 'n') scalar = {Scalar::kBool, word};
-    rest_.remove_prefix(word.size());
-    return true;
+    if (text::IsDigit(rest_[rest_[0] == '-' ? 1 : 0])) return TakeNumber(scalar);
+    for (const Scalar& word : kWords) {
+      if (!rest_.starts_with(word.text)) continue;
+      rest_.remove_prefix(word.text.size());
+      if (word.kind != Scalar::kNull) scalar = word;
+      SkipSpaces();
+      return rest_[0] == ',' || rest_[0] == '}';
+    }
+    return false;
   }
 
   /// Only of a size that no double overflows at.
@@ -120,13 +132,14 @@ class FlatScanner {
     const char* const start = rest_.data();
     Take('-');
     const bool leading_zero = rest_[0] == '0';
-    const size_t digits = TakeDigits();
-    if (digits == 0 || digits > (leading_zero ? 1 : kMostDigits)) return false;
+    if (TakeDigits() > (leading_zero ? 1 : kMostDigits)) return false;
     const char* const end_of_digits = rest_.data();
     if (Take('.') && TakeDigits() == 0) return false;
     if (Take('e') || Take('E')) {
-      if (!Take('-')) Take('+');
-      if (const size_t exponent = TakeDigits(); exponent == 0 || exponent > 2) return false;
+      const bool shrinks = Take('-');
+      if (!shrinks) Take('+');
+      const size_t digits = TakeDigits();
+      if (digits == 0 || digits > (shrinks ? 3 : 2)) return false;
     }
     scalar = {rest_.data() == end_of_digits ? Scalar::kInteger : Scalar::kFloat,
               {start, rest_.data()}};

@@ -35,6 +35,11 @@ struct Chunk {
     return std::string_view(text).substr(rows[first].begin, end - rows[first].begin);
   }
 
+  /// The part of the text that the first `count` rows are.
+  double ShareOf(int64_t count) const {
+    return static_cast<double>(Span(0, count).size()) / static_cast<double>(text.size());
+  }
+
   std::string_view at(int64_t row) const {
     const std::string_view span = Span(row, row + 1);
     return span.substr(0, span.size() - 1);

@@ -132,22 +132,26 @@ class FixedBuilder final : public ColumnBuilder {
   int64_t nulls_ = 0;
 };
 
+int64_t SizeOf(Cells cells) {
+  int64_t bytes = 0;
+  for (const std::string_view cell : cells) bytes += std::ssize(cell);
+  return bytes;
+}
+
 /// For text, and for the bytes that it is made of.
 class TextBuilder final : public ColumnBuilder {
  public:
   TextBuilder(const arrow::Field& field, int64_t capacity)
       : type_(field.type()), nullable_(field.nullable()), capacity_(capacity) {}
 
+  Status Forecast(Cells cells, double share) override {
+    const auto expected = static_cast<int64_t>(static_cast<double>(SizeOf(cells)) / share);
+    return values_.ReserveData(std::min<int64_t>(expected + expected / 16, 4 << 20));
+  }
+
   Status Append(Cells cells, const Reject& reject) override {
-    int64_t bytes = 0;
-    for (const std::string_view cell : cells) bytes += std::ssize(cell);
-    if (values_.length() == 0 && !cells.empty()) {
-      ARROW_RETURN_NOT_OK(values_.Reserve(capacity_));
-      const int64_t expected = bytes * capacity_ / std::ssize(cells);
-      ARROW_RETURN_NOT_OK(
-          values_.ReserveData(std::min<int64_t>(expected + expected / 16, 4 << 20)));
-    }
-    ARROW_RETURN_NOT_OK(values_.ReserveData(bytes));
+    ARROW_RETURN_NOT_OK(values_.Reserve(capacity_ - values_.length()));
+    ARROW_RETURN_NOT_OK(values_.ReserveData(SizeOf(cells)));
     for (int64_t i = 0; i < std::ssize(cells); ++i) {
       if (cells[i].data() != nullptr) {
         values_.UnsafeAppend(cells[i]);

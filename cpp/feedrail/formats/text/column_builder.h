@@ -25,6 +25,10 @@ class ColumnBuilder {
                                                      const Notation& notation, int64_t capacity);
   virtual ~ColumnBuilder() = default;
 
+  /// May precede the first Append of these cells, whose rows are this `share` of all rows' text.
+  /// Going by text, not by rows, keeps all columns together from reserving more than there is.
+  virtual Status Forecast(Cells /*cells*/, double /*share*/) { return {}; }
+
   /// Appends a value for each cell, at most `capacity` in all; null for one that it rejects.
   virtual Status Append(Cells cells, const Reject& reject) = 0;
 

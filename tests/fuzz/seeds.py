@@ -128,10 +128,12 @@ def text():
     lines = (
         '{"a": 1, "b": [1.5, NaN], "c": {"d": "\\u00e9"}}\n{"a": -2, "b": null, "e": [[true]]}\n'
     )
+    flat = json.dumps({"a": -12, "b": 1e-30, "c": 'é\U0001f600"\n', "d": True, "e": None}) + "\n"
     for mode, content in [
         *[(mode, table) for mode in (0, 32, 64)],
         (0, titled),
         (0, table.replace(",", "\t")),
+        (16, flat * 2 + '{"b": NaN, "\\u0061": 0}'),
         (16, lines),
         (16, lines + '{"a": 18446744073709551616, "c": [{}]}'),
         (16, "[" + lines.replace("}\n{", "},\n{") + "]"),

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "feedrail/core/utf8.h"
+
 namespace feedrail::internal {
 
 std::shared_ptr<const FileList> FileFilter::Apply(std::shared_ptr<const FileList> files) const {
@@ -36,9 +38,7 @@ bool IsUtf8(std::string_view text) {
 std::string FromLatin1(std::string_view text) {
   std::string wide;
   for (const char c : text) {
-    const auto point = static_cast<uint8_t>(c);
-    if (point >= 0x80) wide += static_cast<char>(0xC0 | point >> 6);
-    wide += static_cast<char>(point >= 0x80 ? point & 0xBF : point);
+    EncodeUtf8(static_cast<uint8_t>(c), [&](char byte) { wide += byte; });
   }
   return wide;
 }

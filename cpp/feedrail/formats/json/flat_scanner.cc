@@ -1,8 +1,9 @@
 #include "feedrail/formats/json/flat_scanner.h"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
+
+#include "feedrail/core/utf8.h"
 
 namespace feedrail::internal::json {
 namespace {
@@ -41,10 +42,7 @@ bool TakeEscape(std::string_view& rest, std::string& out) {
     if (*code >= 0xDC00 || low < 0xDC00 || low >= 0xE000) return false;
     code = 0x10000 + ((*code - 0xD800) << 10) + (low - 0xDC00);
   }
-  constexpr std::array<uint8_t, 4> kLeadBytes = {0, 0xC0, 0xE0, 0xF0};
-  const int more = *code < 0x80 ? 0 : *code < 0x800 ? 1 : *code < 0x10000 ? 2 : 3;
-  out += static_cast<char>(kLeadBytes[more] | *code >> 6 * more);
-  for (int i = more - 1; i >= 0; --i) out += static_cast<char>(0x80 | (*code >> 6 * i & 0x3F));
+  EncodeUtf8(*code, [&](char byte) { out += byte; });
   return true;
 }
 

@@ -18,6 +18,7 @@
 
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/thread_pool.h"
+#include "feedrail/core/utf8.h"
 
 namespace feedrail::internal::zarr {
 namespace {
@@ -122,10 +123,7 @@ Status AppendUtf8(std::string_view wide, arrow::BufferBuilder& text) {
     if (point > 0x10FFFF || (point >= 0xD800 && point < 0xE000)) {
       return DataError("a string holds ", point, ", which is no Unicode character.");
     }
-    const int more = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-    const uint32_t lead = more == 0 ? 0 : 0xFF80U >> more;
-    text.UnsafeAppend(1, static_cast<uint8_t>(lead | point >> (6 * more)));
-    for (int i = more - 1; i >= 0; --i) text.UnsafeAppend(1, 0x80 | (point >> (6 * i) & 0x3F));
+    EncodeUtf8(point, [&](char byte) { text.UnsafeAppend(&byte, 1); });
   }
   return {};
 }

@@ -290,11 +290,7 @@ class CsvFormat final : public text::Format {
         }));
       }
     }
-    std::vector<ArrayPtr> columns;
-    for (auto& builder : builders) {
-      ARROW_ASSIGN_OR_RAISE(columns.emplace_back(), std::exchange(builder, nullptr)->Finish());
-    }
-    return columns;
+    return text::FinishAll(std::move(builders));
   }
 
  private:

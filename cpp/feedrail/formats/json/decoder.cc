@@ -173,11 +173,11 @@ class Parser {
     }
     // Arrow refuses new keys everywhere or nowhere, and none may be lost from an inferred struct.
     const bool strict = projection.known != nullptr &&
-                        (projection.known->num_fields() == std::ssize(fields) ||
+                        (projection.refuses_others() ||
                          std::ranges::any_of(projection.columns, [](const text::Column& column) {
                            return column.notation.inferred && HasObjects(*column.field->type());
                          }));
-    strictness_.all_columns = strict && projection.known->num_fields() == std::ssize(fields);
+    strictness_.all_columns = projection.refuses_others();
     type_ = std::make_shared<arrow::StructType>(fields);
     if (strict) {
       for (const auto& field : projection.known->fields()) {

@@ -28,8 +28,7 @@ class CellTable {
  public:
   CellTable(const text::Projection& projection, int64_t height)
       : height_(height),
-        refuses_others_(projection.known != nullptr &&
-                        projection.known->num_fields() == std::ssize(projection.columns)),
+        refuses_others_(projection.refuses_others()),
         cells_(height * projection.columns.size()) {
     by_name_.reserve(projection.columns.size());
     for (const text::Column& column : projection.columns) {
@@ -110,10 +109,7 @@ Result<std::optional<arrow::ArrayVector>> DecodeFlat(const text::Projection& pro
     }
   }
   for (auto& [row, misfit] : misfits) chunk.Fail(row, std::move(misfit));
-  arrow::ArrayVector arrays;
-  for (auto& builder : builders) {
-    ARROW_ASSIGN_OR_RAISE(arrays.emplace_back(), std::exchange(builder, nullptr)->Finish());
-  }
+  ARROW_ASSIGN_OR_RAISE(arrow::ArrayVector arrays, text::FinishAll(std::move(builders)));
   return arrays;
 }
 

@@ -357,6 +357,15 @@ Result<BuilderPtr> ColumnBuilder::Make(const arrow::Field& field, const Notation
                            ". Read it as a string, and convert it in map_batches.");
 }
 
+Result<arrow::ArrayVector> FinishAll(std::vector<BuilderPtr> builders) {
+  arrow::ArrayVector arrays;
+  for (BuilderPtr& builder : builders) {
+    ARROW_ASSIGN_OR_RAISE(arrays.emplace_back(), builder->Finish());
+    builder.reset();
+  }
+  return arrays;
+}
+
 Status Misfit(const std::string& column, const std::string& path, std::string_view value,
               const arrow::DataType& type, const Notation& notation) {
   const std::string subject = "column " + Shown(path);

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "feedrail/core/batches.h"
 #include "feedrail/formats/text/notation.h"
@@ -34,6 +35,9 @@ class ColumnBuilder {
 
   virtual Result<ArrayPtr> Finish() = 0;
 };
+
+/// Each builder's array. Frees the builders one by one, since there may be thousands.
+Result<arrow::ArrayVector> FinishAll(std::vector<std::unique_ptr<ColumnBuilder>> builders);
 
 /// The error for a rejected value at `path` in the column `column`, with the option to set.
 Status Misfit(const std::string& column, const std::string& path, std::string_view value,

@@ -3,6 +3,8 @@
 // What CSV, JSON and plain lines each supply. Decompression, encodings, splits, blocks, sampling,
 // skipping and line numbers are common to them (source.h).
 
+#include <arrow/type.h>
+
 #include <memory>
 #include <optional>
 #include <string>
@@ -65,6 +67,11 @@ struct Projection {
   std::vector<Column> columns;
   /// All that the sample held, if any other column is an error; else null.
   SchemaPtr known;
+
+  /// Whether whatever is not among `columns` is an error.
+  bool refuses_others() const {
+    return known != nullptr && known->num_fields() == std::ssize(columns);
+  }
 };
 
 /// What some rows say about the columns.

@@ -16,6 +16,7 @@
 #include "feedrail/exec/reading_handle.h"
 #include "feedrail/exec/segment.h"
 #include "feedrail/stats/task_clock.h"
+#include "feedrail/storage/session.h"
 
 namespace feedrail::internal {
 namespace {
@@ -188,7 +189,8 @@ class Reading : public std::enable_shared_from_this<Reading> {
   /// Lookups hold no memory, so each of their round trips gets as wide a lead as reading has,
   /// while connections are left for them.
   void Anticipate() {
-    const int lead = std::min(step_.source->info().lookups * most_reads_, kMostReads - most_reads_);
+    const int lead =
+        std::min(step_.source->info().lookups * most_reads_, kMaxRequests - most_reads_);
     while (context_.read_ahead && std::ssize(anticipated_) < lead) {
       std::shared_ptr<Part> part = NewPart();
       if (part == nullptr) return;

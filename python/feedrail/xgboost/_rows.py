@@ -153,14 +153,15 @@ class Rows:
         """Settles the features, the codes and the widths with the other trainers."""
         mine = self._features
         widths = {key: spool.width for key, spool in self._targets.items()}
-        reports = gather((self.count, widths, mine if mine and mine.learning else None))
-        self.counts = [count for count, _, _ in reports]
-        self.label_digest = sum(gather(self.label_digest))
+        learning = mine if mine and mine.learning else None
+        reports = gather((self.count, widths, self.label_digest, learning))
+        self.counts = [count for count, *_ in reports]
+        self.label_digest = sum(digest for _, _, digest, _ in reports)
         if not any(self.counts):
             raise DataError(f"{name} has no rows.")
-        for key, width in next(widths for count, widths, _ in reports if count).items():
+        for key, width in next(widths for count, widths, *_ in reports if count).items():
             self._targets[key].width = width
-        if learned := [features for _, _, features in reports if features]:
+        if learned := [features for *_, features in reports if features]:
             self._features = Features.merge(learned)
         self._matrix.width = len(self.features.names)
         if mine is None or not mine.learning:

@@ -5,6 +5,8 @@ option(FEEDRAIL_PYTHON "Build the Python extension module" OFF)
 option(FEEDRAIL_TESTS "Build the C++ tests and fuzz targets" OFF)
 option(FEEDRAIL_GROUPED "Compile in a few translation units: faster once, slower on each change" OFF)
 option(FEEDRAIL_WERROR "Treat warnings as errors" OFF)
+set(FEEDRAIL_ENGINE "" CACHE FILEPATH
+  "A libfeedrail.a of these sources, which the extension then links in place of compiling its own")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)

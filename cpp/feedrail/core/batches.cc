@@ -2,16 +2,15 @@
 
 #include <arrow/array.h>
 #include <arrow/array/util.h>
-#include <arrow/chunked_array.h>
-#include <arrow/compute/cast.h>
-#include <arrow/compute/exec.h>
 #include <arrow/extension_type.h>
 #include <arrow/record_batch.h>
 #include <arrow/type.h>
 
 #include <algorithm>
 
-#include "feedrail/core/buffer_pool.h"
+#include "feedrail/core/cast.h"
+#include "feedrail/core/common_type.h"
+#include "feedrail/core/dictionaries.h"
 
 namespace feedrail::internal {
 namespace {
@@ -82,16 +81,6 @@ std::string ListNames(const arrow::Schema& schema) {
   return "[" + names + (schema.num_fields() > kMost ? ", ...]" : "]");
 }
 
-bool HasDictionary(const arrow::DataType& type) {
-  return type.id() == Type::DICTIONARY || std::ranges::any_of(type.fields(), [](const auto& f) {
-           return HasDictionary(*f->type());
-         });
-}
-
-bool Same(const SchemaPtr& first, const SchemaPtr& second) {
-  return first == second || first->Equals(*second);
-}
-
 }  // namespace
 
 BatchPtr BareRows(int64_t count) {
@@ -126,56 +115,30 @@ Result<int> FindColumn(const arrow::Schema& schema, const std::string& name) {
   return SchemaError("there is no column '", name, "'. The columns are ", ListNames(schema), ".");
 }
 
-Result<ArrayPtr> CastArray(const ArrayPtr& array, const TypePtr& type) {
-  if (array->type()->Equals(*type)) return array;
-  if (array->type_id() == Type::NA) {
-    return arrow::MakeArrayOfNull(type, array->length(), BufferPool());
-  }
-  if (array->type_id() == Type::EXTENSION) {
-    return CastArray(static_cast<const arrow::ExtensionArray&>(*array).storage(), type);
-  }
-  if (type->id() == Type::EXTENSION) {
-    const auto& storage_type = static_cast<const arrow::ExtensionType&>(*type).storage_type();
-    ARROW_ASSIGN_OR_RAISE(auto storage, CastArray(array, storage_type));
-    return arrow::ExtensionType::WrapArray(type, storage);
-  }
-  arrow::compute::ExecContext context(BufferPool());
-  return arrow::compute::Cast(*array, type, arrow::compute::CastOptions::Safe(), &context);
-}
-
 Result<SchemaPtr> CommonSchema(const SchemaPtr& first, const SchemaPtr& second) {
-  if (Same(first, second)) return first;
+  if (first == second || first->Equals(*second, /*check_metadata=*/true)) return first;
   arrow::FieldVector fields;
   for (const auto& field : first->fields()) {
     const auto other = second->GetFieldByName(field->name());
     if (!other) break;
-    auto merged = field->MergeWith(other, arrow::Field::MergeOptions::Permissive());
-    if (!merged.ok()) {
-      return SchemaError("column '", field->name(), "' is ", *field->type(), " in some rows and ",
-                         *other->type(), " in others.");
+    if (PixelsDiffer(*field, *other)) {
+      return SchemaError("column '", field->name(),
+                         "' holds images of modes that do not mix, such ",
+                         "as palette indices or CMYK beside others. Decode all with one mode=.");
     }
-    fields.push_back(*std::move(merged));
+    if (!fields.emplace_back(CommonField(field, other))) {
+      return SchemaError("column '", field->name(), "' is ",
+                         ShownBeside(*field->type(), *other->type()), " in some rows and ",
+                         ShownBeside(*other->type(), *field->type()), " in others.");
+    }
   }
   if (std::ssize(fields) != first->num_fields() || std::ssize(fields) != second->num_fields()) {
     return SchemaError("some rows have the columns ", ListNames(*first), " and others ",
                        ListNames(*second), ".");
   }
-  return arrow::schema(std::move(fields), first->metadata());
-}
-
-Result<BatchPtr> Conform(const BatchPtr& batch, const SchemaPtr& schema) {
-  if (Same(batch->schema(), schema)) return batch;
-  arrow::ArrayVector columns;
-  for (const auto& field : schema->fields()) {
-    ARROW_ASSIGN_OR_RAISE(const int index, FindColumn(*batch->schema(), field->name()));
-    auto column = CastArray(batch->column(index), field->type());
-    if (!column.ok()) {
-      return SchemaError("column '", field->name(), "' is ", *batch->column(index)->type(),
-                         " and cannot become ", *field->type(), ": ", column.status().message());
-    }
-    columns.push_back(*std::move(column));
-  }
-  return arrow::RecordBatch::Make(schema, batch->num_rows(), std::move(columns));
+  if (fields == first->fields()) return first;
+  SchemaPtr common = arrow::schema(std::move(fields), first->metadata());
+  return common->Equals(*first, /*check_metadata=*/true) ? first : common;
 }
 
 Status Unify(std::vector<BatchPtr>& batches) {
@@ -188,21 +151,7 @@ Status Unify(std::vector<BatchPtr>& batches) {
     ARROW_ASSIGN_OR_RAISE(batch, Conform(batch, schema));
   }
   for (int c = 0; c < schema->num_fields(); ++c) {
-    if (!HasDictionary(*schema->field(c)->type())) continue;
-    arrow::ArrayVector chunks;
-    for (const BatchPtr& batch : batches) chunks.push_back(batch->column(c));
-    auto unified = arrow::DictionaryUnifier::UnifyChunkedArray(
-        std::make_shared<arrow::ChunkedArray>(std::move(chunks)), BufferPool());
-    if (!unified.ok()) {
-      return SchemaError("the dictionaries of column '", schema->field(c)->name(),
-                         "' cannot be merged (", unified.status().message(),
-                         "). Cast it to its value type or to a wider index type.");
-    }
-    for (size_t i = 0; i < batches.size(); ++i) {
-      ARROW_ASSIGN_OR_RAISE(
-          batches[i],
-          batches[i]->SetColumn(c, schema->field(c), (*unified)->chunk(static_cast<int>(i))));
-    }
+    ARROW_RETURN_NOT_OK(UnifyDictionaries(batches, c));
   }
   return {};
 }

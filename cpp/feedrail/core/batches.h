@@ -16,6 +16,7 @@ namespace feedrail::internal {
 using BatchPtr = std::shared_ptr<arrow::RecordBatch>;
 using SchemaPtr = std::shared_ptr<arrow::Schema>;
 using ArrayPtr = std::shared_ptr<arrow::Array>;
+using FieldPtr = std::shared_ptr<arrow::Field>;
 using TypePtr = std::shared_ptr<arrow::DataType>;
 
 /// Rows with no columns.
@@ -35,15 +36,9 @@ void CountNulls(const arrow::RecordBatch& batch);
 /// The position of a column, or a SchemaError that lists those that exist.
 Result<int> FindColumn(const arrow::Schema& schema, const std::string& name);
 
-/// Casts without losing a value, or fails. Tensors keep their shape.
-Result<ArrayPtr> CastArray(const ArrayPtr& array, const TypePtr& type);
-
 /// The schema that holds the rows of both: `first`'s columns with their types widened. Fails with
 /// SchemaError if the names differ or a column has no common type.
 Result<SchemaPtr> CommonSchema(const SchemaPtr& first, const SchemaPtr& second);
-
-/// Picks `schema`'s columns by name and casts them.
-Result<BatchPtr> Conform(const BatchPtr& batch, const SchemaPtr& schema);
 
 /// Gives all the batches one schema and the same dictionaries.
 Status Unify(std::vector<BatchPtr>& batches);

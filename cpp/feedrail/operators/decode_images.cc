@@ -13,7 +13,9 @@
 #include <vector>
 
 #include "feedrail/core/buffer_pool.h"
+#include "feedrail/core/cast.h"
 #include "feedrail/core/gather.h"
+#include "feedrail/core/marks.h"
 #include "feedrail/formats/source.h"
 #include "feedrail/operators/projection.h"
 
@@ -46,6 +48,12 @@ TypePtr TensorType(const PixelFormat& format, const std::optional<ImageSize>& si
   return arrow::extension::variable_shape_tensor(format.type, format.channels == 0 ? 2 : 3);
 }
 
+FieldPtr ImageField(const std::string& name, const std::optional<PixelFormat>& format,
+                    const std::optional<ImageSize>& size) {
+  if (!format) return arrow::field(name, arrow::null());
+  return WithMark(arrow::field(name, TensorType(*format, size)), kPixelsMark, format->meaning);
+}
+
 /// Where the bytes lie: in the column, or in its field "bytes", as Hugging Face stores images.
 Result<int> FieldWithBytes(const arrow::Field& column) {
   const auto holds_bytes = [](const arrow::DataType& type) {
@@ -76,8 +84,8 @@ Result<std::shared_ptr<arrow::LargeBinaryArray>> EncodedImages(const arrow::Reco
 
 std::string TextAt(const arrow::RecordBatch& batch, const char* name, int64_t row) {
   const ArrayPtr column = batch.GetColumnByName(name);
-  if (!column || column->type_id() != Type::STRING || column->IsNull(row)) return "";
-  return static_cast<const arrow::StringArray&>(*column).GetString(row);
+  if (!column || !arrow::is_binary_like(column->type_id()) || column->IsNull(row)) return "";
+  return static_cast<const arrow::BinaryArray&>(*column).GetString(row);
 }
 
 /// Hugging Face leaves out the bytes of an image that is a file of its own, which is no null.
@@ -111,6 +119,8 @@ class TensorBuilder {
   /// `rows` is the most that will be added.
   TensorBuilder(const ImageOptions& options, int64_t rows)
       : size_(options.size), format_(options.format), most_rows_(rows) {}
+
+  const std::optional<PixelFormat>& format() const { return format_; }
 
   bool is_full() const {
     return size_ ? std::ssize(ends_) > most_rows_ : values_.length() >= kBlockBytes;
@@ -199,9 +209,8 @@ int64_t RowBytes(const ImageOptions& options) {
   return ValuesOf(format, *options.size) * format.type->byte_width();
 }
 
-Result<SchemaPtr> WithImages(const arrow::Schema& input, int index, const TypePtr& type) {
-  ARROW_ASSIGN_OR_RAISE(SchemaPtr schema,
-                        input.SetField(index, arrow::field(input.field(index)->name(), type)));
+Result<SchemaPtr> WithImages(const arrow::Schema& input, int index, const FieldPtr& images) {
+  ARROW_ASSIGN_OR_RAISE(SchemaPtr schema, input.SetField(index, images));
   const int file = schema->GetFieldIndex(kImageFileColumn);
   return file < 0 ? schema : schema->RemoveField(file);
 }
@@ -242,7 +251,8 @@ class Decoding final : public Function {
       }
       ARROW_ASSIGN_OR_RAISE(const ArrayPtr images, builder.Finish());
       ARROW_ASSIGN_OR_RAISE(BatchPtr piece, Gather({rest}, kept));
-      ARROW_ASSIGN_OR_RAISE(piece, piece->AddColumn(position, options_.column, images));
+      const FieldPtr field = ImageField(options_.column, builder.format(), options_.size);
+      ARROW_ASSIGN_OR_RAISE(piece, piece->AddColumn(position, field, images));
       ARROW_RETURN_NOT_OK(call.yield(std::move(piece)));
     }
     return {};
@@ -298,7 +308,7 @@ class ImageOperator final : public FunctionOperator,
     ARROW_ASSIGN_OR_RAISE(const int index, FindColumn(*input, images_.column));
     ARROW_RETURN_NOT_OK(FieldWithBytes(*input->field(index)));
     if (!images_.format) return nullptr;
-    return WithImages(*input, index, TensorType(*images_.format, images_.size));
+    return WithImages(*input, index, ImageField(images_.column, images_.format, images_.size));
   }
 
   std::optional<Narrowed> Narrow(const Names& needed) const override {

@@ -17,6 +17,7 @@ constexpr const char* kImageFileColumn = "__image_file__";
 struct PixelFormat {
   TypePtr type;
   int64_t channels = 0;  ///< 0 for one value a pixel, with no axis for it.
+  std::string meaning;   ///< See kPixelsMark.
 };
 
 /// A decoded image, row after row.

@@ -10,6 +10,7 @@
 
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/gather.h"
+#include "feedrail/formats/parquet/annotations.h"
 
 namespace feedrail::internal {
 namespace {
@@ -115,10 +116,17 @@ class AddColumn final : public NativeOperator {
     ARROW_ASSIGN_OR_RAISE(ArrayPtr column, formula_.Evaluate(*input));
     // Even a computed column can be another one's memory: a cast between like types, say.
     ARROW_ASSIGN_OR_RAISE(column, Copy(column));
-    const auto field = arrow::field(name_, column->type());
+    // A copy of a column has that column's marks.
+    const arrow::FieldRef* copied = formula_.expression().field_ref();
+    std::optional<std::string> source;
+    if (copied != nullptr && copied->IsName()) source = *copied->name();
+    const auto field = source ? input->schema()->GetFieldByName(*source)->WithName(name_)
+                              : arrow::field(name_, column->type());
     const int index = input->schema()->GetFieldIndex(name_);
-    return index >= 0 ? input->SetColumn(index, field, column)
-                      : input->AddColumn(input->num_columns(), field, column);
+    const BatchPtr rest =
+        input->ReplaceSchemaMetadata(pq::WithClassNamesOf(*input->schema(), {{name_, source}}));
+    return index >= 0 ? rest->SetColumn(index, field, column)
+                      : rest->AddColumn(rest->num_columns(), field, column);
   }
 
   std::string name_;

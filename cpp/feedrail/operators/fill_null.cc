@@ -10,8 +10,11 @@
 #include <algorithm>
 
 #include "feedrail/core/buffer_pool.h"
+#include "feedrail/core/cast.h"
 #include "feedrail/core/gather.h"
-#include "feedrail/operators/cast.h"
+#include "feedrail/core/json_values.h"
+#include "feedrail/core/marks.h"
+#include "feedrail/core/tensors.h"
 
 namespace feedrail::internal {
 namespace {
@@ -31,12 +34,7 @@ ArrayPtr AsRow(const ScalarPtr& value, const TypePtr& type) {
     return nullptr;
   }
   const ArrayPtr given = arrow::MakeArrayFromScalar(*value, 1).ValueOr(nullptr);
-  ArrayPtr row = given ? CastValues(given, type).ValueOr(nullptr) : nullptr;
-  if (row && type->id() == Type::BOOL) {
-    const ArrayPtr back = CastArray(row, value->type).ValueOr(nullptr);
-    if (!back || !back->Equals(given)) return nullptr;
-  }
-  return row;
+  return given ? CastArray(given, type, Casting::kRounding).ValueOr(nullptr) : nullptr;
 }
 
 Result<ArrayPtr> ReplaceNullRows(const ArrayPtr& array, const ArrayPtr& row) {
@@ -57,19 +55,32 @@ Result<ArrayPtr> Fill(const ArrayPtr& array, const ScalarPtr& value) {
   const TypePtr& type = array->type();
   if (type->id() == Type::NA)
     return arrow::MakeArrayFromScalar(*value, array->length(), BufferPool());
-  if (type->id() == Type::EXTENSION || type->id() == Type::DICTIONARY) {
-    const TypePtr& plain = type->id() == Type::EXTENSION
-                               ? static_cast<const arrow::ExtensionType&>(*type).storage_type()
-                               : static_cast<const arrow::DictionaryType&>(*type).value_type();
+  if (IsJson(*type)) {
+    ARROW_ASSIGN_OR_RAISE(const ArrayPtr given, arrow::MakeArrayFromScalar(*value, 1));
+    const ArrayPtr row = CastArray(given, type, Casting::kWiden).ValueOr(nullptr);
+    return row ? ReplaceNullRows(array, row) : nullptr;
+  }
+  if (type->id() == Type::DICTIONARY) {
+    const TypePtr& plain = static_cast<const arrow::DictionaryType&>(*type).value_type();
     ARROW_ASSIGN_OR_RAISE(ArrayPtr values, CastArray(array, plain));
     ARROW_ASSIGN_OR_RAISE(values, Fill(values, value));
     if (!values) return nullptr;
-    return type->id() == Type::DICTIONARY && array->null_count() == 0 ? array
-                                                                      : CastArray(values, type);
+    return array->null_count() == 0 ? array : CastArray(values, type);
   }
-  const bool is_list = type->id() == Type::LIST || type->id() == Type::LARGE_LIST ||
-                       type->id() == Type::FIXED_SIZE_LIST;
-  if (!is_list || value->type->num_fields() > 0) {
+  if (IsTensor(*type) && !FormOf(type).shape) {
+    // As in a list, a null row has no shape to fill.
+    auto data = array->data()->Copy();
+    ARROW_ASSIGN_OR_RAISE(const ArrayPtr lists, Fill(arrow::MakeArray(data->child_data[0]), value));
+    if (!lists) return nullptr;
+    data->child_data[0] = lists->data();
+    return arrow::MakeArray(data);
+  }
+  if (type->id() == Type::EXTENSION) {
+    ARROW_ASSIGN_OR_RAISE(const ArrayPtr values,
+                          Fill(static_cast<const arrow::ExtensionArray&>(*array).storage(), value));
+    return values ? arrow::ExtensionType::WrapArray(type, values) : nullptr;
+  }
+  if (!IsList(*type) || value->type->num_fields() > 0) {
     const ArrayPtr row = AsRow(value, type);
     return row ? ReplaceNullRows(array, row) : nullptr;
   }
@@ -121,7 +132,7 @@ class FillNulls final : public NativeOperator {
       if (!value) continue;
       ARROW_ASSIGN_OR_RAISE(ArrayPtr filled, Fill(columns[c], value));
       if (filled) {
-        fields[c] = fields[c]->WithType(filled->type());
+        fields[c] = WithMark(fields[c]->WithType(filled->type()), kTentativeMark, "");
         columns[c] = std::move(filled);
       } else if (!everywhere_) {
         return SchemaError("column '", fields[c]->name(), "' is ", *fields[c]->type(),

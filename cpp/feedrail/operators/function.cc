@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "feedrail/core/cast.h"
 #include "feedrail/core/gather.h"
 #include "feedrail/core/random.h"
 #include "feedrail/formats/source.h"
@@ -83,7 +84,7 @@ Result<BatchPtr> FunctionOperator::Apply(BatchPtr input, const OperatorContext& 
   Collector collector(context);
   Call call{context.cancellation, 0, context.tolerate, [&](BatchPtr part) -> Status {
               if (options_.schema && part->num_rows() > 0) {
-                ARROW_ASSIGN_OR_RAISE(part, Conform(part, options_.schema));
+                ARROW_ASSIGN_OR_RAISE(part, Conform(part, options_.schema, Casting::kDeclared));
               }
               return collector.Add(std::move(part));
             }};

@@ -3,6 +3,8 @@
 #include <arrow/record_batch.h>
 #include <arrow/type.h>
 
+#include "feedrail/formats/parquet/annotations.h"
+
 namespace feedrail::internal {
 namespace {
 
@@ -79,11 +81,14 @@ class Rename final : public NativeOperator {
  private:
   Result<BatchPtr> Transform(const BatchPtr& input) const override {
     arrow::FieldVector fields = input->schema()->fields();
+    std::map<std::string, std::optional<std::string>> sources;
     for (const auto& [from, to] : names_) {
       ARROW_ASSIGN_OR_RAISE(const int index, FindColumn(*input->schema(), from));
       fields[index] = fields[index]->WithName(to);
+      sources[to] = from;
     }
-    const SchemaPtr schema = arrow::schema(std::move(fields), input->schema()->metadata());
+    const SchemaPtr schema =
+        arrow::schema(std::move(fields), pq::WithClassNamesOf(*input->schema(), sources));
     for (const auto& [from, to] : names_) ARROW_RETURN_NOT_OK(FindColumn(*schema, to));
     return arrow::RecordBatch::Make(schema, input->num_rows(), input->column_data());
   }

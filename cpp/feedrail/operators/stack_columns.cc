@@ -9,8 +9,8 @@
 #include <algorithm>
 
 #include "feedrail/core/buffer_pool.h"
+#include "feedrail/core/cast.h"
 #include "feedrail/core/interleave.h"
-#include "feedrail/operators/cast.h"
 
 namespace feedrail::internal {
 namespace {
@@ -65,7 +65,7 @@ class Stack final : public NativeOperator {
       return DataError("column '", name, "' has nulls, which ", *type_,
                        " cannot hold. Use fill_null first, or a float dtype.");
     }
-    auto cast = CastValues(column, type_);
+    auto cast = CastArray(column, type_, Casting::kRounding);
     if (!cast.ok()) return DataError("column '", name, "': ", cast.status().message());
     return cast;
   }

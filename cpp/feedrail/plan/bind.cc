@@ -3,7 +3,9 @@
 #include <array>
 #include <utility>
 
+#include "feedrail/core/printable.h"
 #include "feedrail/core/random.h"
+#include "feedrail/formats/parquet/annotations.h"
 #include "feedrail/plan/bound.h"
 
 namespace feedrail::internal {
@@ -48,6 +50,8 @@ class Binder {
     }
     if (info.kind != OperatorInfo::Kind::kNative) bound.ordinal = seen_.at(node.step.index())++;
     bound.id = static_cast<int>(plan_.operators.size());
+    // The name is only ever shown. The description is hashed, and so stays as it is.
+    info.name = Printable(info.name);
     plan_.operators.push_back(std::move(info));
     plan_.plan_fingerprint =
         Hash(HashText(node.Describe(), plan_.plan_fingerprint), node.inputs.size());
@@ -55,7 +59,12 @@ class Binder {
   }
 
   /// An input with no rows and no columns, such as an empty file, goes with any other.
-  static Result<SchemaPtr> Common(const Bound& bound) {
+  Result<SchemaPtr> Common(const Bound& bound) const {
+    std::vector<SchemaPtr> schemas;
+    schemas.reserve(bound.inputs.size());
+    for (const Bound& input : bound.inputs) schemas.push_back(input.schema);
+    ARROW_RETURN_NOT_OK(
+        WithContext(pq::CheckClassNames(schemas, settings_.limits), bound.node->Name()));
     SchemaPtr common;
     for (const Bound& input : bound.inputs) {
       if (!input.schema) return nullptr;

@@ -8,6 +8,7 @@
 #include <tuple>
 #include <utility>
 
+#include "feedrail/core/printable.h"
 #include "feedrail/operators/function.h"
 
 namespace feedrail::internal {
@@ -63,6 +64,19 @@ Result<Sharding> Merge(Sharding a, const Sharding& b) {
 }  // namespace
 
 std::string PlanNode::Describe() const { return std::visit(Describer(), step); }
+
+std::string PlanNode::Show() const {
+  // Arrow gives each value of an expression's set a line.
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kLayout = {
+      {{"[\n  ", "["}, {",\n  ", ", "}, {"...\n  ", "..., "}, {"\n]", "]"}}};
+  std::string text = Describe();
+  for (const auto& [lines, flat] : kLayout) {
+    for (size_t at = 0; (at = text.find(lines, at)) != std::string::npos; at += flat.size()) {
+      text.replace(at, lines.size(), flat);
+    }
+  }
+  return Printable(text);
+}
 
 std::string PlanNode::Name() const {
   if (const auto* apply = std::get_if<step::Apply>(&step)) return apply->op->info().name;

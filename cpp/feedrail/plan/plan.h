@@ -60,6 +60,8 @@ struct PlanNode {
   std::string Name() const;
   /// The name with every argument that affects the rows. Loader states hold a hash of it.
   std::string Describe() const;
+  /// The description for people, as one printable line.
+  std::string Show() const;
 };
 
 enum class Remainder : uint8_t { kDrop, kPad, kKeep };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "feedrail/core/machine.h"
+#include "feedrail/core/printable.h"
 #include "feedrail/stats/attribution.h"
 
 namespace feedrail::internal {
@@ -147,6 +148,7 @@ Status RunStats::Tolerate(int op, const ErrorPolicy& policy, const Status& error
 }
 
 void RunStats::Warn(std::string message) {
+  message = Printable(message);
   const std::scoped_lock lock(mutex_);
   warnings_.push_back(std::move(message));
   has_warnings_ = true;

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "feedrail/stats/model.h"
+#include "feedrail/stats/views.h"
 #include "test.h"
 
 namespace feedrail::internal {
@@ -153,6 +154,33 @@ TEST_CASE("a function that waits for cores is not said to sleep") {
   MadeUp run(0);
   run.Function(8, 80, 20).core_wait = Secs(60);
   run.Expect("f", "which computes. It waited for a core 75% of its time", 4);
+}
+
+TEST_CASE("each behaviour is told on an idle machine and on a crowded one") {
+  struct Case {
+    const char* behaviour;
+    double computing;
+    double core_wait;
+    bool gil_is_held;
+  };
+  for (const Case& each : {Case{"computes", 10, 0, false}, Case{"computes", 1.5, 8.5, false},
+                           Case{"computes", 0.2, 9.8, false}, Case{"holds_gil", 10, 0, true},
+                           Case{"holds_gil", 1.5, 8, true}, Case{"holds_gil", 0.2, 9.8, true},
+                           Case{"sleeps", 0.01, 0, false}, Case{"sleeps", 0.01, 8, false},
+                           Case{"waits_for_gil", 0.1, 0, true}}) {
+    MadeUp function(0);
+    function.Function(1, 10, each.computing).core_wait = Secs(each.core_wait);
+    MadeUp hook(0);
+    hook.Slow(Stage::kCollate, 1, 10, each.computing);
+    hook.iterator.core_wait(Stage::kCollate) = Secs(each.core_wait);
+    for (MadeUp* run : {&function, &hook}) {
+      if (each.gil_is_held) run->GilIsAlwaysHeld();
+      const std::string figures = ToJson(*run);
+      if (figures.find(std::string(R"("behaviour":")") + each.behaviour) == std::string::npos) {
+        FAIL(std::string(each.behaviour) + " is not in " + figures);
+      }
+    }
+  }
 }
 
 TEST_CASE("decoding is sped up by threads, by splits, or else by reading less") {

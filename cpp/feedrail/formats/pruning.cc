@@ -17,6 +17,7 @@
 #include <utility>
 
 #include "feedrail/core/batches.h"
+#include "feedrail/core/cast.h"
 #include "feedrail/formats/source_decorator.h"
 
 namespace feedrail::internal {

@@ -3,23 +3,22 @@
 #include <algorithm>
 #include <utility>
 
-#include "feedrail/storage/listing.h"
-
 namespace feedrail::internal {
 
 Result<std::shared_ptr<const FileList>> FileSet::List() const {
   const std::scoped_lock lock(mutex_);
   if (!files_) {
-    ARROW_ASSIGN_OR_RAISE(std::vector<FileEntry> files,
-                          ListFiles(*storage_, patterns_, underscores_));
-    files_ = std::make_shared<FileList>(FileList{storage_, std::move(files)});
+    ARROW_ASSIGN_OR_RAISE(FileList files, ListFiles(storage_, patterns_, options_));
+    files.is_selection = files.is_selection || is_list_;
+    files_ = std::make_shared<FileList>(std::move(files));
   }
   return files_;
 }
 
-void FileSet::Fix(std::vector<FileEntry> files) {
+void FileSet::Fix(FileList files) {
   const std::scoped_lock lock(mutex_);
-  files_ = std::make_shared<FileList>(FileList{storage_, std::move(files)});
+  files.storage = storage_;
+  files_ = std::make_shared<FileList>(std::move(files));
 }
 
 std::string FileSet::Describe() const {

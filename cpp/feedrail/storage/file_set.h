@@ -5,22 +5,25 @@
 #include <string>
 #include <vector>
 
-#include "feedrail/storage/storage.h"
+#include "feedrail/storage/listing.h"
 
 namespace feedrail::internal {
 
 /// The files that some patterns name at the moment when they are first needed. Thread-safe.
 class FileSet {
  public:
-  /// See ListFiles for `underscores`.
-  FileSet(std::shared_ptr<const Storage> storage, std::vector<std::string> patterns,
-          bool underscores = false)
-      : storage_(std::move(storage)), patterns_(std::move(patterns)), underscores_(underscores) {}
+  /// `is_list` says that the patterns were given as a list, which may have just one.
+  FileSet(std::shared_ptr<const Storage> storage, std::vector<std::string> patterns, bool is_list,
+          ListOptions options = {})
+      : storage_(std::move(storage)),
+        patterns_(std::move(patterns)),
+        is_list_(is_list),
+        options_(options) {}
 
   Result<std::shared_ptr<const FileList>> List() const;
 
   /// Takes over the listing of another process, so that both read the same files.
-  void Fix(std::vector<FileEntry> files);
+  void Fix(FileList files);
 
   /// The patterns as a user would write them, the first few only.
   std::string Describe() const;
@@ -28,7 +31,8 @@ class FileSet {
  private:
   std::shared_ptr<const Storage> storage_;
   std::vector<std::string> patterns_;
-  bool underscores_;
+  bool is_list_;
+  ListOptions options_;
   mutable std::mutex mutex_;
   mutable std::shared_ptr<const FileList> files_;
 };

@@ -4,13 +4,16 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <map>
 #include <mutex>
+#include <set>
 #include <span>
 #include <tuple>
 
 #include "feedrail/core/parallel.h"
 #include "feedrail/storage/local_tree.h"
+#include "feedrail/storage/tables.h"
 
 namespace feedrail::internal {
 namespace {
@@ -41,21 +44,29 @@ bool MayBeDataDespiteUnderscore(const std::string& file) {
          !file.starts_with("_feedrail");
 }
 
+bool MayBeClassDespiteUnderscore(const std::string& folder) {
+  return folder.starts_with('_') && !folder.starts_with("_feedrail") && folder != "_temporary" &&
+         folder != "__MACOSX" && folder != "__pycache__";
+}
+
 /// What a path is to be matched as.
 enum class Role : uint8_t { kFile, kFileOrUnderscored, kFolderOfFiles };
 
-bool Matches(Names pattern, Names names, Role role) {
+/// With `starts_with_class`, the first name is a class if it is a folder's.
+bool Matches(Names pattern, Names names, Role role, bool starts_with_class = false) {
   if (names.empty()) {
     return role == Role::kFolderOfFiles ||
            std::ranges::all_of(pattern, [](const std::string& part) { return part == "**"; });
   }
+  const bool is_file = names.size() == 1 && role != Role::kFolderOfFiles;
   const bool hidden =
-      IsHidden(names[0]) && !(role == Role::kFileOrUnderscored && names.size() == 1 &&
-                              MayBeDataDespiteUnderscore(names[0]));
+      IsHidden(names[0]) &&
+      !(is_file ? role == Role::kFileOrUnderscored && MayBeDataDespiteUnderscore(names[0])
+                : starts_with_class && MayBeClassDespiteUnderscore(names[0]));
   // The pattern has named a folder, whose contents count.
   if (pattern.empty()) return !hidden && Matches(pattern, names.subspan(1), role);
   if (pattern[0] == "**") {
-    return Matches(pattern.subspan(1), names, role) ||
+    return Matches(pattern.subspan(1), names, role, starts_with_class) ||
            (!hidden && Matches(pattern, names.subspan(1), role));
   }
   if (hidden && pattern[0][0] != names[0][0]) return false;
@@ -103,6 +114,20 @@ struct Found {
   std::vector<FileInfo> markers;
   std::vector<TreeEntry>
       links;  ///< The broken ones, which are among `files`, and those to folders.
+  std::set<TableFolder> tables;  ///< Those that the walk came past.
+
+  /// A table that holds some of the files, or null. Those of its log count only `with_logs`.
+  const TableFolder* FindTable(bool with_logs) const {
+    for (const TableFolder& table : tables) {
+      const std::string below = table.path + "/";
+      const std::string log = below + std::string(table.log) + "/";
+      for (auto file = std::ranges::lower_bound(files, below, {}, &FileEntry::path);
+           file != files.end() && file->path.starts_with(below); ++file) {
+        if (with_logs || !file->path.starts_with(log)) return &table;
+      }
+    }
+    return nullptr;
+  }
 
   void HideUnfinished() {
     for (const FileInfo& marker : markers) {
@@ -117,16 +142,28 @@ struct Found {
 
 /// The files below `folder` whose relative path matches `pattern`.
 Result<Found> Walk(const Storage& storage, const std::string& folder, Names pattern,
-                   bool underscores) {
-  const Role role = underscores ? Role::kFileOrUnderscored : Role::kFile;
-  const TreeFilter filter{
-      [&](Names names) { return IsMarker(names.back()) || Matches(pattern, names, role); },
-      [&](Names names) { return Matches(pattern, names, Role::kFolderOfFiles); }};
+                   ListOptions options = {}) {
+  const Role role = options.underscores ? Role::kFileOrUnderscored : Role::kFile;
+  Found found;
+  const auto note = [&](Names names) {
+    if (auto table = TableShownBy(folder, names)) found.tables.insert(*std::move(table));
+  };
+  const TreeFilter filter{[&](Names names) {
+                            note(names);
+                            return IsMarker(names.back()) ||
+                                   Matches(pattern, names, role, options.classes);
+                          },
+                          [&](Names names) {
+                            note(names);
+                            // A remote listing that reaches an Iceberg table's data shows its log
+                            // unasked.
+                            return Matches(pattern, names, Role::kFolderOfFiles, options.classes) ||
+                                   (!storage.remote() && names.back() == kIcebergLog);
+                          }};
   ARROW_ASSIGN_OR_RAISE(
       const std::vector<TreeEntry> entries,
       ListTree(storage, folder, filter, pattern.size() == 1 && pattern[0] != "**"));
   const size_t prefix = folder.size() + (folder.ends_with('/') ? 0 : 1);
-  Found found;
   for (const TreeEntry& entry : entries) {
     if (entry.kind != TreeEntry::kFile) found.links.push_back(entry);
     if (entry.kind == TreeEntry::kLinkToFolder) continue;
@@ -140,44 +177,92 @@ Result<Found> Walk(const Storage& storage, const std::string& folder, Names patt
   return found;
 }
 
-/// A partitioned write keeps its markers above the partitions' folders. This lists each such place
-/// once, however many of its partitions are named. Thread-safe.
-class MarkersAbove {
+/// Looks into folders around those that are named, each once however many ask. Thread-safe.
+class Surroundings {
  public:
-  explicit MarkersAbove(const Storage& storage) : storage_(storage) {}
+  explicit Surroundings(const Storage& storage) : storage_(storage) {}
 
-  void AddTo(Found& found, const std::string& folder) {
-    const TreeFilter filter{[](Names names) { return names.size() == 1 && IsMarker(names[0]); },
-                            [](Names /*names*/) { return false; }};
+  /// As NamesIn.
+  Names operator()(const std::string& folder) {
     const std::scoped_lock lock(mutex_);
+    const auto [known, is_new] = listed_.try_emplace(folder);
+    const auto note = [&all = known->second](Names names) {
+      if (all.empty() || all.back() != names[0]) all.push_back(names[0]);
+      return false;
+    };
+    // A user may be allowed to list one prefix only.
+    if (is_new) std::ignore = ListTree(storage_, folder, {note, note}, true);
+    return known->second;
+  }
+
+  /// The table that a local folder lies in once links are followed, if they lead elsewhere.
+  std::optional<TableFolder> TableBehind(const std::string& folder) {
+    if (storage_.remote()) return std::nullopt;
+    std::error_code error;
+    const std::string real = std::filesystem::weakly_canonical(folder, error);
+    return error || real == folder ? std::nullopt : TableAbove(real, std::ref(*this));
+  }
+
+  /// A partitioned write keeps its markers above the partitions' folders.
+  void AddMarkers(Found& found, const std::string& folder) {
     for (FileInfo place(folder); place.base_name().find('=') != std::string::npos;) {
-      place.set_path(place.dir_name());
+      place.set_path(ParentFolder(place.path()));
       if (place.path().empty()) return;
-      const auto [known, is_new] = listed_.try_emplace(place.path());
-      // A user may be allowed to list one partition only.
-      if (is_new)
-        std::ignore = ListTree(storage_, place.path(), filter, true).Value(&known->second);
-      for (const TreeEntry& entry : known->second) found.markers.emplace_back(entry.path);
+      for (const std::string& name : (*this)(place.path())) {
+        if (IsMarker(name)) found.markers.emplace_back(place.path() + "/" + name);
+      }
     }
   }
 
  private:
   const Storage& storage_;
   std::mutex mutex_;
-  std::map<std::string, std::vector<TreeEntry>> listed_;
+  std::map<std::string, std::vector<std::string>> listed_;
 };
 
-/// As Walk, but only what finished writes have left, and failing where rows would be missing.
-Result<std::vector<FileEntry>> Search(const Storage& storage, const std::string& folder,
-                                      Names pattern, bool underscores, MarkersAbove& above) {
-  ARROW_ASSIGN_OR_RAISE(Found found, Walk(storage, folder, pattern, underscores));
+/// As FileList::folders. A listing of files would not show the empty ones.
+Result<std::vector<FileEntry>> ListClasses(const Storage& storage, const std::string& folder,
+                                           Names pattern) {
+  arrow::fs::FileSelector selector;
+  selector.base_dir = folder;
+  selector.allow_not_found = true;
+  ARROW_ASSIGN_OR_RAISE(const auto filesystem, storage.filesystem());
+  const auto listed = filesystem->GetFileInfo(selector);
+  ARROW_RETURN_NOT_OK(storage.Explain(listed.status(), folder));
+  std::vector<FileEntry> classes = {{folder}};
+  for (const FileInfo& info : *listed) {
+    const std::string name = info.base_name();
+    if (info.IsDirectory() && info.path().size() > folder.size() &&
+        Matches(pattern, std::span(&name, 1), Role::kFolderOfFiles, true)) {
+      classes.push_back({info.path(), 0, name});
+    }
+  }
+  return classes;
+}
+
+/// As Walk, but only what finished writes have left, and failing where rows would be wrong or
+/// missing.
+Result<FileList> Search(const Storage& storage, const std::string& folder, Names pattern,
+                        ListOptions options, Surroundings& around) {
+  ARROW_ASSIGN_OR_RAISE(Found found, Walk(storage, folder, pattern, options));
+  if (!options.ignores_tables) {
+    if (auto above = TableAbove(folder, std::ref(around))) found.tables.insert(*std::move(above));
+    if (const TableFolder* table = found.FindTable(pattern.empty())) {
+      return table->RefuseReading(storage.Show(table->path));
+    }
+    std::optional<TableFolder> linked = around.TableBehind(folder);
+    for (const TreeEntry& link : found.links) {
+      if (!linked && link.kind == TreeEntry::kLinkToFolder) linked = around.TableBehind(link.path);
+    }
+    if (linked) return linked->RefuseReading(storage.Show(linked->path));
+  }
   for (const TreeEntry& link : found.links) {
     if (link.kind != TreeEntry::kBrokenLink) continue;
     return NotFound(storage.Show(link.path),
                     ": the link's target is missing. Restore it, remove the link, or choose the "
                     "other files with a glob.");
   }
-  above.AddTo(found, folder);
+  around.AddMarkers(found, folder);
   found.HideUnfinished();
   for (const FileInfo& marker : found.markers) {
     if (!marker.base_name().starts_with(kPublishingMarker)) continue;
@@ -190,11 +275,15 @@ Result<std::vector<FileEntry>> Search(const Storage& storage, const std::string&
                      "mode='overwrite', or delete ",
                      kPublishingMarker, "* to read what is there.");
   }
-  return std::move(found.files);
+  FileList list{.files = std::move(found.files), .is_selection = !pattern.empty()};
+  if (options.classes) {
+    ARROW_ASSIGN_OR_RAISE(list.folders, ListClasses(storage, folder, pattern));
+  }
+  return list;
 }
 
-Result<std::vector<FileEntry>> Expand(const Storage& storage, std::string pattern, bool underscores,
-                                      MarkersAbove& above) {
+Result<FileList> Expand(const Storage& storage, std::string pattern, ListOptions options,
+                        Surroundings& around) {
   while (pattern.size() > 1 && pattern.ends_with('/')) pattern.pop_back();
   ARROW_ASSIGN_OR_RAISE(const auto filesystem, storage.filesystem());
   auto info = filesystem->GetFileInfo(pattern);
@@ -206,48 +295,63 @@ Result<std::vector<FileEntry>> Expand(const Storage& storage, std::string patter
   }
   if (info->IsFile()) {
     // Without a URL's query, which changes whenever it is signed anew.
-    return std::vector<FileEntry>{
-        {pattern, info->size(), FileInfo(storage.Show(pattern)).base_name()}};
+    return FileList{
+        .files = {{pattern, info->size(), FileInfo(storage.Show(pattern)).base_name(), true}}};
   }
-  if (info->IsDirectory()) return Search(storage, pattern, {}, underscores, above);
+  if (info->IsDirectory()) return Search(storage, pattern, {}, options, around);
 
   const size_t wildcard = pattern.find_first_of("*?[");
   const size_t slash = pattern.rfind('/', wildcard);
   if (wildcard == std::string::npos || slash == std::string::npos) {
     return NotFound(storage.Show(pattern), ": no such file or folder.");
   }
-  ARROW_ASSIGN_OR_RAISE(auto files,
+  ARROW_ASSIGN_OR_RAISE(FileList list,
                         Search(storage, pattern.substr(0, std::max<size_t>(slash, 1)),
-                               SplitPath(pattern.substr(slash + 1)), underscores, above));
-  if (files.empty()) return NotFound(storage.Show(pattern), ": no file matches.");
-  return files;
+                               SplitPath(pattern.substr(slash + 1)), options, around));
+  if (list.files.empty()) return NotFound(storage.Show(pattern), ": no file matches.");
+  return list;
 }
 
 }  // namespace
 
-Result<std::vector<FileEntry>> ListFiles(const Storage& storage,
-                                         const std::vector<std::string>& patterns,
-                                         bool underscores) {
-  std::vector<std::vector<FileEntry>> expanded(patterns.size());
-  MarkersAbove above(storage);
+Result<FileList> ListFiles(std::shared_ptr<const Storage> storage,
+                           const std::vector<std::string>& patterns, ListOptions options) {
+  std::vector<FileList> expanded(patterns.size());
+  Surroundings around(*storage);
   ARROW_RETURN_NOT_OK(
-      ParallelFor(std::ssize(patterns), storage.remote() ? kListingThreads : 1, [&](int64_t i) {
-        return Expand(storage, patterns[i], underscores, above).Value(&expanded[i]);
+      ParallelFor(std::ssize(patterns), storage->remote() ? kListingThreads : 1, [&](int64_t i) {
+        return Expand(*storage, patterns[i], options, around).Value(&expanded[i]);
       }));
-  std::vector<FileEntry> files;
-  for (auto& found : expanded) std::ranges::move(found, std::back_inserter(files));
-  std::ranges::stable_sort(files, {}, &FileEntry::path);
-  return files;
+  FileList all{.storage = std::move(storage)};
+  for (FileList& part : expanded) {
+    std::ranges::move(part.files, std::back_inserter(all.files));
+    std::ranges::move(part.folders, std::back_inserter(all.folders));
+    all.is_selection = part.is_selection || patterns.size() > 1;
+  }
+  std::ranges::stable_sort(all.files, {}, &FileEntry::path);
+  return all;
+}
+
+Status CheckOutsideTables(const Storage& storage, const std::string& folder, bool replaced) {
+  Surroundings around(storage);
+  std::optional<TableFolder> table = TableAbove(folder, std::ref(around));
+  if (!table) table = TableAt(folder, std::ref(around));
+  if (!table) table = around.TableBehind(folder);
+  if (!table && replaced) {
+    ARROW_ASSIGN_OR_RAISE(const Found found, Walk(storage, folder, {}));
+    if (const TableFolder* below = found.FindTable(true)) table = *below;
+  }
+  return table ? table->RefuseWriting(storage.Show(table->path)) : Status();
 }
 
 Result<std::vector<FileEntry>> ListPublished(const Storage& storage, const std::string& folder) {
-  ARROW_ASSIGN_OR_RAISE(Found found, Walk(storage, folder, {}, false));
+  ARROW_ASSIGN_OR_RAISE(Found found, Walk(storage, folder, {}));
   found.HideUnfinished();
   return std::move(found.files);
 }
 
 Result<std::vector<FileEntry>> ListRemovable(const Storage& storage, const std::string& folder) {
-  ARROW_ASSIGN_OR_RAISE(Found found, Walk(storage, folder, {}, false));
+  ARROW_ASSIGN_OR_RAISE(Found found, Walk(storage, folder, {}));
   for (const TreeEntry& link : found.links) {
     if (link.kind != TreeEntry::kLinkToFolder) continue;
     return MakeError(ErrorKind::kExists,

@@ -103,6 +103,8 @@ Status StagedFolder::CheckDestination() {
     return MakeError(ErrorKind::kExists,
                      storage_->Show(folder_) + " is a file, but a dataset is written to a folder.");
   }
+  ARROW_RETURN_NOT_OK(CheckOutsideTables(*storage_, folder_,
+                                         info->IsDirectory() && mode_ == WriteMode::kOverwrite));
   made_folder_ = !info->IsDirectory();
   if (info->IsDirectory() && mode_ == WriteMode::kError) {
     ARROW_ASSIGN_OR_RAISE(const auto files, ListPublished(*storage_, folder_));

@@ -20,6 +20,7 @@ struct FileEntry {
   /// The end of `path` below the folder that was listed; the base name if it was named itself.
   /// Unlike `path`, it stays the same when a dataset is moved or mounted elsewhere.
   std::string relative_path;
+  bool is_named = false;  ///< By its own path, and not found through a folder or a wildcard.
 };
 
 /// The only door to a filesystem. Files are read through Open, and many objects at once through
@@ -77,6 +78,11 @@ class Storage : public std::enable_shared_from_this<Storage> {
 struct FileList {
   std::shared_ptr<const Storage> storage;
   std::vector<FileEntry> files;
+  /// With ListOptions::classes, the folders that were named, whose `relative_path` is empty, and
+  /// those directly in them.
+  std::vector<FileEntry> folders;
+  /// The files were picked by a list or a glob, and are not just one file or all of one folder.
+  bool is_selection = false;
 
   std::string Show(size_t file) const { return storage->Show(files[file].path); }
 

@@ -14,8 +14,10 @@ struct WholeFileOptions {
   std::string content_column = "bytes";
   /// If set, adds the columns "label" and "label_name". See LabelByFolder.
   std::optional<std::vector<std::string>> labels;
-  /// Columns that hold each file's path. A split has many files, so WithPaths cannot tell it.
-  std::vector<std::string> path_columns;
+  /// Adds the column "path". A split has many files, so WithPaths cannot tell it.
+  bool include_paths = false;
+  /// If not empty, adds a column of that name with each path as bytes, for messages.
+  std::string origin_column;
 };
 
 /// A row for each file, with its content. Consecutive files make up a split of about one block.

@@ -1,27 +1,45 @@
 #include "feedrail/formats/files/names.h"
 
+#include <arrow/util/uri.h>
 #include <arrow/util/utf8.h>
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "feedrail/core/utf8.h"
 
 namespace feedrail::internal {
 
 std::shared_ptr<const FileList> FileFilter::Apply(std::shared_ptr<const FileList> files) const {
-  const std::unordered_set<std::string_view> given(named.begin(), named.end());
-  auto kept = std::make_shared<FileList>(FileList{.storage = files->storage});
-  bool any_ending = false;
-  for (const FileEntry& file : files->files) {
+  const auto matches = [&](const FileEntry& file) {
     const std::string name = Lowered(file.relative_path);
-    const bool matches =
-        std::ranges::any_of(endings, [&](const std::string& end) { return name.ends_with(end); });
-    any_ending = any_ending || matches;
-    if (matches || given.contains(file.relative_path)) kept->files.push_back(file);
-  }
-  if (!any_ending || kept->files.size() == files->files.size()) return files;
+    return std::ranges::any_of(endings,
+                               [&](const std::string& end) { return name.ends_with(end); });
+  };
+  if (std::ranges::none_of(files->files, matches)) return files;
+  return WithoutFiles(std::move(files),
+                      [&](const FileEntry& file) { return !file.is_named && !matches(file); });
+}
+
+std::shared_ptr<const FileList> WithoutFiles(std::shared_ptr<const FileList> files,
+                                             const std::function<bool(const FileEntry&)>& drops) {
+  if (std::ranges::none_of(files->files, drops)) return files;
+  auto kept = std::make_shared<FileList>(*files);
+  std::erase_if(kept->files, drops);
   return kept;
+}
+
+std::string NameInPath(std::string_view name, std::string_view path) {
+  const bool is_address = path.starts_with("http://") || path.starts_with("https://");
+  return is_address ? arrow::util::UriUnescape(name) : std::string(name);
+}
+
+Status CheckPathsAreText(const FileList& files, std::string_view remedy) {
+  for (size_t file = 0; file < files.files.size(); ++file) {
+    if (IsUtf8(files.Show(file))) continue;
+    return DataError(files.Show(file), ": the path is not UTF-8, so no string column can hold it. ",
+                     "Rename the file, or ", remedy, ".");
+  }
+  return {};
 }
 
 std::string Lowered(std::string_view ascii) {
@@ -41,10 +59,6 @@ std::string FromLatin1(std::string_view text) {
     EncodeUtf8(static_cast<uint8_t>(c), [&](char byte) { wide += byte; });
   }
   return wide;
-}
-
-std::string AsUtf8(std::string_view name) {
-  return IsUtf8(name) ? std::string(name) : FromLatin1(name);
 }
 
 std::string Quoted(const std::vector<std::string>& names) {

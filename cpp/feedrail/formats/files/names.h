@@ -2,6 +2,7 @@
 
 // What readers do with the names of files and of archive members.
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -11,22 +12,28 @@
 
 namespace feedrail::internal {
 
-/// Which of the files in a folder belong to a format.
+/// Which of the files in a folder belong to a format. Those that were named always do.
 struct FileFilter {
   std::vector<std::string> endings;  ///< In lower case: ".jpg". Empty takes every file.
-  std::vector<std::string> named;    ///< Base names that the user gave, which count as they are.
 
   /// All the files if none has one of the endings, so that the format is then told by content.
   std::shared_ptr<const FileList> Apply(std::shared_ptr<const FileList> files) const;
 };
 
+/// The list without the files that `drops`; the same list if there are none.
+std::shared_ptr<const FileList> WithoutFiles(std::shared_ptr<const FileList> files,
+                                             const std::function<bool(const FileEntry&)>& drops);
+
+/// One of the names in a path, without the escapes that it has there if that is a web address.
+std::string NameInPath(std::string_view name, std::string_view path);
+
+/// Fails unless the path of each file is UTF-8, as the values of a string column must be.
+Status CheckPathsAreText(const FileList& files, std::string_view remedy);
+
 std::string Lowered(std::string_view ascii);
 
 bool IsUtf8(std::string_view text);
 std::string FromLatin1(std::string_view text);
-
-/// A name as it is if it is UTF-8, and otherwise read as Latin-1, which keeps names distinct.
-std::string AsUtf8(std::string_view name);
 
 /// "'a', 'b', 'c'", or the first few of many.
 std::string Quoted(const std::vector<std::string>& names);

@@ -127,10 +127,12 @@ Result<ArrayPtr> ReadColumn(const Catalog& catalog, FileNumbers numbers, Column 
     return Build<arrow::Int64Builder>(numbers, [&](int64_t file) { return labels.of_file[file]; });
   }
   if (column != Column::kContent) {
-    return Build<arrow::StringBuilder>(numbers, [&](int64_t file) {
-      return column == Column::kPath ? AsUtf8(catalog.files->Show(file))
+    const auto text = [&](int64_t file) {
+      return column == Column::kPath ? catalog.files->Show(file)
                                      : labels.names[labels.of_file[file]];
-    });
+    };
+    return type->id() == arrow::Type::BINARY ? Build<arrow::BinaryBuilder>(numbers, text)
+                                             : Build<arrow::StringBuilder>(numbers, text);
   }
   return type->id() == arrow::Type::BINARY
              ? ContentColumn<int32_t>(catalog, numbers, type, context)
@@ -269,6 +271,7 @@ Splits Cut(const Catalog& catalog, int64_t wanted) {
 
 Result<SourcePtr> OpenWholeFiles(std::shared_ptr<const FileList> files,
                                  const WholeFileOptions& options, const OpenContext& context) {
+  if (options.labels) files = WithoutHiddenClasses(std::move(files), *options.labels);
   int64_t bytes = 0;
   int64_t largest = 0;
   for (const FileEntry& file : files->files) {
@@ -288,9 +291,14 @@ Result<SourcePtr> OpenWholeFiles(std::shared_ptr<const FileList> files,
     fields.push_back(arrow::field("label", arrow::int64()));
     fields.push_back(arrow::field("label_name", arrow::utf8()));
   }
-  for (const std::string& name : options.path_columns) {
+  if (options.include_paths) {
+    ARROW_RETURN_NOT_OK(CheckPathsAreText(*catalog->files, "leave out include_paths"));
     columns.push_back(Column::kPath);
-    fields.push_back(arrow::field(name, arrow::utf8()));
+    fields.push_back(arrow::field("path", arrow::utf8()));
+  }
+  if (!options.origin_column.empty()) {
+    columns.push_back(Column::kPath);
+    fields.push_back(arrow::field(options.origin_column, arrow::binary()));
   }
   // Paths are left out of the size, which must not change when the dataset is moved.
   constexpr int64_t kOtherBytes = 256;

@@ -1,9 +1,11 @@
 #pragma once
 
-// Holds the Parquet fast path to Arrow's reader. The fuzzer and the C++ tests both use it.
+// Holds the Parquet fast path to Arrow's reader. The fuzzer and the C++ tests both use it. An input
+// that does not begin as a Parquet file is taken for an annotation in its footer.
 
 #include <arrow/api.h>
 #include <arrow/io/memory.h>
+#include <arrow/json/from_string.h>
 #include <parquet/arrow/writer.h>
 
 #include <cstdio>
@@ -18,6 +20,7 @@
 #include "feedrail/formats/parquet/bounds.h"
 #include "feedrail/formats/parquet/flat_column.h"
 #include "feedrail/formats/parquet/layout.h"
+#include "feedrail/formats/parquet/tensors.h"
 
 namespace feedrail::internal::pq::fuzz {
 
@@ -139,7 +142,75 @@ inline Result<bool> Compare(std::string_view content, Random random, const Kerne
   return true;
 }
 
+/// Gives the text to the parser of each foreign tensor type. True if one made tensors by it.
+inline bool TryAsTensorType(const std::string& text) {
+  using namespace arrow;
+  struct Stored {
+    const char* hidden_name;
+    TypePtr type;
+    const char* rows;
+  };
+  const std::vector<Stored> forms = {
+      {"?ay.data.arrow_tensor", list(utf8()), R"([["a", "b"], null])"},
+      {"?ay.data.arrow_tensor_v2", large_list(int8()), "[[1, 2], null, [3, 4]]"},
+      {"?ay.data.arrow_variable_shaped_tensor",
+       struct_({field("data", large_list(int8())), field("shape", list(int64()))}),
+       "[[[1, 2], [2, 1]], null]"},
+      {"?atasets.features.features.Array2DExtensionType", list(list(int8())),
+       "[[[1], [2]], null]"}};
+  bool made = false;
+  for (const auto& [name, type, rows] : forms) {
+    const FieldPtr stored = field(
+        "x", type,
+        key_value_metadata({"ARROW:extension:name", "ARROW:extension:metadata"}, {name, text}));
+    const auto meant = WithArrowTensor(stored);
+    const auto tensors = ToArrowTensors(*arrow::json::ArrayFromJSONString(type, rows), *stored);
+    if (!tensors.ok()) continue;
+    Expect(meant.ok() && (*meant)->type()->Equals((*tensors)->type()), "another type than stated");
+    Expect((*tensors)->ValidateFull().ok(), "invalid tensors");
+    made = true;
+  }
+  return made;
+}
+
+/// Gives the text to the parsers of pandas', Hugging Face's and Spark's annotations.
+inline bool TryAsAnnotation(const std::string& text) {
+  const auto pairs = arrow::key_value_metadata(
+      {"pandas", "huggingface", "org.apache.spark.version", "org.apache.spark.timeZone"},
+      {text, text, text, text});
+  const SchemaPtr schema = arrow::schema({arrow::field("x", arrow::list(arrow::int64()))}, pairs);
+  const SchemaPtr written = schema->WithMetadata(WithoutStaleAnnotations(*schema));
+  Expect(!FindRangeIndex(*written->metadata(), *written, 3, Limits()), "a range is written");
+
+  parquet::SchemaDescriptor no_columns;
+  no_columns.Init(parquet::schema::GroupNode::Make("", parquet::Repetition::REQUIRED, {}));
+  const auto footer =
+      parquet::FileMetaDataBuilder::Make(&no_columns, parquet::default_writer_properties())
+          ->Finish(pairs);
+  std::vector<int64_t> times = {INT64_MIN, -62135596800000000, 0, INT64_MAX};
+  const bool knows_zone = Calendar(*footer).RebaseTimes(times, 1'000'000).ok();
+  return knows_zone || FindRangeIndex(*pairs, *schema, 3, Limits()) ||
+         !FindClassNames(*pairs, *schema, Limits()).empty();
+}
+
+inline std::vector<std::string> AnnotationSeeds() {
+  using namespace std::string_literals;
+  return {"[2, 1]",
+          "2",
+          R"([[null, 1], "int8"])",
+          "\x80\x05\x95\x07\0\0\0\0\0\0\0K\x02K\x01\x86\x94."s,
+          "GMT+08:00",
+          "Asia/Tokyo",
+          R"({"index_columns": [{"kind": "range", "name": "i", "start": 9, "stop": 3, "step": -2}],
+          "columns": [{"field_name": "x", "pandas_type": "int8"}]})",
+          R"({"info": {"features": {"x": [{"names": ["a", "b"], "_type": "ClassLabel"}]}}})"};
+}
+
 inline bool Run(std::string_view content) {
+  if (!content.starts_with("PAR1")) {
+    const bool made_tensors = TryAsTensorType(std::string(content));
+    return TryAsAnnotation(std::string(content)) || made_tensors;
+  }
   const Random random(HashText(content));
   const auto run = [&](const Kernels& kernels) {
     return Guarded([&] { return Compare(content, random, kernels); }).ValueOr(false);
@@ -149,11 +220,12 @@ inline bool Run(std::string_view content) {
   return read;
 }
 
-/// Without checksums, which a mutator cannot keep right.
+/// The files are without checksums, which a mutator cannot keep right.
 inline std::vector<std::string> Seeds() {
   Random random(1);
   std::vector<std::string> seeds(60);
   for (std::string& seed : seeds) seed = RandomFile(random, 300, false);
+  for (std::string& seed : AnnotationSeeds()) seeds.push_back(std::move(seed));
   return seeds;
 }
 

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -12,7 +13,8 @@ import feedrail as fr
 
 CORPUS = Path(os.environ.get("FEEDRAIL_CORPUS", Path(__file__).parents[3] / "shared/corpus"))
 HUGE = CORPUS / "parquet-testing/data/large_string_map.brotli.parquet"
-FILES = sorted(path for path in CORPUS.rglob("*.parquet*") if path != HUGE)
+FAR = CORPUS / "parquet-testing/data/int96_from_spark.parquet"  # pyarrow overflows
+FILES = sorted(path for path in CORPUS.rglob("*.parquet*") if path not in (HUGE, FAR))
 
 pytestmark = pytest.mark.skipif(not FILES, reason="the corpus is absent")
 
@@ -62,6 +64,13 @@ def test_odd_statistics_lose_no_row(name):
             for predicate in column == value, column != value, ~(column <= value):
                 found = fr.read_parquet(path).filter(expr=predicate).count()
                 assert found == table.filter(predicate).num_rows, predicate
+
+
+def test_sparks_latest_times_keep_their_dates():
+    times = ["2024-01-01T20:34:56.123456", "2024-01-01T01", "9999-12-31T03", "2024-12-30T23"]
+    expected = np.array([*times, "NaT", "290000-12-30T23"], "M8[us]")
+    found = fr.read_parquet(FAR).to_arrow()["a"].to_numpy()
+    np.testing.assert_array_equal(found, expected, strict=True)
 
 
 def test_a_column_of_over_two_gigabytes_reads_row_by_row():

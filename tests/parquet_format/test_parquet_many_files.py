@@ -1,7 +1,10 @@
 """Of more than 10,000 files only some footers are read at first, and footers are not all kept."""
 
+import datetime
+import json
 import os
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.fs
@@ -92,6 +95,29 @@ def test_a_schema_reads_a_column_that_the_sample_lacks(read):
 def test_a_narrower_type_and_an_absent_column_need_no_remedy(read):
     rows = first_five_files(read(pa.table({"id": pa.array([7], pa.int8())}))).to_arrow()
     assert rows.slice(2, 1).to_pylist() == [{"id": 7, "x": None, "k": 0}]
+
+
+def test_a_range_index_counts_on_through_a_files_row_groups(read):
+    table = pa.Table.from_pandas(GROUPED.to_pandas().set_axis(pd.RangeIndex(50, 70, 2, name="u")))
+    with pytest.raises(fr.SchemaError, match="'u' is new"):
+        first_five_files(read(table)).take_all()
+    dataset = first_five_files(read(table, schema=pa.schema({"u": pa.int64(), "k": pa.int64()})))
+    assert dataset.to_arrow()["u"].to_pylist() == [None, None, *range(50, 70, 2), None, None]
+
+
+def test_class_names_that_the_sample_missed_are_not_taken_on_trust(read):
+    features = {"info": {"features": {"id": {"_type": "ClassLabel", "names": ["no", "yes"]}}}}
+    labelled = USUAL.replace_schema_metadata({"huggingface": json.dumps(features)})
+    with pytest.raises(fr.SchemaError, match=f"{ODD}.*new classes.*infer='all'"):
+        first_five_files(read(labelled)).take_all()
+
+
+def test_a_far_time_that_the_sample_missed_is_not_skipped(folder):
+    times = {"t": [datetime.datetime(9999, 12, 31)]}
+    pq.write_table(pa.table(times), folder / ODD, use_deprecated_int96_timestamps=True)
+    schema = pa.schema({"t": pa.timestamp("ns")})
+    with pytest.raises(fr.SchemaError, match=f"{ODD}, row group 0, column 't'.*1677"):
+        fr.read_parquet(folder, schema=schema, on_error="skip").take(5)
 
 
 def test_a_damaged_file_outside_the_sample_raises_or_is_skipped(read):

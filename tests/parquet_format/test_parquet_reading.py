@@ -173,8 +173,8 @@ def test_partition_folders_become_columns(tmp_path):
     write(tmp_path / "n=1/zip=007/day=2024-01-31/a.parquet", {"x": [1]})
     write(tmp_path / "n=__HIVE_DEFAULT_PARTITION__/zip=a%2Fb/day=2024-02-01/a.parquet", {"x": [2]})
     assert fr.read_parquet(tmp_path).take_all() == [
-        {"x": 1, "n": 1, "zip": "007", "day": "2024-01-31"},
-        {"x": 2, "n": None, "zip": "a/b", "day": "2024-02-01"},
+        {"x": 1, "n": 1, "zip": "007", "day": datetime.date(2024, 1, 31)},
+        {"x": 2, "n": None, "zip": "a/b", "day": datetime.date(2024, 2, 1)},
     ]
     days = fr.read_parquet(tmp_path, schema=pa.schema({"day": pa.date32()})).to_arrow()["day"]
     assert days[0].as_py() == datetime.date(2024, 1, 31)

@@ -45,6 +45,15 @@ TEST_CASE("parquet fast path gives Arrow's values or an error for damaged pages"
   CHECK(read > kRounds / 10 && read < kRounds * 9 / 10);
 }
 
+TEST_CASE("parquet annotations are understood, and not taken for others when cut short") {
+  for (const std::string& seed : fuzz::AnnotationSeeds()) CHECK(fuzz::Run(seed));
+  const std::string pickle = fuzz::AnnotationSeeds()[3];
+  CHECK(IntegersInPickle(pickle) == std::vector<int64_t>({2, 1}));
+  for (size_t size = 0; size < pickle.size(); ++size) {
+    CHECK(!IntegersInPickle(pickle.substr(0, size)));
+  }
+}
+
 TEST_CASE("parquet kernels look up indices of every width and refuse one out of range") {
   Random random(5);
   for (const Kernels* kernels : {&PortableKernels(), &FastestKernels()}) {

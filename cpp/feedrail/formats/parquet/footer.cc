@@ -10,6 +10,8 @@
 #include "feedrail/core/parallel.h"
 #include "feedrail/core/wide_rows.h"
 #include "feedrail/formats/parquet/bounds.h"
+#include "feedrail/formats/parquet/steering.h"
+#include "feedrail/formats/parquet/tensors.h"
 
 namespace feedrail::internal::pq {
 namespace {
@@ -49,16 +51,62 @@ int64_t BlockRows(int64_t rows, double bytes, int columns) {
   return fitting < 64 ? fitting : fitting / 8 * 8;
 }
 
+void FindInt96(Footer& footer) {
+  const auto is_int96 = [&](int leaf) {
+    return footer.metadata->schema()->Column(leaf)->physical_type() == parquet::Type::INT96;
+  };
+  for (int field = 0; field < footer.stored->num_fields(); ++field) {
+    const std::vector<int>& leaves = footer.leaves[field];
+    if (std::ranges::none_of(leaves, is_int96)) continue;
+    auto leaf = leaves.begin();
+    MapFields(footer.stored->field(field), [&](const std::string& path, const FieldPtr& part) {
+      if (StorageOf(part->type())->num_fields() > 0 || leaf == leaves.end()) return part;
+      if (is_int96(*leaf)) footer.int96.push_back({field, *leaf, path});
+      ++leaf;
+      return part;
+    });
+  }
+}
+
+/// Reads what the writer said about the columns, beside their Parquet types.
+Status Interpret(Footer& footer, int64_t rows, const Limits& limits) {
+  Status status;
+  footer.schema =
+      MapFields(*footer.stored, [&](const std::string& /*path*/, const FieldPtr& field) {
+        const Result<FieldPtr> meant = WithArrowTensor(field);
+        status &= meant.status();
+        return meant.ValueOr(field);
+      });
+  ARROW_RETURN_NOT_OK(status);
+  const auto& pairs = footer.metadata->key_value_metadata();
+  if (!pairs) return {};
+  footer.calendar = Calendar(*footer.metadata);
+  footer.classes = FindClassNames(*pairs, *footer.stored, limits);
+  footer.index = FindRangeIndex(*pairs, *footer.stored, rows, limits);
+  if (!footer.index || !footer.index->is_named) return {};
+  return footer.schema
+      ->AddField(footer.schema->num_fields(), arrow::field(footer.index->column, arrow::int64()))
+      .Value(&footer.schema);
+}
+
 Result<FooterPtr> ReadFooter(const FileList& files, size_t file, const Limits& limits,
                              std::shared_ptr<IoMeter> meter) {
   ARROW_ASSIGN_OR_RAISE(auto input, files.storage->Open(files.files[file], std::move(meter)));
   ARROW_ASSIGN_OR_RAISE(const auto metadata, ReadMetadata(input, limits));
+  HideForeignTypes(*metadata);
   ARROW_ASSIGN_OR_RAISE(const auto reader, OpenWithArrow(std::move(input), metadata, 1 << 16));
   Footer footer{.metadata = reader->parquet_reader()->metadata()};
-  ARROW_RETURN_NOT_OK(reader->GetSchema(&footer.schema));
+  arrow::FieldVector fields;
   for (const auto& field : reader->manifest().schema_fields) {
+    fields.push_back(field.field);
     CollectLeaves(field, footer.leaves.emplace_back());
   }
+  footer.stored = arrow::schema(std::move(fields));
+  if (const SchemaPtr& written = reader->manifest().origin_schema) {
+    ARROW_RETURN_NOT_OK(WidenIndices(*footer.metadata, *written));
+  }
+  FindInt96(footer);
+  int64_t rows_before = 0;
   for (int index = 0; index < footer.metadata->num_row_groups(); ++index) {
     const auto group = footer.metadata->RowGroup(index);
     const int64_t rows = group->num_rows();
@@ -75,10 +123,20 @@ Result<FooterPtr> ReadFooter(const FileList& files, size_t file, const Limits& l
                              group->schema()->Column(c)->name(), "' has ", values, " values");
     }
     const double bytes = DecodedBytes(*group);
-    footer.groups.push_back(
-        {file, index, rows, BlockRows(rows, bytes, group->num_columns()), 0, rows});
+    footer.groups.push_back({.file = file,
+                             .index = index,
+                             .rows = rows,
+                             .block_rows = BlockRows(rows, bytes, group->num_columns()),
+                             .end = rows,
+                             .rows_before = rows_before});
+    for (const Int96Column& column : footer.int96) {
+      footer.groups.back().int96_values +=
+          std::min(group->ColumnChunk(column.leaf)->num_values(), kMostGroupRows);
+    }
+    rows_before += rows;
     footer.decoded_bytes += bytes;
   }
+  ARROW_RETURN_NOT_OK(Interpret(footer, rows_before, limits));
   return std::make_shared<const Footer>(std::move(footer));
 }
 
@@ -88,6 +146,12 @@ int64_t ParsedBytes(const parquet::FileMetaData& metadata) {
 }
 
 }  // namespace
+
+const RangeIndex* Footer::IndexFor(const arrow::Field& field) const {
+  const bool gives = index && index->column == field.name() &&
+                     (index->is_named || arrow::is_integer(field.type()->id()));
+  return gives ? &*index : nullptr;
+}
 
 Result<FooterPtr> Footers::Get(size_t file, const std::shared_ptr<IoMeter>& meter) const {
   {
@@ -148,18 +212,22 @@ Status Classify(const Status& status, const std::string& path, const std::string
                    ". Pass on_error='skip' to read past damaged Parquet files.");
 }
 
-Result<std::unique_ptr<parquet::arrow::FileReader>> OpenWithArrow(
-    std::shared_ptr<arrow::io::RandomAccessFile> file,
-    const std::shared_ptr<parquet::FileMetaData>& metadata, int64_t buffer_bytes) {
+parquet::ReaderProperties StreamingProperties(int64_t buffer_bytes) {
   parquet::ReaderProperties properties(CappedPool());
   properties.enable_buffered_stream();
   properties.set_buffer_size(buffer_bytes);
   properties.set_page_checksum_verification(true);
+  return properties;
+}
+
+Result<std::unique_ptr<parquet::arrow::FileReader>> OpenWithArrow(
+    std::shared_ptr<arrow::io::RandomAccessFile> file,
+    const std::shared_ptr<parquet::FileMetaData>& metadata, int64_t buffer_bytes) {
   parquet::ArrowReaderProperties arrow_properties(/*use_threads=*/false);
   arrow_properties.set_pre_buffer(false);
   arrow_properties.set_arrow_extensions_enabled(true);
   parquet::arrow::FileReaderBuilder builder;
-  ARROW_RETURN_NOT_OK(builder.Open(std::move(file), properties, metadata));
+  ARROW_RETURN_NOT_OK(builder.Open(std::move(file), StreamingProperties(buffer_bytes), metadata));
   return builder.memory_pool(CappedPool())->properties(arrow_properties)->Build();
 }
 

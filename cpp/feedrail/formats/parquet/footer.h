@@ -5,13 +5,17 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "feedrail/core/batches.h"
+#include "feedrail/formats/parquet/annotations.h"
+#include "feedrail/formats/parquet/calendar.h"
 #include "feedrail/formats/source.h"
 #include "feedrail/storage/storage.h"
 
@@ -25,17 +29,33 @@ struct RowGroup {
   int64_t block_rows = 1;
   int64_t begin = 0;
   int64_t end = 0;
+  int64_t rows_before = 0;  ///< In the file's earlier groups.
+  int64_t int96_values = 0;
 
   /// Blocks are cut from the group's start on, wherever the part begins.
   int64_t BlockEnd(int64_t row) const { return std::min(end, (row / block_rows + 1) * block_rows); }
 };
 
+struct Int96Column {
+  int field = 0;
+  int leaf = 0;
+  std::string path;  ///< See FieldVisit.
+};
+
 struct Footer {
   std::shared_ptr<parquet::FileMetaData> metadata;
-  SchemaPtr schema;
-  std::vector<std::vector<int>> leaves;  ///< The stored columns of each of the schema's fields.
+  SchemaPtr stored;  ///< The fields as Arrow takes them to be.
+  SchemaPtr schema;  ///< The same as their writer meant them, then a named `index`.
+  std::vector<std::vector<int>> leaves;  ///< The Parquet columns of each of the stored fields.
   std::vector<RowGroup> groups;          ///< Those that have rows.
   double decoded_bytes = 0;              ///< Of all the rows.
+  std::vector<Int96Column> int96;
+  Calendar calendar;
+  std::optional<RangeIndex> index;
+  std::map<std::string, ClassNames> classes;  ///< By column.
+
+  /// Null unless `index` gives the values of that column of the dataset.
+  const RangeIndex* IndexFor(const arrow::Field& field) const;
 };
 
 using FooterPtr = std::shared_ptr<const Footer>;
@@ -70,7 +90,10 @@ class Footers {
   mutable std::unordered_map<size_t, std::weak_ptr<const Footer>> in_use_;  ///< Of the others.
 };
 
-/// Arrow's reader, streaming each column through a buffer. It heeds an AllocationCap.
+/// To stream each column through a buffer, verify checksums and heed an AllocationCap.
+parquet::ReaderProperties StreamingProperties(int64_t buffer_bytes);
+
+/// Arrow's reader, with those properties.
 Result<std::unique_ptr<parquet::arrow::FileReader>> OpenWithArrow(
     std::shared_ptr<arrow::io::RandomAccessFile> file,
     const std::shared_ptr<parquet::FileMetaData>& metadata, int64_t buffer_bytes);

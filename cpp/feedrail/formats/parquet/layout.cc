@@ -8,6 +8,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "feedrail/formats/parquet/int96.h"
+
 namespace feedrail::internal::pq {
 namespace {
 
@@ -38,16 +40,19 @@ std::vector<RowGroup> CutFiner(const std::vector<RowGroup>& groups, int64_t rows
 /// Keeps one copy of each schema. Thread-safe.
 class SchemaSet {
  public:
-  void Add(const SchemaPtr& schema, size_t file) {
-    const std::string text = schema->ToString();
+  void Add(const Footer& footer, size_t file) {
+    const std::string text = footer.schema->ToString(/*show_metadata=*/true);
     const std::scoped_lock lock(mutex_);
     std::vector<StoredSchema>& alike = by_text_[text];
-    const auto same = std::ranges::find_if(
-        alike, [&](const StoredSchema& each) { return each.schema->Equals(*schema); });
+    const auto same = std::ranges::find_if(alike, [&](const StoredSchema& each) {
+      return each.schema->Equals(*footer.schema, /*check_metadata=*/true) &&
+             each.classes == footer.classes;
+    });
     if (same == alike.end()) {
-      alike.push_back({schema, file});
-    } else if (file < same->file) {
-      *same = {schema, file};
+      alike.push_back({footer.schema, file, footer.stored->num_fields(), footer.classes});
+    } else {
+      same->file = std::min(same->file, file);
+      same->stored_fields = std::max(same->stored_fields, footer.stored->num_fields());
     }
   }
 
@@ -77,7 +82,7 @@ Result<std::shared_ptr<const Layout>> ReadLayout(std::shared_ptr<const FileList>
   auto layout = std::make_shared<Layout>();
   layout->footers =
       std::make_unique<Footers>(files, context.memory_limit / kFooterShareOfMemory, context.limits);
-  layout->partitions = ReadPartitions(files->files);
+  ARROW_ASSIGN_OR_RAISE(layout->partitions, ReadPartitions(*files, options.schema));
   layout->files = std::move(files);
   std::vector<size_t> all(layout->files->files.size());
   std::iota(all.begin(), all.end(), 0);
@@ -98,7 +103,7 @@ Result<std::shared_ptr<const Layout>> ReadLayout(std::shared_ptr<const FileList>
           groups[i] = {{.file = chosen[i]}};
           return context.skip_errors && IsDataError(footer.status()) ? Status() : footer.status();
         }
-        schemas.Add((*footer)->schema, chosen[i]);
+        schemas.Add(**footer, chosen[i]);
         groups[i] = (*footer)->groups;
         decoded_bytes[i] = (*footer)->decoded_bytes;
         return Status();
@@ -106,6 +111,10 @@ Result<std::shared_ptr<const Layout>> ReadLayout(std::shared_ptr<const FileList>
   layout->schemas = schemas.Sorted();
   for (const auto& of_file : groups) {
     layout->groups.insert(layout->groups.end(), of_file.begin(), of_file.end());
+  }
+  if (!options.schema) {
+    ARROW_ASSIGN_OR_RAISE(layout->far_times, FindFarTimes(*layout->files, *layout->footers,
+                                                          layout->groups, options, context));
   }
   for (const RowGroup& group : layout->groups) layout->rows += group.rows;
   const auto rows = static_cast<double>(layout->rows);

@@ -2,7 +2,10 @@
 
 // What the footers of a dataset's files say together.
 
+#include <map>
 #include <memory>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "feedrail/formats/parquet/footer.h"
@@ -15,6 +18,8 @@ namespace feedrail::internal::pq {
 struct StoredSchema {
   SchemaPtr schema;
   size_t file = 0;
+  int stored_fields = 0;
+  std::map<std::string, ClassNames> classes;  ///< By column.
 };
 
 struct Layout {
@@ -25,6 +30,7 @@ struct Layout {
   /// The splits otherwise. A file whose footer is damaged gets one without rows.
   std::vector<RowGroup> groups;
   std::vector<StoredSchema> schemas;  ///< In the files' order.
+  std::set<std::string> far_times;    ///< See FindFarTimes.
   Partitions partitions;
   int64_t rows = 0;
   int64_t row_bytes = 0;  ///< Decoded, on average.

@@ -13,7 +13,11 @@
 
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/capped_pool.h"
+#include "feedrail/core/cast.h"
+#include "feedrail/core/nesting.h"
 #include "feedrail/formats/parquet/flat_column.h"
+#include "feedrail/formats/parquet/restoring.h"
+#include "feedrail/formats/parquet/steering.h"
 
 namespace feedrail::internal::pq {
 namespace {
@@ -23,14 +27,38 @@ constexpr int64_t kLeastBufferBytes = int64_t{64} << 10;
 constexpr int64_t kLargeDictionaryBytes = int64_t{128} << 10;
 constexpr int64_t kMostGrowth = 2;  // of values decoded ahead, over their dictionary
 
+Result<ArrayPtr> IndexValues(const RangeIndex& index, int64_t first_row, int64_t count) {
+  ARROW_ASSIGN_OR_RAISE(std::shared_ptr<arrow::Buffer> values,
+                        arrow::AllocateBuffer(count * sizeof(int64_t), BufferPool()));
+  std::generate_n(values->mutable_data_as<int64_t>(), count, [&] { return index.At(first_row++); });
+  return std::make_shared<arrow::Int64Array>(count, std::move(values));
+}
+
+/// Widens the values of `own` to a type that the files' merging gave, or casts them to the user's.
+Result<ArrayPtr> CastToDataset(const ArrayPtr& array, const FieldPtr& own, const FieldPtr& field,
+                               bool is_given) {
+  if (is_given) {
+    Result<ArrayPtr> cast = CastArray(array, field->type());
+    if (cast.ok()) return cast;
+    return SchemaError("column '", field->name(), "' is ", *array->type(), " and cannot become ",
+                       *field->type(), ": ", cast.status().message());
+  }
+  const BatchPtr column = arrow::RecordBatch::Make(arrow::schema({own->WithType(array->type())}),
+                                                   array->length(), {array});
+  ARROW_ASSIGN_OR_RAISE(const BatchPtr widened, Conform(column, arrow::schema({field})));
+  return widened->column(0);
+}
+
 class RowGroupReader final : public SplitReader {
  public:
-  RowGroupReader(std::shared_ptr<const Layout> layout, SchemaPtr schema, FooterPtr footer,
-                 const RowGroup& group, int64_t first_row, const ReadContext& context)
+  RowGroupReader(std::shared_ptr<const Layout> layout, const Projection& projection,
+                 FooterPtr footer, const RowGroup& group, int64_t first_row,
+                 const ReadContext& context)
       : layout_(std::move(layout)),
         group_(group),
         footer_(std::move(footer)),
-        schema_(std::move(schema)),
+        schema_(projection.schema),
+        has_given_types_(projection.has_given_types),
         first_row_(group_.begin + std::min(first_row, group_.rows)),
         context_(context),
         row_(std::max(group_.begin, first_row_ / group_.block_rows * group_.block_rows)) {}
@@ -40,7 +68,12 @@ class RowGroupReader final : public SplitReader {
     if (block.ok()) return block;
     std::string where = ", row group " + std::to_string(group_.index);
     if (!reading_.empty()) where += ", column '" + std::string(reading_) + "'";
-    const Status error = Classify(block.status(), layout_->files->Show(group_.file), where);
+    const std::string path = layout_->files->Show(group_.file);
+    // Sound values that their type cannot hold are not skipped.
+    if (!reading_.empty() && KindOf(block.status()) == ErrorKind::kSchema) {
+      return WithContext(block.status(), path + where);
+    }
+    const Status error = Classify(block.status(), path, where);
     ARROW_RETURN_NOT_OK(IsDataError(error) ? context_.tolerate(error) : error);
     ended_ = true;
     return std::nullopt;
@@ -52,6 +85,7 @@ class RowGroupReader final : public SplitReader {
   /// One of the schema's fields.
   struct Column {
     int stored = -1;  ///< Among the file's fields; -1 if it has no such column.
+    bool needs_restoring = false;
     std::unique_ptr<FlatColumn> flat;
     bool outgrew_dictionary = false;                    ///< Its later pages are plain.
     std::deque<Result<ArrayPtr>> ahead;                 ///< What `flat` gave for the next blocks.
@@ -63,14 +97,18 @@ class RowGroupReader final : public SplitReader {
 
   Status Start() {
     const FileList& files = *layout_->files;
-    metadata_ = footer_->metadata->RowGroup(group_.index);
+    const bool has_int96 = group_.int96_values > 0;
+    file_metadata_ = has_int96 ? WithRawInt96(*footer_->metadata, group_.index) : footer_->metadata;
+    group_index_ = has_int96 ? 0 : group_.index;
+    metadata_ = file_metadata_->RowGroup(group_index_);
     columns_.resize(schema_->num_fields());
     std::vector<arrow::io::ReadRange> ranges;
     for (int c = 0; c < schema_->num_fields(); ++c) {
       reading_ = schema_->field(c)->name();
       Column& column = columns_[c];
-      column.stored = footer_->schema->GetFieldIndex(schema_->field(c)->name());
+      column.stored = footer_->stored->GetFieldIndex(schema_->field(c)->name());
       if (column.stored < 0) continue;
+      column.needs_restoring = NeedsRestoring(*footer_, column.stored);
       if (!file_) {
         ARROW_ASSIGN_OR_RAISE(file_, files.storage->Open(files.files[group_.file], context_.io));
       }
@@ -83,8 +121,11 @@ class RowGroupReader final : public SplitReader {
                                  " are not within the file");
         }
         ranges.push_back(range);
-        const TypePtr& type = footer_->schema->field(column.stored)->type();
-        if (!FlatColumn::Handles(*footer_->metadata, *chunk, leaf, *type)) continue;
+        TypePtr type = footer_->stored->field(column.stored)->type();
+        if (type->id() == arrow::Type::TIMESTAMP && chunk->type() == parquet::Type::INT96) {
+          type = arrow::fixed_size_binary(sizeof(parquet::Int96));
+        }
+        if (!FlatColumn::Handles(*file_metadata_, *chunk, leaf, *type)) continue;
         auto [codec, fresh] = codecs_.try_emplace(chunk->compression());
         if (fresh) codec->second = parquet::GetCodec(chunk->compression());
         column.outgrew_dictionary = std::ranges::any_of(chunk->encoding_stats(), [](auto pages) {
@@ -103,7 +144,7 @@ class RowGroupReader final : public SplitReader {
     const int64_t buffer_bytes =
         std::clamp(kBlockBytes / schema_->num_fields(), kLeastBufferBytes, kUsualPageBytes);
     if (!arrow_) {
-      ARROW_ASSIGN_OR_RAISE(arrow_, OpenWithArrow(file_, footer_->metadata, buffer_bytes));
+      ARROW_ASSIGN_OR_RAISE(arrow_, OpenWithArrow(file_, file_metadata_, buffer_bytes));
       arrow_->set_batch_size(group_.block_rows);
     }
     const std::vector<int>& leaves = footer_->leaves[column.stored];
@@ -112,7 +153,7 @@ class RowGroupReader final : public SplitReader {
           std::clamp<int64_t>(metadata_->ColumnChunk(leaf)->total_uncompressed_size(), 0,
                               buffer_bytes + 2 * kUsualPageBytes);
     }
-    return arrow_->GetRecordBatchReader({group_.index}, leaves).Value(&column.batches);
+    return arrow_->GetRecordBatchReader({group_index_}, leaves).Value(&column.batches);
   }
 
   /// The column's next values, from the current row on and up to the block's end. Arrow stops
@@ -144,6 +185,14 @@ class RowGroupReader final : public SplitReader {
       ARROW_RETURN_NOT_OK(batch->Validate());
       return start == row_ ? batch->column(0) : batch->column(0)->Slice(row_ - start);
     }
+  }
+
+  /// The same, as their writer meant them.
+  Result<ArrayPtr> DecodeAndRestore(Column& column, const TypePtr& wanted) {
+    ARROW_ASSIGN_OR_RAISE(ArrayPtr decoded, Decode(column));
+    if (!column.needs_restoring) return decoded;
+    const AllocationCap cap(layout_->footers->limits().chunk_bytes, "a block of its values");
+    return Restore(decoded, *footer_, column.stored, wanted);
   }
 
   /// Where few values repeat, they take about as much room as their dictionary. Decoding them at
@@ -193,7 +242,8 @@ class RowGroupReader final : public SplitReader {
         if (column.stored < 0) continue;
         reading_ = schema_->field(c)->name();
         if (!column.decoded) {
-          ARROW_ASSIGN_OR_RAISE(column.decoded, Decode(column));
+          ARROW_ASSIGN_OR_RAISE(column.decoded,
+                                DecodeAndRestore(column, schema_->field(c)->type()));
         }
         count = std::min(count, column.decoded->length());
         Hold(column);
@@ -209,10 +259,11 @@ class RowGroupReader final : public SplitReader {
     return std::nullopt;
   }
 
-  /// Takes decoded rows, adds the partition columns and those that the file lacks, and casts to
-  /// the dataset's types.
+  /// Takes decoded rows, adds the index, the partition columns and those that the file lacks, and
+  /// casts to the dataset's types.
   Result<BatchPtr> Take(int64_t count) {
     arrow::ArrayVector arrays(columns_.size());
+    SchemaPtr schema = schema_;
     for (int c = 0; c < schema_->num_fields(); ++c) {
       const arrow::Field& field = *schema_->field(c);
       ArrayPtr& array = arrays[c] = std::move(columns_[c].decoded);
@@ -221,28 +272,38 @@ class RowGroupReader final : public SplitReader {
           columns_[c].decoded = array->Slice(count);
           array = array->Slice(0, count);
         }
+      } else if (const RangeIndex* index = footer_->IndexFor(field)) {
+        ARROW_ASSIGN_OR_RAISE(array, IndexValues(*index, group_.rows_before + row_, count));
       } else if (const auto value = layout_->partitions.Find(field.name(), group_.file)) {
         ARROW_ASSIGN_OR_RAISE(array, arrow::MakeArrayFromScalar(*value, count, BufferPool()));
       } else {
         array = std::make_shared<arrow::NullArray>(count);
       }
-      auto cast = CastArray(array, field.type());
+      if (array->type()->Equals(*field.type(), /*check_metadata=*/true)) continue;
+      const int stored = columns_[c].stored;
+      const FieldPtr& own = stored < 0 ? schema_->field(c) : footer_->schema->field(stored);
+      Result<ArrayPtr> cast = CastToDataset(array, own, schema_->field(c), has_given_types_);
       if (!cast.ok()) {
-        return SchemaError(layout_->files->Show(group_.file), ": column '", field.name(), "' is ",
-                           *array->type(), " and cannot become ", *field.type(), ": ",
-                           cast.status().message());
+        // A dictionary may have outgrown its indices.
+        const FieldPtr wide = MapFields(schema_->field(c), WithWideIndices);
+        if (wide != schema_->field(c)) cast = CastToDataset(array, own, wide, has_given_types_);
+        ARROW_RETURN_NOT_OK(WithContext(cast.status(), layout_->files->Show(group_.file)));
+        ARROW_ASSIGN_OR_RAISE(schema, schema->SetField(c, wide));
       }
       array = *std::move(cast);
     }
-    return arrow::RecordBatch::Make(schema_, count, std::move(arrays));
+    return arrow::RecordBatch::Make(std::move(schema), count, std::move(arrays));
   }
 
   std::shared_ptr<const Layout> layout_;
   RowGroup group_;
   FooterPtr footer_;
   SchemaPtr schema_;
+  bool has_given_types_;
   int64_t first_row_;
   const ReadContext& context_;
+  std::shared_ptr<parquet::FileMetaData> file_metadata_;  ///< To decode by.
+  int group_index_ = 0;                                   ///< Within that.
   std::unique_ptr<parquet::RowGroupMetaData> metadata_;
   std::shared_ptr<arrow::io::RandomAccessFile> file_;
   std::map<arrow::Compression::type, std::shared_ptr<arrow::util::Codec>> codecs_;
@@ -256,11 +317,12 @@ class RowGroupReader final : public SplitReader {
 
 }  // namespace
 
-std::unique_ptr<SplitReader> ReadRowGroup(std::shared_ptr<const Layout> layout, SchemaPtr schema,
-                                          FooterPtr footer, const RowGroup& group,
-                                          int64_t first_row, const ReadContext& context) {
-  return std::make_unique<RowGroupReader>(std::move(layout), std::move(schema), std::move(footer),
-                                          group, first_row, context);
+std::unique_ptr<SplitReader> ReadRowGroup(std::shared_ptr<const Layout> layout,
+                                          const Projection& projection, FooterPtr footer,
+                                          const RowGroup& group, int64_t first_row,
+                                          const ReadContext& context) {
+  return std::make_unique<RowGroupReader>(std::move(layout), projection, std::move(footer), group,
+                                          first_row, context);
 }
 
 }  // namespace feedrail::internal::pq

@@ -7,13 +7,13 @@
 #include <unordered_set>
 #include <utility>
 
+#include "feedrail/core/nesting.h"
+
 namespace feedrail::internal::pq {
 namespace {
 
 constexpr std::string_view kSampleRemedy =
     "The schema of so many files comes from a sample: pass infer='all' to merge all of theirs.";
-
-using FieldPtr = std::shared_ptr<arrow::Field>;
 
 /// A form that a column takes, and the first file in which it does.
 struct Variant {
@@ -21,24 +21,43 @@ struct Variant {
   size_t file;
 };
 
-/// A dictionary beside plain values stands for its values.
-FieldPtr Beside(const FieldPtr& field, const arrow::Field& other) {
-  const arrow::Type::type id = other.type()->id();
-  if (field->type()->id() != arrow::Type::DICTIONARY || id == arrow::Type::DICTIONARY ||
-      id == arrow::Type::NA) {
-    return field;
-  }
-  return field->WithType(static_cast<const arrow::DictionaryType&>(*field->type()).value_type());
+Result<FieldPtr> Widen(const FieldPtr& first, const FieldPtr& second) {
+  ARROW_ASSIGN_OR_RAISE(const SchemaPtr both,
+                        CommonSchema(arrow::schema({first}), arrow::schema({second})));
+  return both->field(0);
 }
 
-Result<FieldPtr> Widen(const FieldPtr& first, const FieldPtr& second) {
-  return Beside(first, *second)
-      ->MergeWith(Beside(second, *first), arrow::Field::MergeOptions::Permissive());
+/// Gives microseconds to the times that nanoseconds do not reach.
+FieldPtr WithFarTimes(const FieldPtr& column, const Layout& layout) {
+  if (layout.far_times.empty()) return column;
+  return MapFields(column, [&](const std::string& path, const FieldPtr& part) {
+    const bool is_far =
+        part->type()->id() == arrow::Type::TIMESTAMP && layout.far_times.contains(path);
+    return is_far ? part->WithType(arrow::timestamp(arrow::TimeUnit::MICRO)) : part;
+  });
+}
+
+/// Indices do not count, since a block gets wider ones when it needs them.
+bool IsAsWide(const FieldPtr& known, const FieldPtr& needed) {
+  return MapFields(known, WithWideIndices)
+      ->Equals(MapFields(needed, WithWideIndices), /*check_metadata=*/true);
+}
+
+/// The classes that the sampled files name.
+Result<KnownClasses> ClassesOf(const Layout& layout, const arrow::Schema& wanted) {
+  KnownClasses known([&files = *layout.files](size_t file) { return files.Show(file); },
+                     "Read the files apart and renumber their labels, or leave the column out with "
+                     "columns=[...].");
+  for (const StoredSchema& each : layout.schemas) {
+    ARROW_RETURN_NOT_OK(known.Add(each.classes, wanted, each.file));
+  }
+  return known;
 }
 
 Result<FieldPtr> Merge(std::vector<Variant> variants, const FileList& files) {
   // Arrow's promotions are not associative, so they are made in an order of our own.
-  std::ranges::sort(variants, {}, [](const Variant& each) { return each.field->ToString(); });
+  std::ranges::stable_sort(variants, {},
+                           [](const Variant& each) { return each.field->ToString(); });
   Variant known = variants.front();
   for (size_t i = 1; i < variants.size(); ++i) {
     Variant& next = variants[i];
@@ -66,7 +85,7 @@ Result<SchemaPtr> MergeSchemas(const Layout& layout,
   };
   arrow::FieldVector fields;
   std::unordered_map<std::string, Seen> seen;
-  for (const auto& [schema, file] : layout.schemas) {
+  for (const auto& [schema, file, stored_fields, classes] : layout.schemas) {
     for (const auto& field : schema->fields()) {
       if (wanted(field->name())) {
         ARROW_RETURN_NOT_OK(
@@ -76,7 +95,9 @@ Result<SchemaPtr> MergeSchemas(const Layout& layout,
       auto& [variants, schemas] = entry->second;
       ++schemas;
       if (fresh) fields.push_back(field);
-      const auto is_same = [&](const Variant& each) { return each.field->Equals(field); };
+      const auto is_same = [&](const Variant& each) {
+        return each.field->Equals(field, /*check_metadata=*/true);
+      };
       if (fresh || (wanted(field->name()) && std::ranges::none_of(variants, is_same))) {
         variants.push_back({field, file});
       }
@@ -85,6 +106,7 @@ Result<SchemaPtr> MergeSchemas(const Layout& layout,
   for (auto& field : fields) {
     const Seen& column = seen.at(field->name());
     ARROW_ASSIGN_OR_RAISE(field, Merge(column.variants, *layout.files));
+    field = WithFarTimes(field, layout);
     if (layout.is_sampled || column.schemas < layout.schemas.size())
       field = field->WithNullable(true);
   }
@@ -112,11 +134,21 @@ Result<SchemaPtr> ChooseSchema(const Layout& layout, const ParquetOptions& optio
     ARROW_ASSIGN_OR_RAISE(const int index, FindColumn(*full, name));
     fields.push_back(full->field(index));
   }
-  return arrow::schema(std::move(fields), full->metadata());
+  SchemaPtr schema = arrow::schema(std::move(fields), full->metadata());
+  ARROW_RETURN_NOT_OK(ClassesOf(layout, *schema));
+  return schema;
 }
 
-Status CheckAgainstSample(const Projection& projection, const arrow::Schema& stored,
-                          const std::string& path) {
+Status CheckAgainstSample(const Layout& layout, const Projection& projection, const Footer& footer,
+                          size_t file) {
+  const std::string path = layout.files->Show(file);
+  if (!footer.classes.empty()) {
+    ARROW_ASSIGN_OR_RAISE(KnownClasses sampled, ClassesOf(layout, *projection.schema));
+    ARROW_ASSIGN_OR_RAISE(const bool has_news,
+                          sampled.Add(footer.classes, *projection.schema, file));
+    if (has_news) return SchemaError(path, ": a ClassLabel has new classes. ", kSampleRemedy);
+  }
+  const arrow::Schema& stored = *footer.schema;
   for (const FieldPtr& field : stored.fields()) {
     const FieldPtr known = projection.schema->GetFieldByName(field->name());
     if (!known) {
@@ -124,9 +156,9 @@ Status CheckAgainstSample(const Projection& projection, const arrow::Schema& sto
       return SchemaError(path, ": column '", field->name(), "' is new. ", kSampleRemedy);
     }
     ARROW_RETURN_NOT_OK(WithContext(FindColumn(stored, field->name()).status(), path));
-    if (projection.has_given_types || known->type()->Equals(field->type())) continue;
+    if (projection.has_given_types || known->Equals(field, /*check_metadata=*/true)) continue;
     if (const auto both = Widen(known, field);
-        !both.ok() || !(*both)->type()->Equals(known->type())) {
+        !both.ok() || !IsAsWide(known, WithFarTimes(*both, layout))) {
       return SchemaError(path, ": column '", field->name(), "' is ", *field->type(), " here but ",
                          *known->type(), " in the dataset. ", kSampleRemedy);
     }

@@ -5,7 +5,7 @@
 namespace feedrail::internal::pq {
 
 /// The dataset's columns: those of `options`, else of any file and any partition folder, each in
-/// a type that holds all of its values.
+/// a type that holds all of its values. Fails if files number the classes of one differently.
 Result<SchemaPtr> ChooseSchema(const Layout& layout, const ParquetOptions& options);
 
 /// The columns that are read, and what the user has settled about them.
@@ -16,8 +16,8 @@ struct Projection {
 };
 
 /// Fails with a SchemaError if reading a file that the sample left out would lose a column of it,
-/// or narrow one.
-Status CheckAgainstSample(const Projection& projection, const arrow::Schema& stored,
-                          const std::string& path);
+/// narrow one, or give its class labels another meaning.
+Status CheckAgainstSample(const Layout& layout, const Projection& projection, const Footer& footer,
+                          size_t file);
 
 }  // namespace feedrail::internal::pq

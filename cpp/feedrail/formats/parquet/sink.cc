@@ -1,12 +1,17 @@
+#include <arrow/array.h>
 #include <arrow/record_batch.h>
 #include <arrow/util/compression.h>
+#include <arrow/util/key_value_metadata.h>
 #include <parquet/arrow/schema.h>
 #include <parquet/arrow/writer.h>
 #include <parquet/properties.h>
 
 #include "feedrail/core/batches.h"
 #include "feedrail/core/buffer_pool.h"
+#include "feedrail/formats/parquet/annotations.h"
 #include "feedrail/formats/parquet/parquet.h"
+#include "feedrail/formats/parquet/steering.h"
+#include "feedrail/formats/parquet/storable.h"
 
 namespace feedrail::internal {
 namespace {
@@ -29,24 +34,53 @@ Status StoreFloatsPlain(const arrow::Schema& schema, parquet::WriterProperties::
   return {};
 }
 
+Result<std::shared_ptr<arrow::KeyValueMetadata>> FooterMetadata(const arrow::Schema& schema) {
+  std::shared_ptr<arrow::KeyValueMetadata> pairs = pq::WithoutStaleAnnotations(schema);
+  ARROW_ASSIGN_OR_RAISE(std::string encoded,
+                        pq::EncodeArrowSchema(*pq::StatedSchema(schema)->WithMetadata(pairs)));
+  pairs->Append(pq::kArrowSchemaKey, std::move(encoded));
+  return pairs;
+}
+
+void CollectOrders(const arrow::ArrayData& data, arrow::ArrayVector& orders) {
+  const auto* type = dynamic_cast<const arrow::DictionaryType*>(data.type.get());
+  if (type != nullptr && type->ordered()) orders.push_back(arrow::MakeArray(data.dictionary));
+  for (const auto& child : data.child_data) CollectOrders(*child, orders);
+}
+
 class ParquetWriter final : public FileWriter {
  public:
   explicit ParquetWriter(std::unique_ptr<parquet::arrow::FileWriter> writer)
       : writer_(std::move(writer)) {}
 
   Status Write(const arrow::RecordBatch& rows) override {
-    if (group_bytes_ >= kRowGroupBytes) {
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr writable, pq::MakeWritable(rows, writer_->schema()));
+    if (ChangesOrder(rows) || group_bytes_ >= kRowGroupBytes) {
       ARROW_RETURN_NOT_OK(writer_->NewBufferedRowGroup());
       group_bytes_ = 0;
     }
     group_bytes_ += BytesOf(rows);
-    return writer_->WriteRecordBatch(rows);
+    Status status = writer_->WriteRecordBatch(*writable);
+    if (!status.IsInvalid() && !status.IsNotImplemented()) return status;
+    return SchemaError("Parquet cannot hold one of the values: ", status.message());
   }
 
   Status Finish() override { return writer_->Close(); }
 
  private:
+  /// A row group has one dictionary for a column, to whose end any other's values are added. That
+  /// would give ordered categories another order.
+  bool ChangesOrder(const arrow::RecordBatch& rows) {
+    arrow::ArrayVector orders;
+    for (const auto& column : rows.column_data()) CollectOrders(*column, orders);
+    orders_.swap(orders);
+    return !orders.empty() &&
+           !std::ranges::equal(orders, orders_,
+                               [](const ArrayPtr& a, const ArrayPtr& b) { return a->Equals(b); });
+  }
+
   std::unique_ptr<parquet::arrow::FileWriter> writer_;
+  arrow::ArrayVector orders_;  ///< The ordered dictionaries of the latest rows.
   int64_t group_bytes_ = 0;
 };
 
@@ -62,13 +96,14 @@ class ParquetSink final : public Sink {
     parquet::WriterProperties::Builder properties;
     properties.memory_pool(BufferPool())->compression(codec_)->enable_page_checksum();
     ARROW_RETURN_NOT_OK(StoreFloatsPlain(*schema, properties));
-    auto writer = parquet::arrow::FileWriter::Open(
-        *schema, BufferPool(), std::move(stream), properties.build(),
-        parquet::ArrowWriterProperties::Builder().store_schema()->build());
+    auto writer = parquet::arrow::FileWriter::Open(*pq::WritableSchema(*schema), BufferPool(),
+                                                   std::move(stream), properties.build());
     if (writer.status().IsNotImplemented()) {
       return SchemaError("Parquet cannot hold one of the columns: ", writer.status().message());
     }
     ARROW_RETURN_NOT_OK(writer);
+    ARROW_ASSIGN_OR_RAISE(const auto metadata, FooterMetadata(*schema));
+    ARROW_RETURN_NOT_OK((*writer)->AddKeyValueMetadata(metadata));
     return std::make_unique<ParquetWriter>(*std::move(writer));
   }
 

@@ -32,7 +32,7 @@ class GroupsReader final : public SplitReader {
     for (; group_ < groups_.size(); ++group_) {
       const pq::RowGroup& group = groups_[group_];
       if (!reader_) {
-        reader_ = pq::ReadRowGroup(layout_, projection_.schema, footer_, group,
+        reader_ = pq::ReadRowGroup(layout_, projection_, footer_, group,
                                    std::max<int64_t>(0, first_row_ - rows_before_), context_);
       }
       ARROW_ASSIGN_OR_RAISE(std::optional<SourceBlock> block, reader_->Next());
@@ -52,8 +52,7 @@ class GroupsReader final : public SplitReader {
     if (!read.ok()) return IsDataError(read) ? context_.tolerate(read) : read;
     // A file that the sample misjudged is sound, so it is not skipped.
     if (layout_->is_sampled && !footer_->groups.empty()) {
-      ARROW_RETURN_NOT_OK(
-          pq::CheckAgainstSample(projection_, *footer_->schema, layout_->files->Show(file)));
+      ARROW_RETURN_NOT_OK(pq::CheckAgainstSample(*layout_, projection_, *footer_, file));
     }
     return pq::GroupsOf(*layout_, split_, *footer_).Value(&groups_);
   }
@@ -176,7 +175,7 @@ Result<SourcePtr> OpenParquet(std::shared_ptr<const FileList> files, const Parqu
                   .estimated_row_bytes = layout->row_bytes,
                   .fingerprint = layout->files->Fingerprint()};
   for (const pq::StoredSchema& stored : layout->schemas) {
-    info.stored_columns = std::max(info.stored_columns, stored.schema->num_fields());
+    info.stored_columns = std::max(info.stored_columns, stored.stored_fields);
   }
   info.cache_bytes = layout->is_sampled ? layout->footers->budget() : layout->footers->kept_bytes();
   if (context.num_splits > 0) {

@@ -48,9 +48,36 @@ bool HasSoundBounds(const parquet::FileMetaData& file, const parquet::ColumnDesc
            file.writer_version().application_ == "parquet-cpp");
 }
 
+/// Rebasing moves early values, and a few of them past each other. So nothing is known of them but
+/// that they stay early.
+Status AllowForRebasing(ValueRange& range, const Calendar& calendar) {
+  const TypePtr type = range.min->type;
+  const bool is_date = type->id() == arrow::Type::DATE32;
+  const auto is_early = [&](const arrow::Scalar& bound) {
+    return (is_date ? static_cast<const arrow::Date32Scalar&>(bound).value
+                    : static_cast<const arrow::TimestampScalar&>(bound).value) <
+           calendar.FirstUnchanged(*type);
+  };
+  if (is_early(*range.min)) {
+    ARROW_ASSIGN_OR_RAISE(range.min, arrow::MakeScalar(type, is_date ? INT32_MIN : INT64_MIN));
+  }
+  if (is_early(*range.max)) {
+    ARROW_ASSIGN_OR_RAISE(range.max, arrow::MakeScalar(type, calendar.FirstUnchanged(*type)));
+  }
+  return {};
+}
+
+ValueRange IndexRange(const RangeIndex& index, const RowGroup& group,
+                      const arrow::DataType& wanted) {
+  if (!KeepsOrder(*arrow::int64(), wanted)) return {};
+  const auto [min, max] = std::minmax(
+      {index.At(group.rows_before + group.begin), index.At(group.rows_before + group.end - 1)});
+  return {arrow::MakeScalar(min), arrow::MakeScalar(max), /*may_be_null=*/false};
+}
+
 ValueRange StoredRange(const Footer& footer, const RowGroup& group, int column,
                        const arrow::DataType& wanted) {
-  const TypePtr& type = footer.schema->field(column)->type();
+  const TypePtr& type = footer.stored->field(column)->type();
   if (type->id() == arrow::Type::NA) return Constant(nullptr);
   if (type->num_fields() > 0 || footer.leaves[column].size() != 1) return {};
   const auto statistics =
@@ -64,7 +91,9 @@ ValueRange StoredRange(const Footer& footer, const RowGroup& group, int column,
   const bool bounded =
       statistics->HasMinMax() && HasSoundBounds(*footer.metadata, *statistics->descr()) &&
       parquet::arrow::StatisticsAsScalars(*statistics, &range.min, &range.max).ok();
-  if (!bounded || !KeepsOrder(*range.min->type, *type) || !KeepsOrder(*type, wanted)) {
+  if (!bounded || !KeepsOrder(*range.min->type, *type) || !KeepsOrder(*type, wanted) ||
+      (footer.calendar.Rebases(*range.min->type) &&
+       !AllowForRebasing(range, footer.calendar).ok())) {
     range.min = range.max = nullptr;
   }
   return range;
@@ -91,13 +120,19 @@ Result<ValueRange> Cover(const ValueRange& first, const ValueRange& second) {
 
 Result<ValueRange> RangeOf(const Layout& layout, int64_t split, const Footer& footer,
                            const arrow::Field& field) {
-  const int column = footer.schema->GetFieldIndex(field.name());
-  if (column < 0) return Constant(layout.partitions.Find(field.name(), layout.FileOf(split)));
+  const int column = footer.stored->GetFieldIndex(field.name());
+  const RangeIndex* index = footer.IndexFor(field);
+  if (column < 0 && index == nullptr)
+    return Constant(layout.partitions.Find(field.name(), layout.FileOf(split)));
   ARROW_ASSIGN_OR_RAISE(const std::vector<RowGroup> groups, GroupsOf(layout, split, footer));
   if (groups.empty()) return ValueRange();
-  ValueRange range = StoredRange(footer, groups[0], column, *field.type());
+  const auto range_of = [&](const RowGroup& group) {
+    return index != nullptr ? IndexRange(*index, group, *field.type())
+                            : StoredRange(footer, group, column, *field.type());
+  };
+  ValueRange range = range_of(groups[0]);
   for (const RowGroup& group : std::span(groups).subspan(1)) {
-    ARROW_ASSIGN_OR_RAISE(range, Cover(range, StoredRange(footer, group, column, *field.type())));
+    ARROW_ASSIGN_OR_RAISE(range, Cover(range, range_of(group)));
   }
   return range;
 }

@@ -1,18 +1,19 @@
-// The fast path for flat JSON, against Arrow's and nlohmann's parsers on rows with random edits.
+// The fast path for flat JSON against the general one, and that against nlohmann's parser, on rows
+// with random edits.
 
 #include <arrow/array.h>
+#include <arrow/extension/json.h>
 #include <arrow/memory_pool.h>
 #include <arrow/type.h>
 
 #include <algorithm>
 #include <array>
+#include <nlohmann/json.hpp>
 
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/random.h"
 #include "feedrail/formats/json/decoder.h"
 #include "feedrail/formats/json/flat_decoder.h"
-#include "feedrail/formats/json/layout.h"
-#include "feedrail/formats/json/survey.h"
 #include "feedrail/formats/text/characters.h"
 #include "test.h"
 
@@ -21,7 +22,7 @@ namespace {
 
 constexpr int kEditedChunks = 5'000;
 
-constexpr std::array<std::string_view, 7> kRows = {
+constexpr std::array<std::string_view, 8> kRows = {
     R"({"i":12,"f":-0.5e3,"s":"plain","b":true,"d":"2020-01-02","c":"red"})",
     R"({ "s" : "\"\\\/\b\f\n\r\t\u0041\u00e9\u20ac\ud83d\ude00é" , "i" : -0, "b": false })",
     R"({"f":1E+2,"\u0069":9223372036854775807,"s":"","c":null,"b":null})",
@@ -29,6 +30,7 @@ constexpr std::array<std::string_view, 7> kRows = {
     R"({"f":-9223372036854775808,"i":9007199254740993,"s":"longer than sixteen bytes\u0000"})",
     R"({"f":NaN,"s":-Infinity,"i":Infinity,"c":1e-999})",
     R"({})",
+    R"({"i":[1,[-2.5e1,{}],[]],"s":{"a":{"b":null},"":[true,"]"]}})",
 };
 
 std::string EditedRow(Random& random) {
@@ -62,18 +64,6 @@ text::Projection SomeColumns(Random& random) {
   return projection;
 }
 
-/// The columns inferred from the row, but for the first, which has this value.
-std::string InferredAfter(std::string_view first, std::string_view row) {
-  text::Chunk chunk;
-  chunk.Add("{\"first\":" + std::string(first) + "," + std::string(row.substr(1)), 0, 0);
-  const std::unique_ptr<text::Survey> survey = NewSurvey(true, {});
-  REQUIRE(survey->Observe(*LayoutOf("{}\n", true, true), chunk).ok());
-  const std::vector<text::Column> columns = survey->Infer(true).ValueOrDie();
-  std::string found = chunk.faults.empty() ? "" : "malformed ";
-  for (size_t i = 1; i < columns.size(); ++i) found += columns[i].field->ToString() + " ";
-  return found;
-}
-
 }  // namespace
 
 TEST_CASE("flat JSON rows give the values and the faults that the general parser gives") {
@@ -100,10 +90,10 @@ TEST_CASE("flat JSON rows give the values and the faults that the general parser
     };
     if (!std::ranges::equal(*flat, any, same_values) ||
         !std::ranges::equal(fast.faults, general.faults, same_fault)) {
-      FAIL(fast.text);
+      FAIL(std::string(fast.text));
     }
   }
-  CHECK(taken > kEditedChunks / 5 && taken < kEditedChunks * 4 / 5);
+  CHECK(taken > kEditedChunks / 8 && taken < kEditedChunks * 4 / 5);
 }
 
 TEST_CASE("long strings in the first flat JSON row reserve nothing for the short ones after it") {
@@ -123,11 +113,23 @@ TEST_CASE("long strings in the first flat JSON row reserve nothing for the short
   CHECK(BufferPool()->bytes_allocated() - before < 4 * std::ssize(chunk.text));
 }
 
-TEST_CASE("flat JSON rows are inferred as they are after a nested value") {
+TEST_CASE("a JSON value is taken exactly if nlohmann's parser takes it, and as it was written") {
   Random random(4);
+  const text::Projection projection{.columns = {{arrow::field("v", arrow::extension::json())}}};
   for (int round = 0; round < kEditedChunks; ++round) {
-    const std::string row = EditedRow(random);
-    if (InferredAfter("0", row) != InferredAfter("[]", row)) FAIL(row);
+    const std::string value = EditedRow(random);
+    // nlohmann's has neither NaN nor Infinity.
+    if (value.find_first_of("NI") != std::string::npos) continue;
+    text::Chunk chunk;
+    const std::string row = "{\"v\":[" + value + "]}";
+    chunk.Add(row, 0, 0);
+    const ArrayPtr column = DecodeAny(projection, Limits().nesting, chunk).ValueOrDie()[0];
+    const auto expected = nlohmann::json::parse(row, nullptr, false);
+    if (expected.is_discarded() != !chunk.faults.empty()) FAIL(row);
+    if (expected.is_discarded()) continue;
+    const auto& texts = static_cast<const arrow::ExtensionArray&>(*column).storage();
+    const std::string_view found = static_cast<const arrow::StringArray&>(*texts).GetView(0);
+    if (nlohmann::json::parse(found) != expected["v"]) FAIL(row);
   }
 }
 

@@ -1,6 +1,7 @@
 """Files as people save them give what a clean file gives, or name the option to set."""
 
 import datetime as dt
+import warnings
 
 import pyarrow as pa
 import pytest
@@ -47,11 +48,15 @@ FORMS = {
     "utf-8 mark": CLEAN.encode("utf-8-sig"),
     "utf-16": separated("\t").replace("\n", "\r\n").encode("utf-16"),
     "utf-16 big endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
     "utf-32": CLEAN.encode("utf-32"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "cr, and an lf at the end": CLEAN.replace("\n", "\r") + "\n",
+    "cr between some rows": CLEAN.replace("\n", "\r", 2),
+    "cr cr lf": CLEAN.replace("\n", "\r\r\n"),
+    "lf cr": CLEAN.replace("\n", "\n\r"),
+    "cr after a number": CLEAN.replace(",14,", ",14\r,"),
     "ctrl-z": CLEAN.replace("\n", "\r\n") + "\x1a",
     "ctrl-z for a line end": CLEAN[:-1] + "\x1a",
     "no last line end": CLEAN[:-1],
@@ -79,36 +84,6 @@ def test_a_form_reads_as_the_clean_file(form, save):
     assert ds.count() == 3
 
 
-def test_windows_1252_is_read_with_a_warning_unless_it_is_named(save):
-    path = save(CLEAN.replace("price", "€").encode("cp1252"))
-    expected = TABLE.rename_columns({"price": "€"})
-    with pytest.warns(UserWarning, match="Windows-1252 was assumed"):
-        assert fr.read_csv(path).to_arrow().equals(expected)
-    assert fr.read_csv(path, encoding="windows-1252").to_arrow().equals(expected)
-
-
-def test_windows_1252_is_found_far_into_a_file(save):
-    path = save(b"id,name\n" + b"1,plain\n" * 50_000 + "2,Zoë\n".encode("cp1252"))
-    with pytest.warns(UserWarning, match="Windows-1252"):
-        assert fr.read_csv(path).to_arrow()["name"][-1].as_py() == "Zoë"
-
-
-@pytest.mark.parametrize(
-    "encoding,word",
-    [("cp1251", "Москва"), ("shift_jis", "とうきょう\\"), ("gbk", "北京"), ("euc-kr", "서울")],
-)
-def test_other_scripts_are_not_taken_for_western_text(encoding, word, save):
-    path = save(f"id,city\n1,{word}\n".encode(encoding))
-    with pytest.raises(fr.DataError, match="not UTF-8.*encoding="):
-        fr.read_csv(path).take_all()
-    assert fr.read_csv(path, encoding=encoding).take_all() == [{"id": 1, "city": word}]
-
-
-def test_a_stray_byte_in_utf_8_is_an_error(save):
-    with pytest.raises(fr.DataError, match=r"line 3: '2,caf\\xE9' is not UTF-8"):
-        fr.read_csv(save("id,name\n1,Köln\n".encode() + b"2,caf\xe9\n")).take_all()
-
-
 @pytest.mark.parametrize(
     "delimiter,values,options,resolved",
     [
@@ -126,7 +101,12 @@ def test_a_stray_byte_in_utf_8_is_an_error(save):
 )
 def test_what_has_two_readings_stays_text_until_told(delimiter, values, options, resolved, save):
     path = save(f"id{delimiter}x\n" + "".join(f'1{delimiter}"{v}"\n' for v in values))
-    assert fr.read_csv(path).to_arrow()["x"].to_pylist() == values
+    with warnings.catch_warnings(record=True, action="always") as said:
+        assert fr.read_csv(path).to_arrow()["x"].to_pylist() == values
+    (option,) = options
+    # Codes are text beyond doubt.
+    expected = [] if option == "column_types" else [True]
+    assert [f"{option}=" in str(warning.message) for warning in said] == expected
     assert fr.read_csv(path, **options).take(1)[0]["x"] == resolved
 
 
@@ -144,15 +124,37 @@ def test_what_has_two_readings_stays_text_until_told(delimiter, values, options,
         [" padded ", "x"],
     ],
 )
+@pytest.mark.filterwarnings("ignore:column .x. stays text")
 def test_what_is_no_number_or_date_keeps_its_text(values, save):
     path = save("id,x\n" + "".join(f"1,{value}\n" for value in values))
     assert fr.read_csv(path).to_arrow()["x"].to_pylist() == values
 
 
+def test_amounts_stay_text_with_a_message_until_they_are_given_a_type(save):
+    amounts = {
+        "$5": 5,
+        "(12.5)": -12.5,
+        "7-": -7,
+        "-£1,200.50": -1200.5,
+        "3 €": 3,
+        "１２．５": 12.5,
+        "8": 8,
+    }
+    path = save("id;x\n" + "".join(f"1;{text}\n" for text in amounts))
+    with pytest.warns(UserWarning, match="column 'x' stays text.*pa.float64"):
+        assert fr.read_csv(path).to_arrow()["x"].to_pylist() == list(amounts)
+    typed = {"column_types": {"x": pa.float64()}, "decimal": "."}
+    assert fr.read_csv(path, **typed).to_arrow()["x"].to_pylist() == list(amounts.values())
+    for text in ["1$2", "(-1)", "-1-", "$", "5%"]:
+        with pytest.raises(fr.SchemaError, match="does not fit"):
+            fr.read_csv(save(f"id;x\n1;{text}\n"), **typed).to_arrow()
+
+
 def test_one_column_settles_the_decimal_mark_of_another(save):
     assert fr.read_csv(save("a;b\n1,234;0,5\n")).take_all() == [{"a": 1.234, "b": 0.5}]
     assert fr.read_csv(save("a;b\n1.234;0.5\n")).take_all() == [{"a": 1.234, "b": 0.5}]
-    assert fr.read_csv(save("a\tb\n1.234\t0,5\n")).take_all() == [{"a": "1.234", "b": 0.5}]
+    with pytest.warns(UserWarning, match="column 'a' stays text.*decimal="):
+        assert fr.read_csv(save("a\tb\n1.234\t0,5\n")).take_all() == [{"a": "1.234", "b": 0.5}]
 
 
 @pytest.mark.parametrize(
@@ -245,7 +247,8 @@ def test_a_long_integer_beside_fractions_is_not_rounded(save):
     texts = [{"a": str(long), "b": 2.0**60}, {"a": "0.5", "b": 0.5}]
     assert fr.read_csv(save(f"a,b\n{long},{2**60}\n0.5,0.5\n")).take_all() == texts
     lines = f'{{"a": {long}, "b": {2**60}}}\n{{"a": 0.5, "b": 0.5}}\n'
-    assert fr.read_json(save(lines)).take_all() == texts
+    numbers = [{"a": long, "b": 2.0**60}, {"a": 0.5, "b": 0.5}]
+    assert fr.read_json(save(lines)).take_all() == numbers
 
 
 def test_total_may_be_a_category(save, tmp_path):

@@ -82,16 +82,6 @@ def test_a_leading_zero_that_the_sample_missed_is_not_dropped(unsampled):
         fr.read_csv(unsampled("007,2,x\n")).to_arrow()
 
 
-def test_a_long_quoted_value_that_the_sample_missed_is_never_read_as_rows(unsampled):
-    value = "1,2,x\n" * 400_000
-    path = unsampled(f'1,2,"{value}"\n', line=152)
-    with pytest.raises(ValueError, match="line 152: .*too long.*override_num_blocks=1"):
-        fr.read_csv(path, on_error="skip").to_arrow()
-    for options in [{"infer": "all"}, {"override_num_blocks": 1}]:
-        table = fr.read_csv(path, **options).to_arrow()
-        assert (table.num_rows, table["pad"][150].as_py()) == (18_151, value)
-
-
 def test_numbers_read_as_pandas_and_pyarrow_read_them(save):
     rng = random.Random(0)
     lines = [

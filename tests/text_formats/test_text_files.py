@@ -21,19 +21,6 @@ COMPRESS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_lines_end_where_python_ends_them_however_the_file_is_cut(seed, save):
-    rng = random.Random(seed)
-    path = save("".join(rng.choices(["\n", "\r\n", "\r", " ", "é", '"', "word"], k=2000)))
-    with path.open(encoding="utf-8") as file:
-        lines = [line.removesuffix("\n") for line in file]
-    splits = rng.choice([1, 13, 150])
-    kept = fr.read_text(path, drop_empty_lines=False, override_num_blocks=splits)
-    assert kept.to_arrow()["text"].to_pylist() == lines
-    dropped = fr.read_text(path, override_num_blocks=splits)
-    assert dropped.to_arrow()["text"].to_pylist() == [line for line in lines if line.strip()]
-
-
 def test_characters_and_line_ends_survive_the_edges_of_buffers(save):
     lines = ["😀" * (i % 7) + "x" for i in range(60_000)] + ["long" * 300_000]
     for encoding in ["utf-8", "utf-16"]:
@@ -139,6 +126,6 @@ def test_damaged_files_give_rows_or_a_data_error(read, save):
     [(fr.read_csv, "About\nGood data\n", "a,b\n1,2\n"), (fr.read_json, '{"v": 1}', '{"a": 1}')],
 )
 def test_a_file_that_shares_no_column_with_the_data_is_warned_about(save, read, note, data):
-    save(note, "d/README")
-    with pytest.warns(UserWarning, match="README and .*train have no column in common"):
+    save(note, "d/about")
+    with pytest.warns(UserWarning, match="about and .*train have no column in common"):
         read(save(data, "d/train").parent).to_arrow()

@@ -2,7 +2,6 @@ import csv
 import datetime as dt
 import io
 import json
-import math
 import random
 from decimal import Decimal
 
@@ -61,9 +60,13 @@ def test_csv_is_read_back_by_python_pandas_and_feedrail(delimiter, compression, 
 @pytest.mark.parametrize(
     "column,as_json,as_csv",
     [
-        (pa.array([0.1], pa.float32()), "0.1", "0.1"),
-        (pa.array([math.nan]), "null", "NaN"),
-        (pa.array([-math.inf]), "null", "-inf"),
+        (pa.array([0.1], pa.float32()), "0.10000000149011612", "0.10000000149011612"),
+        (pa.array([1500], pa.duration("ms")), "1500", "1500"),
+        (
+            pa.array(['{"a":\n  [1, "\\n"]}'], pa.json_()),
+            '{"a":[1, "\\n"]}',
+            '"{""a"":[1, ""\\n""]}"',
+        ),
         (pa.array([2**64 - 1], pa.uint64()), str(2**64 - 1), str(2**64 - 1)),
         (pa.array([Decimal("1.50")]), "1.50", "1.50"),
         (pa.array([dt.date(2024, 1, 31)]), '"2024-01-31"', "2024-01-31"),

@@ -19,7 +19,9 @@ struct CsvOptions {
   std::optional<int64_t> skip_rows;  ///< Lines, blank ones included.
   std::optional<int64_t> skip_rows_after_header;
   std::string quote = "\"";  ///< Empty if quotes are ordinary text.
-  std::string escape;        ///< Keeps a quote within quotes from closing them. May be empty.
+  /// Keeps a quote within quotes from closing them. May be empty. The quote itself says that the
+  /// file has no stray ones.
+  std::string escape;
   std::optional<std::vector<std::string>> null_values;
   std::string date_format;
   bool drop_empty_lines = true;
@@ -30,8 +32,15 @@ struct CsvOptions {
 Result<SourcePtr> OpenCsv(std::shared_ptr<const FileList> files, const CsvOptions& options,
                           const OpenContext& context);
 
-/// `compression` is "gzip", "zstd", "bz2", "lz4" or empty.
-Result<std::shared_ptr<const Sink>> MakeCsvSink(const std::string& delimiter, bool header,
-                                                const std::string& compression);
+struct CsvSinkOptions {
+  std::string delimiter = ",";
+  bool header = true;
+  std::string compression;  ///< "gzip", "zstd", "bz2", "lz4" or empty.
+  /// If not set, a null is an empty field, and a row that this would lose or change is an error.
+  std::optional<std::string> null_value;
+  bool for_spreadsheet = false;  ///< No cell may run as a formula.
+};
+
+Result<std::shared_ptr<const Sink>> MakeCsvSink(const CsvSinkOptions& options);
 
 }  // namespace feedrail::internal

@@ -3,19 +3,24 @@
 #include <algorithm>
 #include <array>
 
+#include "feedrail/formats/csv/stray_quotes.h"
 #include "feedrail/formats/text/characters.h"
 
 namespace feedrail::internal::csv {
 namespace {
 
 using text::FindAny;
+using text::FindLineEnd;
 using text::Frame;
-using text::NextLine;
-
-/// A quote that is still open after this much counts as never closed.
-constexpr size_t kLongestSpanningRow = size_t{64} << 20;
 
 bool IsLineEnd(char c) { return c == '\n' || c == '\r'; }
+
+/// The end of the CRs at `at` if they are text, else `at`.
+size_t SkipLoneCrs(std::string_view text, size_t at, const Dialect& dialect) {
+  if (dialect.line_ends == text::LineEnds::kAny || text[at] != '\r') return at;
+  const size_t after = text.find_first_not_of('\r', at);
+  return after == std::string_view::npos || text[after] == '\n' ? at : after;
+}
 
 size_t SkipSpaces(std::string_view text, size_t at, const Dialect& dialect) {
   while (dialect.delimiter != ' ' && at < text.size() && text[at] == ' ') ++at;
@@ -33,7 +38,9 @@ class CsvFramer final : public text::Framer {
     }
     const RowExtent row = ScanRow(text, dialect_, ended);
     if (row.kind == RowExtent::kIncomplete) return {};
-    Frame frame{Frame::kRow, row.next, row.line_ends, text.substr(0, row.end)};
+    Frame frame = Frame::Row(text, {row.end, row.next});
+    frame.line_ends = row.line_ends;
+    frame.spans_lines = row.spans_lines;
     if (layout_.footer != false && MayBeFooter(frame.text) && IsBlank(text.substr(row.next))) {
       if (!ended) return {};
       if (layout_.footer) return {Frame::kGap, frame.size, frame.line_ends};
@@ -47,6 +54,13 @@ class CsvFramer final : public text::Framer {
                  text::Shown(frame.text) +
                  ". If quotes are ordinary text in this file, pass quote=None; if backslashes "
                  "escape them, escape=\"\\\\\".";
+      frame.kind = Frame::kBadRow;
+    } else if (row.line_ends > 1 && layout_.strays && layout_.strays->Join(frame.text)) {
+      scratch_ = "quotes make one row of " + std::to_string(row.line_ends) +
+                 " lines that each look like a row: " + text::Shown(frame.text) +
+                 ". If quotes are ordinary text in this file, pass quote=None; if they enclose "
+                 "one value, escape='" +
+                 dialect_.quote + "'.";
       frame.kind = Frame::kBadRow;
     } else if (IsEmpty(frame.text)) {
       if (layout_.drop_empty_rows) frame.kind = Frame::kGap;
@@ -90,22 +104,29 @@ class CsvFramer final : public text::Framer {
 
 RowExtent ScanRow(std::string_view text, const Dialect& dialect, bool ended, bool in_quotes) {
   RowExtent row;
-  const auto end_at = [&](size_t end, RowExtent::Kind kind) {
-    if (const std::optional<size_t> next = NextLine(text, end, ended)) {
+  const auto end_from = [&](size_t at, RowExtent::Kind kind) {
+    if (const std::optional<text::LineEnd> line = FindLineEnd(text, at, dialect.line_ends, ended)) {
       row.kind = kind;
-      row.end = end;
-      row.next = *next;
+      row.end = line->end;
+      row.next = line->next;
     }
     return row;
   };
   const auto broken = [&](RowExtent::Kind kind) {
     row.line_ends = 1;
-    return end_at(FindAny(text, 0, '\n', '\r'), kind);
+    row.spans_lines = false;
+    return end_from(0, kind);
   };
   for (size_t at = 0;;) {
     if (!in_quotes) {
       at = FindAny(text, at, '\n', '\r', dialect.quote);
-      if (at == text.size() || IsLineEnd(text[at])) return end_at(at, RowExtent::kWhole);
+      if (at == text.size()) return end_from(at, RowExtent::kWhole);
+      if (IsLineEnd(text[at])) {
+        const size_t after = SkipLoneCrs(text, at, dialect);
+        if (after == at) return end_from(at, RowExtent::kWhole);
+        at = after;
+        continue;
+      }
       size_t start = at++;
       while (dialect.delimiter != ' ' && start > 0 && text[start - 1] == ' ') --start;
       in_quotes = start == 0 || text[start - 1] == dialect.delimiter;
@@ -113,13 +134,15 @@ RowExtent ScanRow(std::string_view text, const Dialect& dialect, bool ended, boo
       continue;
     }
     at = FindAny(text, at, '\n', '\r', dialect.quote, dialect.escape);
-    if (at > kLongestSpanningRow && row.line_ends > 1) return broken(RowExtent::kUnclosed);
+    if (at > dialect.longest_quote && row.spans_lines) return broken(RowExtent::kUnclosed);
     if (at == text.size()) return ended ? broken(RowExtent::kUnclosed) : row;
     const char c = text[at++];
     if (at == text.size() && !ended) return row;
     const char following = at < text.size() ? text[at] : '\0';
     if (IsLineEnd(c)) {
-      row.line_ends += c == '\r' && following == '\n' ? 0 : 1;
+      row.spans_lines = true;
+      row.line_ends +=
+          c == '\n' || (following != '\n' && dialect.line_ends == text::LineEnds::kAny);
     } else if (c != dialect.quote) {
       row.irregular = true;
       if (following == dialect.quote || following == dialect.escape) ++at;
@@ -128,7 +151,8 @@ RowExtent ScanRow(std::string_view text, const Dialect& dialect, bool ended, boo
     } else {
       row.met_closing_quote = true;
       const size_t after = SkipSpaces(text, at, dialect);
-      if (after < text.size() && text[after] != dialect.delimiter && !IsLineEnd(text[after])) {
+      if (after < text.size() && text[after] != dialect.delimiter &&
+          (!IsLineEnd(text[after]) || SkipLoneCrs(text, after, dialect) != after)) {
         return broken(RowExtent::kTextAfterQuote);
       }
       row.irregular |= after != at;
@@ -142,6 +166,16 @@ bool IsTotalsLabel(std::string_view value) {
   if (value.ends_with(':')) value.remove_suffix(1);
   return std::ranges::any_of(std::array{"total", "totals", "grand total"},
                              [&](const char* word) { return text::EqualsInAnyCase(value, word); });
+}
+
+bool NeedsQuotes(std::string_view value, char delimiter) {
+  if (value.empty() || text::Trimmed(value).size() != value.size() ||
+      FindAny(value, 0, delimiter, '"', '\n', '\r', ',', ';', '\t', '|') < value.size()) {
+    return true;
+  }
+  return !text::IsDigit(value[0]) &&
+         (value[0] == '#' || value.starts_with("\xEF\xBB\xBF") || value.starts_with("sep=") ||
+          IsTotalsLabel(value) || (value.size() <= 4 && text::IsNa(value)));
 }
 
 bool Field::blank() const { return text::Trimmed(text).empty(); }
@@ -189,33 +223,50 @@ std::unique_ptr<text::Framer> CsvLayout::NewFramer() const {
 }
 
 // A line begins either a row or inside a quoted value. Both readings are followed until they agree
-// or the second turns out impossible. If it meets no closing quote, the value would be longer than
-// the stretch, which is taken not to be so: the reader of that value checks.
-std::optional<size_t> CsvLayout::LastRowStart(std::string_view stretch, bool from_row,
-                                              bool must) const {
-  if (!rows_span_lines) return Layout::LastRowStart(stretch, from_row, must);
+// or the second turns out impossible. If it meets no closing quote, the first is presumed.
+std::optional<text::RowStart> CsvLayout::LastRowStart(std::string_view stretch, bool from_row,
+                                                      text::LineEnds ends) const {
+  if (!rows_span_lines) return Layout::LastRowStart(stretch, from_row, ends);
   const auto row_after = [&](size_t start) -> std::optional<size_t> {
     const RowExtent row = ScanRow(stretch.substr(start), dialect, false);
     return row.kind == RowExtent::kIncomplete ? std::nullopt : std::optional(start + row.next);
   };
   size_t start = 0;
+  std::optional<size_t> presumed_from;
   if (!from_row) {
-    const std::optional<size_t> line = NextLine(stretch, FindAny(stretch, 0, '\n', '\r'), false);
+    const std::optional<text::LineEnd> line = FindLineEnd(stretch, 0, ends, false);
     if (!line) return std::nullopt;
-    start = *line;
+    start = line->next;
     const RowExtent rest = ScanRow(stretch.substr(start), dialect, false, true);
-    bool settled = rest.kind != RowExtent::kIncomplete || !rest.met_closing_quote;
+    if (rest.kind == RowExtent::kIncomplete) {
+      if (rest.met_closing_quote) return std::nullopt;
+      presumed_from = start;
+    }
     for (size_t other = start + rest.next; rest.kind == RowExtent::kWhole && other != start;) {
       size_t& behind = other < start ? other : start;
       const std::optional<size_t> next = row_after(behind);
-      settled = next.has_value();
-      if (!settled) break;
+      if (!next) return std::nullopt;
       behind = *next;
     }
-    if (!settled && !must) return std::nullopt;
   }
   while (const std::optional<size_t> next = row_after(start)) start = *next;
-  return start;
+  return text::RowStart{start, presumed_from};
+}
+
+// An even run of quotes leaves a value open or closed as it was.
+std::optional<size_t> CsvLayout::LastQuote(std::string_view piece, size_t begin, size_t end) const {
+  std::optional<size_t> last;
+  for (size_t at = begin; (at = piece.find(dialect.quote, at)) < end;) {
+    const size_t after = std::min(piece.find_first_not_of(dialect.quote, at), piece.size());
+    const char before = at > 0 ? piece[at - 1] : '\0';
+    const bool may_be_escaped = dialect.escape != kNoMark && before == dialect.escape;
+    if (before != dialect.quote &&
+        ((after - at) % 2 == 1 || may_be_escaped || after == piece.size())) {
+      last = at;
+    }
+    at = after;
+  }
+  return last;
 }
 
 }  // namespace feedrail::internal::csv

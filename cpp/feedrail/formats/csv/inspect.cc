@@ -10,11 +10,13 @@
 #include <utility>
 
 #include "feedrail/formats/csv/evidence.h"
+#include "feedrail/formats/csv/stray_quotes.h"
 #include "feedrail/formats/text/characters.h"
 
 namespace feedrail::internal::csv {
 namespace {
 
+using text::LineEnds;
 using text::Shown;
 using text::Trimmed;
 
@@ -34,6 +36,7 @@ using Rows = std::span<const Row>;
 /// The first rows that are not empty, as one delimiter cuts them.
 struct Table {
   Dialect dialect;
+  size_t begin = 0;
   std::vector<Row> rows;
   size_t width = 1;  ///< The commonest number of fields.
   double merit = 0;  ///< How likely the delimiter is the right one.
@@ -42,7 +45,7 @@ struct Table {
 bool IsComment(const Row& row) { return row.text.starts_with('#'); }
 
 Table ReadTable(std::string_view head, size_t at, bool ended, const Dialect& dialect) {
-  Table table{dialect};
+  Table table{dialect, at};
   bool after_blank = false;
   while (at < head.size() && table.rows.size() < kMostRows) {
     const RowExtent extent = ScanRow(head.substr(at), dialect, ended);
@@ -52,7 +55,9 @@ Table ReadTable(std::string_view head, size_t at, bool ended, const Dialect& dia
     if (extent.kind == RowExtent::kWhole) row.fields = SplitFields(row.text, dialect);
     row.filled = row.fields.size() - std::ranges::count_if(row.fields, &Field::blank);
     const bool blank = row.filled == 0 && !row.fields.empty();
-    row.after_blank = std::exchange(after_blank, blank);
+    // A lone "" is a value, and sets no title apart.
+    row.after_blank =
+        std::exchange(after_blank, blank && !(row.fields.size() == 1 && row.fields[0].quoted));
     if (!blank) table.rows.push_back(std::move(row));
   }
   const auto below_comments = std::ranges::find_if_not(table.rows, IsComment);
@@ -118,6 +123,47 @@ Result<Table> ChooseDelimiter(std::string_view head, size_t at, bool ended, Dial
                      "' cut the rows evenly. Pass the right one as delimiter=.");
   }
   return std::move(best);
+}
+
+/// The table below the lines that the options or Excel's hint say to skip.
+Result<Table> FindTable(std::string_view head, bool ended, const CsvOptions& options,
+                        Dialect dialect) {
+  size_t at = 0;
+  const auto line = [&] { return *text::FindLineEnd(head, at, dialect.line_ends, true); };
+  for (int64_t n = 0; n < options.skip_rows.value_or(0) && at < head.size(); ++n) at = line().next;
+  std::optional<char> delimiter;
+  if (head.substr(at).starts_with("sep=") && line().end == at + 5) {
+    delimiter = head[at + 4];
+    at = line().next;
+  }
+  if (options.delimiter) delimiter = options.delimiter->front();
+  if (!delimiter) return ChooseDelimiter(head, at, ended, dialect);
+  dialect.delimiter = *delimiter;
+  return ReadTable(head, at, ended, dialect);
+}
+
+/// Whether a table that was cut at every CR shows that a CR alone ends rows: because no LF does,
+/// or because it often stands between whole rows, and nowhere else.
+bool CrEndsRows(std::string_view head, const Table& table) {
+  size_t by_cr = 0;
+  size_t by_lf = 0;
+  size_t by_lf_cr = 0;
+  bool between_rows = table.width > 1;
+  for (size_t i = 0; i + 1 < table.rows.size(); ++i) {
+    const Row& row = table.rows[i];
+    const size_t end = row.begin + row.text.size();
+    const std::string_view gap = head.substr(end, table.rows[i + 1].begin - end);
+    if (gap.find('\n') != std::string_view::npos) {
+      ++by_lf;
+      by_lf_cr += gap.ends_with("\n\r") ? 1 : 0;
+    } else {
+      ++by_cr;
+      between_rows &=
+          row.fields.size() == table.width && table.rows[i + 1].fields.size() == table.width;
+    }
+  }
+  if (by_cr > 0) return by_lf == 0 || (between_rows && by_cr > 1 && 4 * by_cr >= by_lf);
+  return by_lf > 1 && by_lf_cr == by_lf;
 }
 
 /// How a row compares with the columns of numbers, dates and truth values below it.
@@ -200,10 +246,23 @@ class Inspector {
                std::all_of(row.fields.begin() + from, row.fields.end(), holds);
       });
     };
-    layout.all_quoted = all_fields(0, [](const Field& field) { return field.quoted; });
+    const auto has_idle_quotes = [&](const Row& row) {
+      return std::ranges::any_of(row.fields, [&](const Field& field) {
+        return field.quoted && !NeedsQuotes(field.text, table_.dialect.delimiter);
+      });
+    };
+    layout.all_quoted = all_fields(0, [](const Field& field) { return field.quoted; }) &&
+                        std::ranges::any_of(rows_, has_idle_quotes);
+    layout.quotes_sparingly = !has_idle_quotes(first);
     layout.padded = first.fields.size() > 1 && all_fields(1, [](const Field& field) {
                       return field.quoted || field.text.empty() || field.text[0] == ' ';
                     });
+    if (layout.rows_span_lines && options_.escape != options_.quote) {
+      const auto strays = std::make_shared<StrayQuotes>(layout, options_);
+      for (const Row& row : rows_)
+        strays->Learn(row.text, row.fields, layout.has_header && &row == &first);
+      layout.strays = strays;
+    }
     return {};
   }
 
@@ -214,7 +273,7 @@ class Inspector {
   }
 
   int64_t LineOf(const Row& row) const {
-    return text::CountLineEnds(head_.substr(0, row.begin)) + 1;
+    return text::CountLineEnds(head_.substr(0, row.begin), table_.dialect.line_ends) + 1;
   }
 
   /// Passes over comments, and over sparse rows if something shows that they are not the header.
@@ -327,29 +386,24 @@ Status RespellNames(CsvLayout& layout, const text::Encoding& encoding) {
 }  // namespace
 
 Result<std::shared_ptr<const CsvLayout>> Inspect(std::string_view head, bool ended, bool must,
-                                                 const CsvOptions& options, Ceiling columns,
+                                                 const CsvOptions& options, const Limits& limits,
                                                  const text::Encoding& encoding) {
   const bool final = ended || must;
   if (ended && head.ends_with('\x1A')) head.remove_suffix(1);  // As the framer does.
-  size_t at = 0;
-  const auto skip_line = [&] {
-    at = *text::NextLine(head, text::FindAny(head, at, '\n', '\r'), true);
-  };
-  for (int64_t line = 0; line < options.skip_rows.value_or(0) && at < head.size(); ++line) {
-    skip_line();
+  const Ceiling columns = limits.columns;
+  Dialect dialect{
+      .quote = options.quote.empty() ? kNoMark : options.quote[0],
+      .escape =
+          options.escape.empty() || options.escape == options.quote ? kNoMark : options.escape[0],
+      .columns = columns,
+      .line_ends = head.find('\r') == std::string_view::npos ? LineEnds::kLf : LineEnds::kAny,
+      .longest_quote = static_cast<size_t>(std::max(limits.line_bytes.most, kLongQuote))};
+  Result<Table> table = FindTable(head, ended, options, dialect);
+  if (dialect.line_ends == LineEnds::kAny && head.find('\n') != std::string_view::npos &&
+      !(table.ok() && CrEndsRows(head, *table))) {
+    dialect.line_ends = LineEnds::kLf;
+    table = FindTable(head, ended, options, dialect);
   }
-  Dialect dialect{.quote = options.quote.empty() ? kNoMark : options.quote[0],
-                  .escape = options.escape.empty() ? kNoMark : options.escape[0],
-                  .columns = columns};
-  std::optional<char> delimiter;
-  if (head.substr(at).starts_with("sep=") && text::FindAny(head, at, '\n', '\r') == at + 5) {
-    delimiter = head[at + 4];  // Excel's hint.
-    skip_line();
-  }
-  if (options.delimiter) delimiter = options.delimiter->front();
-  dialect.delimiter = delimiter.value_or(',');
-  Result<Table> table =
-      delimiter ? ReadTable(head, at, ended, dialect) : ChooseDelimiter(head, at, ended, dialect);
   ARROW_RETURN_NOT_OK(table.status());
   if (std::cmp_greater(table->width, columns.most)) return columns.Exceeded("the file");
 
@@ -360,9 +414,10 @@ Result<std::shared_ptr<const CsvLayout>> Inspect(std::string_view head, bool end
   }
   auto layout = std::make_shared<CsvLayout>();
   layout->dialect = table->dialect;
+  layout->line_ends = dialect.line_ends;
   layout->rows_span_lines = !options.quote.empty();
   layout->drop_empty_rows = options.drop_empty_lines;
-  layout->preamble = static_cast<int64_t>(table->rows.empty() ? head.size() : at);
+  layout->preamble = static_cast<int64_t>(table->rows.empty() ? head.size() : table->begin);
   if (table->rows.empty()) return layout;
   ARROW_RETURN_NOT_OK(Inspector(head, *std::move(table), options).Run(*layout));
   if (layout->width > columns.most) return columns.Exceeded("the header");

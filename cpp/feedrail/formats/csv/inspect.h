@@ -12,7 +12,7 @@ namespace feedrail::internal::csv {
 /// open. Where two readings remain, it fails with a DataError that names the option to set.
 /// Otherwise as Format::Inspect.
 Result<std::shared_ptr<const CsvLayout>> Inspect(std::string_view head, bool ended, bool must,
-                                                 const CsvOptions& options, Ceiling columns,
+                                                 const CsvOptions& options, const Limits& limits,
                                                  const text::Encoding& encoding);
 
 }  // namespace feedrail::internal::csv

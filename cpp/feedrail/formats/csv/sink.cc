@@ -5,6 +5,8 @@
 
 #include "feedrail/formats/csv/csv.h"
 #include "feedrail/formats/csv/dialect.h"
+#include "feedrail/formats/csv/formulas.h"
+#include "feedrail/formats/csv/stray_quotes.h"
 #include "feedrail/formats/text/characters.h"
 #include "feedrail/formats/text/output.h"
 #include "feedrail/formats/text/printer.h"
@@ -13,41 +15,81 @@ namespace feedrail::internal {
 namespace csv {
 namespace {
 
+bool IsUsualDelimiter(char c) {
+  return std::string_view(",;\t|").find(c) != std::string_view::npos;
+}
+
+/// Whether readers take "" for null in a column of this type.
+bool HasNoEmptyValue(const arrow::DataType& type) {
+  if (type.id() == arrow::Type::DICTIONARY) {
+    return HasNoEmptyValue(*static_cast<const arrow::DictionaryType&>(type).value_type());
+  }
+  return (arrow::is_primitive(type.id()) && !arrow::is_time(type.id())) ||
+         arrow::is_decimal(type.id()) || type.id() == arrow::Type::NA;
+}
+
 // Arrow's writer would write 1.0 as 1, which reads back as an integer, and takes no lists.
 class CsvWriter final : public FileWriter {
  public:
-  CsvWriter(std::unique_ptr<text::Output> output, const arrow::Schema& schema, char delimiter,
-            bool header)
-      : output_(std::move(output)), delimiter_(delimiter) {
+  CsvWriter(std::unique_ptr<text::Output> output, const arrow::Schema& schema,
+            CsvSinkOptions options)
+      : output_(std::move(output)),
+        options_(std::move(options)),
+        dialect_{.delimiter = options_.delimiter[0], .line_ends = text::LineEnds::kLf} {
     const arrow::FieldVector& fields = schema.fields();
+    dialect_.columns.most = schema.num_fields();
     const auto typed = std::ranges::find_if(
-        fields, [](const auto& field) { return arrow::is_primitive(field->type()->id()); });
-    marked_column_ = typed == fields.end() ? 0 : typed - fields.begin();
+        fields, [](const auto& field) { return HasNoEmptyValue(*field->type()); });
+    if (typed != fields.end()) {
+      filled_column_ = typed - fields.begin();
+    } else if (options_.null_value || options_.for_spreadsheet) {
+      filled_column_ = 0;
+    }
+    null_ = options_.null_value.value_or("");
+    // Bare, a word such as NA is null to readers.
+    if (!null_.empty() &&
+        (!text::IsNa(null_) || null_.find(dialect_.delimiter) != std::string::npos)) {
+      Protect(0, null_);
+    }
     std::string& out = output_->text();
-    for (size_t i = 0; header && i < fields.size(); ++i) {
+    for (size_t i = 0; options_.header && i < fields.size(); ++i) {
       const size_t start = out.size();
       out += fields[i]->name();
-      Quote(start, out);
-      out += i + 1 < fields.size() ? delimiter_ : '\n';
+      Protect(start, out);
+      out += i + 1 < fields.size() ? dialect_.delimiter : '\n';
     }
   }
 
   Status Write(const arrow::RecordBatch& rows) override {
-    ARROW_ASSIGN_OR_RAISE(const auto printers, text::PrintersOf(rows));
+    ARROW_ASSIGN_OR_RAISE(const auto printers, text::PrintersOf(rows, text::NonFinite::kLiteral));
     std::string& out = output_->text();
     for (int64_t row = 0; row < rows.num_rows(); ++row) {
       const size_t row_start = out.size();
-      for (const auto& printer : printers) {
-        if (!printer->IsNull(row)) {
+      spans_lines_ = false;
+      for (int column = 0; column < rows.num_columns(); ++column) {
+        const text::Printer& printer = *printers[column];
+        if (printer.IsNull(row)) {
+          out += null_;
+        } else {
           const size_t start = out.size();
-          ARROW_RETURN_NOT_OK(printer->Plain(row, out));
-          if (!printer->is_number() || !is_usual_) Quote(start, out);
+          ARROW_RETURN_NOT_OK(printer.Plain(row, out));
+          if (!null_.empty() &&
+              text::Trimmed(std::string_view(out).substr(start)) == options_.null_value) {
+            return DataError("column ", text::Shown(rows.column_name(column)), " holds ",
+                             text::Shown(*options_.null_value),
+                             ", which would read as null. Pass another null_value=.");
+          }
+          // To a spreadsheet, -inf is a formula.
+          const bool is_bare = printer.is_number() && has_usual_delimiter_ &&
+                               (!options_.for_spreadsheet || text::IsDigit(out.back()));
+          if (!is_bare) Protect(start, out);
         }
-        out += delimiter_;
+        out += dialect_.delimiter;
       }
-      // Readers take bare delimiters for an empty line, not for a row of nulls.
-      if (out.size() - row_start == printers.size()) out.insert(row_start + marked_column_, "\"\"");
-      out.back() = '\n';
+      out.pop_back();
+      if (out.size() - row_start + 1 == printers.size()) ARROW_RETURN_NOT_OK(Fill(row_start, out));
+      if (spans_lines_) QuoteIfShapedLikeRows(row_start, printers.size(), out);
+      out += '\n';
       ARROW_RETURN_NOT_OK(output_->FlushIfFull());
     }
     return {};
@@ -57,62 +99,90 @@ class CsvWriter final : public FileWriter {
 
  private:
   /// Puts the value that `out` ends with in quotes, if a reader could take it for anything else.
-  void Quote(size_t start, std::string& out) const {
+  /// For a spreadsheet always, so that no text continues a negative number before it as a formula.
+  void Protect(size_t start, std::string& out) {
     const std::string_view value = std::string_view(out).substr(start);
-    if (!value.empty() && value[0] != '#' && !IsTotalsLabel(value) &&
-        text::Trimmed(value).size() == value.size() &&
-        text::FindAny(value, 0, delimiter_, '"', '\n', '\r', ',', ';', '\t', '|') == value.size()) {
-      return;
-    }
-    const std::string copy(value);
+    if (!options_.for_spreadsheet && !NeedsQuotes(value, dialect_.delimiter)) return;
+    const std::string copy =
+        options_.for_spreadsheet ? WithoutFormulas(value, dialect_.delimiter) : std::string(value);
     out.resize(start);
     out += '"';
     for (const char c : copy) {
       out += c;
       if (c == '"') out += c;
+      spans_lines_ |= c == '\n';
     }
     out += '"';
   }
 
+  /// Readers take bare delimiters for an empty line, not for a row of nulls.
+  Status Fill(size_t row_start, std::string& out) const {
+    if (!filled_column_) {
+      return DataError(
+          "a row holds only nulls, and CSV without a column of numbers or dates cannot tell that "
+          "from an empty line or empty text. Pass null_value=\"NA\" and read with "
+          "null_values=[\"NA\"], or pass null_value=\"\" to write empty text.");
+    }
+    out.insert(row_start + *filled_column_, "\"\"");
+    return {};
+  }
+
+  /// Quotes around its other fields show that those of a value with line breaks are not stray.
+  void QuoteIfShapedLikeRows(size_t row_start, size_t width, std::string& out) const {
+    const std::string_view row = std::string_view(out).substr(row_start);
+    if (options_.for_spreadsheet || !IsShapedLikeRows(row, dialect_, width, width)) return;
+    std::vector<Field> fields = SplitFields(row, dialect_);
+    for (Field& field : fields) field.quoted |= !field.text.empty() && !text::IsNa(field.text);
+    std::string quoted;
+    JoinFields(fields, dialect_, quoted);
+    out.replace(row_start, std::string::npos, quoted);
+  }
+
   std::unique_ptr<text::Output> output_;
-  char delimiter_;
-  bool is_usual_ = std::string_view(",;\t|").find(delimiter_) != std::string_view::npos;
-  size_t marked_column_ = 0;
+  CsvSinkOptions options_;
+  Dialect dialect_;
+  bool has_usual_delimiter_ = IsUsualDelimiter(dialect_.delimiter);
+  std::string null_;
+  std::optional<size_t> filled_column_;
+  bool spans_lines_ = false;  ///< Of the row that is being written.
 };
 
 class CsvSink final : public Sink {
  public:
-  CsvSink(char delimiter, bool header, text::Packing packing)
-      : delimiter_(delimiter), header_(header), packing_(packing) {}
+  CsvSink(CsvSinkOptions options, text::Packing packing)
+      : options_(std::move(options)), packing_(packing) {}
 
   std::string name() const override { return "write_csv"; }
 
   std::string extension() const override {
-    return (delimiter_ == '\t' ? ".tsv" : ".csv") + std::string(packing_.extension);
+    return (options_.delimiter == "\t" ? ".tsv" : ".csv") + std::string(packing_.extension);
   }
 
   Result<std::unique_ptr<FileWriter>> Open(std::shared_ptr<arrow::io::OutputStream> stream,
                                            const SchemaPtr& schema) const override {
     if (schema->num_fields() == 0) return SchemaError("CSV cannot hold rows without columns.");
-    ARROW_RETURN_NOT_OK(text::CheckPrintable(schema));
+    ARROW_RETURN_NOT_OK(text::CheckPrintable(schema, false));
     ARROW_ASSIGN_OR_RAISE(auto output, text::Output::Open(std::move(stream), packing_));
-    return std::make_unique<CsvWriter>(std::move(output), *schema, delimiter_, header_);
+    return std::make_unique<CsvWriter>(std::move(output), *schema, options_);
   }
 
  private:
-  char delimiter_;
-  bool header_;
+  CsvSinkOptions options_;
   text::Packing packing_;
 };
 
 }  // namespace
 }  // namespace csv
 
-Result<std::shared_ptr<const Sink>> MakeCsvSink(const std::string& delimiter, bool header,
-                                                const std::string& compression) {
-  ARROW_RETURN_NOT_OK(CsvOptions{.delimiter = delimiter}.Check());
-  ARROW_ASSIGN_OR_RAISE(const text::Packing packing, text::PackingNamed(compression));
-  return std::make_shared<csv::CsvSink>(delimiter[0], header, packing);
+Result<std::shared_ptr<const Sink>> MakeCsvSink(const CsvSinkOptions& options) {
+  ARROW_RETURN_NOT_OK(CsvOptions{.delimiter = options.delimiter}.Check());
+  if (options.for_spreadsheet && !csv::IsUsualDelimiter(options.delimiter[0])) {
+    return Status::Invalid(
+        "for_spreadsheet needs a comma, semicolon, tab or '|' as the delimiter, not ",
+        text::Shown(options.delimiter), ".");
+  }
+  ARROW_ASSIGN_OR_RAISE(const text::Packing packing, text::PackingNamed(options.compression));
+  return std::make_shared<csv::CsvSink>(options, packing);
 }
 
 }  // namespace feedrail::internal

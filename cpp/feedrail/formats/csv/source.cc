@@ -25,6 +25,8 @@ using text::Shown;
 /// Columns are gathered from this much text at a time, which stays in cache meanwhile.
 constexpr size_t kPieceBytes = size_t{128} << 10;
 constexpr int64_t kFewestPieceRows = 64;
+/// Keeps Arrow from ending a row at a CR. No UTF-8 text holds it.
+constexpr char kCrEscape = '\xFF';
 
 /// Some of a chunk's rows, cut into fields by Arrow.
 class Piece {
@@ -46,6 +48,8 @@ class Piece {
     if (how.quoting) how.quote_char = layout_.dialect.quote;
     how.newlines_in_values = true;
     how.ignore_empty_lines = false;
+    how.escaping = fitted_;
+    how.escape_char = kCrEscape;
     parser_.emplace(BufferPool(), how, layout_.width, -1, static_cast<int32_t>(last_ - first_));
     const std::string_view rows = chunk.Span(first_, last_);
     uint32_t parsed = 0;
@@ -57,7 +61,9 @@ class Piece {
     if (!status.ok() && !status.IsInvalid()) return status;
     if (std::exchange(fitted_, true))
       return DataError("Arrow cannot parse the rows: ", status.message());
-    chunk.Revise([this](std::string_view row, std::string& scratch) { return Fit(row, scratch); });
+    chunk.Revise([this](std::string_view row, std::string& scratch) {
+      return EscapeCrs(Fit(row, scratch), scratch);
+    });
     last_ = first_;
     return Next(chunk);
   }
@@ -104,7 +110,30 @@ class Piece {
     return text::Cells(cells_);
   }
 
+  /// Calls `visit(cell)` with the index of each of the field's cells that has quotes.
+  template <typename Visit>
+  Status EachQuoted(int32_t field, const Visit& visit) const {
+    int64_t cell = 0;
+    return parser_->VisitColumn(
+        field, [&](const uint8_t* /*data*/, uint32_t /*size*/, bool quoted, bool /*missing*/) {
+          if (quoted) visit(cell);
+          ++cell;
+          return Status();
+        });
+  }
+
  private:
+  static Result<std::string_view> EscapeCrs(Result<std::string_view> row, std::string& scratch) {
+    if (!row.ok() || row->find('\r') == std::string_view::npos) return row;
+    std::string escaped;
+    for (const char c : *row) {
+      if (c == '\r') escaped += kCrEscape;
+      escaped += c;
+    }
+    scratch = std::move(escaped);
+    return std::string_view(scratch);
+  }
+
   /// The framer has dealt with the escapes.
   Dialect Unescaped() const {
     Dialect dialect = layout_.dialect;
@@ -182,6 +211,13 @@ class CsvSurvey final : public text::Survey {
           }
           evidence.Observe(cells[i], options_);
         }
+        if (!layout.quotes_sparingly) continue;
+        ARROW_RETURN_NOT_OK(piece.EachQuoted(field, [&](int64_t i) {
+          // With nothing else in its row, "" is how writers keep a row of nulls from being blank.
+          const bool is_filler =
+              cells[i].empty() && std::ssize(chunk.at(piece.first_row() + i)) <= layout.width + 1;
+          if (cells[i].data() != nullptr && !is_filler) evidence.ObserveQuotes(cells[i], options_);
+        }));
       }
     }
   }
@@ -190,6 +226,10 @@ class CsvSurvey final : public text::Survey {
     const auto& later = static_cast<const CsvSurvey&>(any);
     if (!delimiter_) delimiter_ = later.delimiter_;
     for (const std::string& name : later.names_) EvidenceOf(name).Merge(later.evidence_.at(name));
+  }
+
+  void EndFile(bool whole) override {
+    for (auto& [name, evidence] : evidence_) evidence.EndFile(whole);
   }
 
   Result<std::vector<Column>> Infer(bool complete) const override {
@@ -206,6 +246,11 @@ class CsvSurvey final : public text::Survey {
     return columns;
   }
 
+  // Informal dates weigh what text does, whether or not they have one reading.
+  std::optional<int64_t> FixedBytesOf(const std::string& column) const override {
+    return evidence_.at(column).has_informal_dates() ? std::optional<int64_t>(4) : std::nullopt;
+  }
+
   Result<Column> Bind(std::shared_ptr<arrow::Field> field, const Column* inferred) const override {
     if (inferred == nullptr && !names_.empty()) {
       std::string names;
@@ -218,6 +263,7 @@ class CsvSurvey final : public text::Survey {
     Column column = inferred ? *inferred : Evidence().Conclude("", options_, {}, false);
     column.field = std::move(field);
     column.notation.inferred = false;
+    column.notation.doubt.clear();
     ARROW_RETURN_NOT_OK(text::ColumnBuilder::Make(*column.field, column.notation, 0));
     return column;
   }
@@ -238,16 +284,16 @@ class CsvSurvey final : public text::Survey {
 
 class CsvFormat final : public text::Format {
  public:
-  CsvFormat(CsvOptions options, Ceiling columns)
-      : options_(std::move(options)), columns_(columns) {}
+  CsvFormat(CsvOptions options, const Limits& limits)
+      : options_(std::move(options)), limits_(limits) {}
 
   Result<std::shared_ptr<const text::Layout>> Inspect(
       std::string_view head, bool ended, bool must, const text::Encoding& encoding) const override {
-    return csv::Inspect(head, ended, must, options_, columns_, encoding);
+    return csv::Inspect(head, ended, must, options_, limits_, encoding);
   }
 
   std::unique_ptr<text::Survey> NewSurvey() const override {
-    return std::make_unique<CsvSurvey>(options_, columns_);
+    return std::make_unique<CsvSurvey>(options_, limits_.columns);
   }
 
   Result<std::vector<ArrayPtr>> Decode(const text::Layout& any, const text::Projection& projection,
@@ -295,7 +341,7 @@ class CsvFormat final : public text::Format {
 
  private:
   CsvOptions options_;
-  Ceiling columns_;
+  Limits limits_;
 };
 
 }  // namespace
@@ -305,7 +351,7 @@ Status CsvOptions::Check() const {
   std::string marks = "\r\n";
   for (const auto& [name, mark] :
        {std::pair{"quote", quote.empty() ? std::nullopt : std::optional(quote)},
-        {"escape", escape.empty() ? std::nullopt : std::optional(escape)},
+        {"escape", escape.empty() || escape == quote ? std::nullopt : std::optional(escape)},
         {"delimiter", delimiter}}) {
     if (!mark) continue;
     if (mark->size() != 1 || mark->front() == 0 || marks.find(*mark) != std::string::npos) {
@@ -329,8 +375,7 @@ Status CsvOptions::Check() const {
 Result<SourcePtr> OpenCsv(std::shared_ptr<const FileList> files, const CsvOptions& options,
                           const OpenContext& context) {
   ARROW_RETURN_NOT_OK(options.Check());
-  return text::OpenText(std::move(files),
-                        std::make_shared<csv::CsvFormat>(options, context.limits.columns),
+  return text::OpenText(std::move(files), std::make_shared<csv::CsvFormat>(options, context.limits),
                         options.text, context);
 }
 

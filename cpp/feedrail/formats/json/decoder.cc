@@ -4,12 +4,12 @@
 #include <arrow/array/concatenate.h>
 #include <arrow/buffer_builder.h>
 #include <arrow/extension_type.h>
-#include <arrow/json/parser.h>
 
 #include <algorithm>
 
 #include "feedrail/core/buffer_pool.h"
-#include "feedrail/formats/json/repair.h"
+#include "feedrail/core/cast.h"
+#include "feedrail/formats/json/shredder.h"
 #include "feedrail/formats/text/characters.h"
 #include "feedrail/formats/text/column_builder.h"
 
@@ -17,267 +17,151 @@ namespace feedrail::internal::json {
 namespace {
 
 using arrow::Type;
-using text::Chunk;
-using text::Shown;
 
-/// Parsed at a time: it stays in cache, and a bad row sends no more than this down the slow path.
+/// Taken apart at a time, so that its cells stay in cache.
 constexpr size_t kPieceBytes = size_t{256} << 10;
-/// Arrow's parser takes microseconds to set up each column, which many values have to pay for.
+/// Each column takes microseconds to set up, which many values have to pay for.
 constexpr size_t kPieceBytesPerColumn = size_t{2} << 10;
 
-TypePtr StorageOf(const TypePtr& type) {
-  return type->id() == Type::EXTENSION
-             ? static_cast<const arrow::ExtensionType&>(*type).storage_type()
-             : type;
-}
-
-/// What Arrow's parser is told. For a decimal it takes a number or a string and keeps its text,
-/// which leaves the conversion, and the row to blame for a misfit, to the column builders.
-std::shared_ptr<arrow::Field> ParsedAs(const arrow::Field& field) {
-  const TypePtr type = StorageOf(field.type());
-  TypePtr parsed = type->id() == Type::BOOL ? type : arrow::decimal128(38, 0);
-  if (arrow::is_list_like(type->id())) parsed = arrow::list(ParsedAs(*type->field(0)));
-  if (type->id() == Type::STRUCT) {
-    arrow::FieldVector members;
-    for (const auto& member : type->fields()) members.push_back(ParsedAs(*member));
-    parsed = arrow::struct_(members);
-  }
-  return arrow::field(field.name(), std::move(parsed));
-}
-
-bool HasObjects(const arrow::DataType& type) {
-  return type.id() == Type::STRUCT ||
-         (arrow::is_list_like(type.id()) && HasObjects(*type.field(0)->type()));
-}
+/// Is told the index of a value that does not fit.
+using Blame = std::function<void(int64_t, Status)>;
 
 Result<ArrayPtr> Joined(const arrow::ArrayVector& parts) {
   return parts.size() == 1 ? parts[0] : arrow::Concatenate(parts, BufferPool());
 }
 
-/// Turns one column as Arrow parsed it into its type.
-class Converter {
- public:
-  /// Is told the index of a value that does not fit.
-  using Blame = std::function<void(int64_t, Status)>;
+/// Null if no value is.
+Result<std::shared_ptr<arrow::Buffer>> ValidityOf(const Place& place) {
+  arrow::TypedBufferBuilder<bool> valid(BufferPool());
+  ARROW_RETURN_NOT_OK(valid.Reserve(place.size()));
+  for (int64_t i = 0; i < place.size(); ++i) valid.UnsafeAppend(!place.IsNull(i));
+  if (valid.false_count() == 0) return nullptr;
+  return valid.Finish();
+}
 
-  explicit Converter(const text::Column& column) : column_(column) {}
+Result<ArrayPtr> BuildPlace(const Place& place, const Blame& blame, const Place* object = nullptr);
 
-  Result<ArrayPtr> Convert(const arrow::Array& parsed, const arrow::Field& field,
-                           const std::string& path, const Blame& blame,
-                           const arrow::Array* parent = nullptr) const {
-    const TypePtr type = StorageOf(field.type());
-    ArrayPtr result;
-    if (type->id() == Type::STRUCT) {
-      ARROW_ASSIGN_OR_RAISE(result, Objects(parsed, type, path, blame));
-    } else if (arrow::is_list_like(type->id())) {
-      ARROW_ASSIGN_OR_RAISE(result, Lists(parsed, type, path, blame));
-    } else if (type->id() == Type::BOOL) {
-      result = arrow::MakeArray(parsed.data());
-    } else {
-      ARROW_ASSIGN_OR_RAISE(result, Scalars(parsed, type, path, blame));
-    }
-    for (int64_t i = 0; !field.nullable() && i < result->length(); ++i) {
-      if (result->IsValid(i) || (parent != nullptr && parent->IsNull(i))) continue;
-      blame(i, text::Misfit(column_.field->name(), path, {}, *type, column_.notation));
-    }
-    return type == field.type() ? result : arrow::ExtensionType::WrapArray(field.type(), result);
+Result<ArrayPtr> BuildScalars(const Place& place, const Blame& blame) {
+  ARROW_ASSIGN_OR_RAISE(
+      const auto builder,
+      text::ColumnBuilder::Make({place.path, place.type}, place.column->notation, place.size()));
+  ARROW_RETURN_NOT_OK(builder->Append(place.cells, [&](int64_t i) {
+    blame(i, Misfit(*place.column, place.path, place.cells[i], *place.type));
+  }));
+  return builder->Finish();
+}
+
+Result<ArrayPtr> BuildObjects(const Place& place, const Blame& blame) {
+  arrow::ArrayVector members;
+  for (const Place& member : place.children) {
+    ARROW_ASSIGN_OR_RAISE(members.emplace_back(), BuildPlace(member, blame, &place));
   }
+  ARROW_ASSIGN_OR_RAISE(auto valid, ValidityOf(place));
+  return std::make_shared<arrow::StructArray>(place.type, place.size(), members, std::move(valid));
+}
 
- private:
-  Result<ArrayPtr> Scalars(const arrow::Array& parsed, const TypePtr& type, const std::string& path,
-                           const Blame& blame) const {
-    if (parsed.type_id() != Type::DICTIONARY) {
-      return Status::NotImplemented("Arrow's JSON parser gave ", *parsed.type(), " for scalars.");
+/// The items of fixed-size lists, with nulls for those of a list that is null or does not fit.
+Result<ArrayPtr> PaddedItems(const Place& place, const ArrayPtr& items, const Blame& blame) {
+  const int32_t size = static_cast<const arrow::FixedSizeListType&>(*place.type).list_size();
+  ARROW_ASSIGN_OR_RAISE(const ArrayPtr gap, arrow::MakeArrayOfNull(items->type(), size));
+  arrow::ArrayVector parts;
+  int64_t taken = 0;
+  for (int64_t i = 0; i < place.size(); ++i) {
+    const int32_t length = place.offsets[i + 1] - place.offsets[i];
+    if (length == size) continue;
+    if (!place.IsNull(i)) {
+      blame(i, SchemaError("column ", text::Shown(place.path), " has ", length,
+                           " values, but its type fixes their number at ", size,
+                           ". Declare it as a list if that varies."));
     }
-    const arrow::StringArray texts(parsed.data()->dictionary);
-    const auto* const indices = parsed.data()->GetValues<int32_t>(1);
-    std::vector<std::string_view> cells(parsed.length());
-    for (int64_t i = 0; i < parsed.length(); ++i) {
-      if (parsed.IsNull(i)) continue;
-      const std::string_view text = texts.GetView(indices[i]);
-      cells[i] = text.empty() ? "" : text;
-    }
-    ARROW_ASSIGN_OR_RAISE(const auto builder, text::ColumnBuilder::Make(
-                                                  {path, type}, column_.notation, parsed.length()));
-    ARROW_RETURN_NOT_OK(builder->Append(cells, [&](int64_t i) {
-      blame(i, text::Misfit(column_.field->name(), path, cells[i], *type, column_.notation));
-    }));
-    return builder->Finish();
+    parts.push_back(items->Slice(taken, place.offsets[i] - taken));
+    parts.push_back(gap);
+    taken = place.offsets[i + 1];
   }
+  parts.push_back(items->Slice(taken));
+  return Joined(parts);
+}
 
-  Result<ArrayPtr> Objects(const arrow::Array& parsed, const TypePtr& type, const std::string& path,
-                           const Blame& blame) const {
-    arrow::ArrayVector members;
-    for (int i = 0; i < type->num_fields(); ++i) {
-      const arrow::Field& member = *type->field(i);
-      ARROW_ASSIGN_OR_RAISE(members.emplace_back(),
-                            Convert(*static_cast<const arrow::StructArray&>(parsed).field(i),
-                                    member, path + "." + member.name(), blame, &parsed));
-    }
-    return std::make_shared<arrow::StructArray>(type, parsed.length(), members,
-                                                parsed.null_bitmap());
+Result<ArrayPtr> BuildLists(const Place& place, const Blame& blame) {
+  const Blame blame_list = [&](int64_t item, Status error) {
+    blame(std::ranges::upper_bound(place.offsets, item) - place.offsets.begin() - 1,
+          std::move(error));
+  };
+  ARROW_ASSIGN_OR_RAISE(ArrayPtr items, BuildPlace(place.children[0], blame_list));
+  ARROW_ASSIGN_OR_RAISE(auto valid, ValidityOf(place));
+  const TypePtr& type = place.type;
+  if (type->id() == Type::FIXED_SIZE_LIST) {
+    ARROW_ASSIGN_OR_RAISE(items, PaddedItems(place, items, blame));
+    return std::make_shared<arrow::FixedSizeListArray>(type, place.size(), items, std::move(valid));
   }
+  arrow::TypedBufferBuilder<int32_t> offsets(BufferPool());
+  ARROW_RETURN_NOT_OK(offsets.Append(place.offsets.data(), std::ssize(place.offsets)));
+  ARROW_ASSIGN_OR_RAISE(auto bounds, offsets.Finish());
+  const TypePtr plain = type->id() == Type::MAP ? type : arrow::list(type->field(0));
+  return CastArray(
+      arrow::MakeArray(arrow::ArrayData::Make(
+          plain, place.size(), {std::move(valid), std::move(bounds)}, {items->data()})),
+      type);
+}
 
-  Result<ArrayPtr> Lists(const arrow::Array& parsed, const TypePtr& type, const std::string& path,
-                         const Blame& blame) const {
-    const auto& lists = static_cast<const arrow::ListArray&>(parsed);
-    const int32_t* const offsets = lists.raw_value_offsets();
-    ARROW_ASSIGN_OR_RAISE(
-        const ArrayPtr items,
-        Convert(*lists.values(), *type->field(0), path, [&](int64_t item, Status error) {
-          blame(std::upper_bound(offsets, offsets + lists.length(), item) - offsets - 1,
-                std::move(error));
-        }));
-    if (type->id() == Type::FIXED_SIZE_LIST) return FixedLists(lists, items, type, path, blame);
-    const TypePtr plain = type->id() == Type::MAP ? type : arrow::list(type->field(0));
-    return CastArray(
-        arrow::MakeArray(arrow::ArrayData::Make(
-            plain, lists.length(), {lists.null_bitmap(), lists.value_offsets()}, {items->data()})),
-        type);
+/// `object` is the place whose member it is.
+Result<ArrayPtr> BuildPlace(const Place& place, const Blame& blame, const Place* object) {
+  ARROW_ASSIGN_OR_RAISE(const ArrayPtr result,
+                        place.shape == Place::kObject ? BuildObjects(place, blame)
+                        : place.shape == Place::kList ? BuildLists(place, blame)
+                                                      : BuildScalars(place, blame));
+  for (int64_t i = 0; !place.field->nullable() && i < result->length(); ++i) {
+    if (result->IsValid(i) || (object != nullptr && object->IsNull(i))) continue;
+    blame(i, Misfit(*place.column, place.path, {}, *place.type));
   }
+  const TypePtr& type = place.field->type();
+  return type == place.type ? result : arrow::ExtensionType::WrapArray(type, result);
+}
 
-  static Result<ArrayPtr> FixedLists(const arrow::ListArray& lists, const ArrayPtr& items,
-                                     const TypePtr& type, const std::string& path,
-                                     const Blame& blame) {
-    const int32_t size = static_cast<const arrow::FixedSizeListType&>(*type).list_size();
-    ARROW_ASSIGN_OR_RAISE(const ArrayPtr gap, arrow::MakeArrayOfNull(items->type(), size));
-    arrow::ArrayVector parts;
-    int64_t taken = 0;
-    for (int64_t i = 0; i < lists.length(); ++i) {
-      if (lists.value_length(i) == size) continue;
-      if (lists.IsValid(i)) {
-        blame(i, SchemaError("column ", Shown(path), " has ", lists.value_length(i),
-                             " values, but its type fixes their number at ", size,
-                             ". Declare it as a list if that varies."));
-      }
-      parts.push_back(items->Slice(taken, lists.value_offset(i) - taken));
-      parts.push_back(gap);
-      taken = lists.value_offset(i + 1);
-    }
-    parts.push_back(items->Slice(taken));
-    ARROW_ASSIGN_OR_RAISE(const ArrayPtr values, Joined(parts));
-    return std::make_shared<arrow::FixedSizeListArray>(type, lists.length(), values,
-                                                       lists.null_bitmap());
+Status CheckPlace(const Place& place) {
+  if (place.children.empty() && place.shape != Place::kObject) {
+    return text::ColumnBuilder::Make({place.column->field->name(), place.type}, {}, 0).status();
   }
-
-  const text::Column& column_;
-};
-
-class Parser {
- public:
-  Parser(const text::Projection& projection, Ceiling nesting) : strictness_{.nesting = nesting} {
-    arrow::FieldVector fields;
-    for (const text::Column& column : projection.columns) {
-      fields.push_back(column.field);
-      if (column.notation.inferred) strictness_.inferred.insert(column.field->name());
-    }
-    // Arrow refuses new keys everywhere or nowhere, and none may be lost from an inferred struct.
-    const bool strict = projection.known != nullptr &&
-                        (projection.refuses_others() ||
-                         std::ranges::any_of(projection.columns, [](const text::Column& column) {
-                           return column.notation.inferred && HasObjects(*column.field->type());
-                         }));
-    strictness_.all_columns = projection.refuses_others();
-    type_ = std::make_shared<arrow::StructType>(fields);
-    if (strict) {
-      for (const auto& field : projection.known->fields()) {
-        if (type_->GetFieldIndex(field->name()) < 0) fields.push_back(field);
-      }
-    }
-    for (auto& field : fields) field = ParsedAs(*field);
-    options_.explicit_schema = arrow::schema(std::move(fields));
-    options_.newlines_in_values = true;
-    options_.unexpected_field_behavior = strict ? arrow::json::UnexpectedFieldBehavior::Error
-                                                : arrow::json::UnexpectedFieldBehavior::Ignore;
-  }
-
-  size_t width() const { return options_.explicit_schema->fields().size(); }
-
-  /// An object for each row that the piece holds afterwards, beginning with the projection's
-  /// columns. Null if it holds none.
-  Result<ArrayPtr> Parse(Chunk& piece) const {
-    // With the count of rows, this shows that each is one object.
-    bool are_objects = true;
-    for (int64_t i = 0; i < piece.size(); ++i) {
-      const std::string_view row = text::Trimmed(piece.at(i));
-      are_objects &= row.starts_with('{') && row.ends_with('}');
-    }
-    if (are_objects) {
-      Result<ArrayPtr> parsed = ByArrow(piece.text, piece.size());
-      if (!parsed.status().IsInvalid()) return parsed;
-    }
-    piece.Revise([this](std::string_view row, std::string& scratch) {
-      return Repair(row, *type_, strictness_, scratch);
-    });
-    if (piece.rows.empty()) return nullptr;
-    Result<ArrayPtr> parsed = ByArrow(piece.text, piece.size());
-    if (!parsed.status().IsInvalid()) return parsed;
-    return DataError("Arrow cannot parse the rows: ", parsed.status().message());
-  }
-
- private:
-  Result<ArrayPtr> ByArrow(std::string_view rows, int64_t count) const {
-    std::unique_ptr<arrow::json::BlockParser> parser;
-    ARROW_RETURN_NOT_OK(arrow::json::BlockParser::Make(BufferPool(), options_, &parser));
-    ARROW_RETURN_NOT_OK(parser->ReserveScalarStorage(std::ssize(rows)));
-    ARROW_RETURN_NOT_OK(parser->Parse(std::make_shared<arrow::Buffer>(rows)));
-    ArrayPtr parsed;
-    ARROW_RETURN_NOT_OK(parser->Finish(&parsed));
-    if (parsed->length() != count) return Status::Invalid("a line holds several objects.");
-    return parsed;
-  }
-
-  std::shared_ptr<arrow::StructType> type_;
-  Strictness strictness_;
-  arrow::json::ParseOptions options_;
-};
-
-}  // namespace
-
-Status CheckDecodable(const arrow::Field& field) {
-  const TypePtr type = StorageOf(field.type());
-  if (type->id() != Type::STRUCT && !arrow::is_list_like(type->id())) {
-    return text::ColumnBuilder::Make({field.name(), type}, {}, 0).status();
-  }
-  for (const auto& child : type->fields()) {
-    ARROW_RETURN_NOT_OK(CheckDecodable(*child->WithName(field.name())));
-  }
+  for (const Place& child : place.children) ARROW_RETURN_NOT_OK(CheckPlace(child));
   return {};
 }
 
+}  // namespace
+
+Status CheckDecodable(const text::Column& column) {
+  return CheckPlace({column.field, &column, "", false});
+}
+
 Result<std::vector<ArrayPtr>> DecodeAny(const text::Projection& projection, Ceiling nesting,
-                                        Chunk& chunk) {
-  const Parser parser(projection, nesting);
+                                        text::Chunk& chunk) {
+  Shredder shredder(projection, nesting);
   std::vector<arrow::ArrayVector> parts(projection.columns.size());
-  std::vector<Chunk::Row> kept;
-  const size_t piece_bytes = std::max(kPieceBytes, kPieceBytesPerColumn * parser.width());
-  Chunk piece;
-  for (int64_t row = 0; row < chunk.size();) {
-    piece.text.clear();
-    piece.rows.clear();
-    for (; row < chunk.size() && piece.text.size() < piece_bytes; ++row) {
-      piece.Add(chunk.at(row), chunk.rows[row].number, chunk.rows[row].line);
+  const size_t piece_bytes = std::max(kPieceBytes, kPieceBytesPerColumn * parts.size());
+  std::vector<text::Chunk::Row> kept;
+  std::vector<int64_t> added;  // The rows of a piece that the shredder took.
+  for (int64_t first = 0, last = 0; first < chunk.size(); first = last) {
+    ++last;
+    while (last < chunk.size() && chunk.Span(first, last).size() < piece_bytes) ++last;
+    shredder.Reset(chunk.Span(first, last).size());
+    added.clear();
+    for (int64_t row = first; row < last; ++row) {
+      if (Status status = shredder.Add(chunk.at(row)); !status.ok()) {
+        chunk.Fail(row, std::move(status));
+        continue;
+      }
+      added.push_back(row);
+      kept.push_back(chunk.rows[row]);
     }
-    ARROW_ASSIGN_OR_RAISE(const ArrayPtr objects, parser.Parse(piece));
-    for (int i = 0; objects != nullptr && i < std::ssize(parts); ++i) {
-      const text::Column& column = projection.columns[i];
-      ARROW_ASSIGN_OR_RAISE(parts[i].emplace_back(),
-                            Converter(column).Convert(
-                                *static_cast<const arrow::StructArray&>(*objects).field(i),
-                                *column.field, column.field->name(), [&](int64_t at, Status error) {
-                                  piece.Fail(at, std::move(error));
-                                }));
+    const Blame blame = [&](int64_t at, Status error) { chunk.Fail(added[at], std::move(error)); };
+    for (size_t i = 0; i < parts.size(); ++i) {
+      ARROW_ASSIGN_OR_RAISE(parts[i].emplace_back(), BuildPlace(shredder.columns()[i], blame));
     }
-    kept.insert(kept.end(), piece.rows.begin(), piece.rows.end());
   }
-  chunk.faults.merge(piece.faults);
   chunk.rows = std::move(kept);
 
   std::vector<ArrayPtr> columns(parts.size());
   for (size_t i = 0; i < parts.size(); ++i) {
-    ARROW_ASSIGN_OR_RAISE(
-        columns[i], parts[i].empty() ? arrow::MakeEmptyArray(projection.columns[i].field->type())
-                                     : Joined(parts[i]));
+    ARROW_ASSIGN_OR_RAISE(columns[i], Joined(parts[i]));
     parts[i].clear();
   }
   return columns;

@@ -8,9 +8,9 @@
 namespace feedrail::internal::json {
 
 /// Fails with TypeError for a type that JSON cannot give.
-Status CheckDecodable(const arrow::Field& field);
+Status CheckDecodable(const text::Column& column);
 
-/// As Format::Decode, for columns and rows of any shape.
+/// As Format::Decode, for columns and rows of any shape. The chunk has a row at least.
 Result<std::vector<ArrayPtr>> DecodeAny(const text::Projection& projection, Ceiling nesting,
                                         text::Chunk& chunk);
 

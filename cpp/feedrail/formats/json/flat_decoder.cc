@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "feedrail/formats/json/fit.h"
 #include "feedrail/formats/json/flat_scanner.h"
 #include "feedrail/formats/text/column_builder.h"
 
@@ -33,7 +34,7 @@ class CellTable {
     by_name_.reserve(projection.columns.size());
     for (const text::Column& column : projection.columns) {
       by_name_.emplace(column.field->name(), std::ssize(slots_));
-      slots_.push_back({.is_bool = column.field->type()->id() == arrow::Type::BOOL});
+      slots_.push_back({ScalarFit(*column.field->type(), column.notation.inferred, false)});
     }
   }
 
@@ -51,8 +52,7 @@ class CellTable {
         if (column == kOther) return !refuses_others_;
         Slot& slot = slots_[column];
         cells_[column * height_ + row - first] = value.text;
-        return std::exchange(slot.last_row, row) != row &&
-               (value.kind == Scalar::kNull || slot.is_bool == (value.kind == Scalar::kBool));
+        return std::exchange(slot.last_row, row) != row && slot.fit.Takes(value);
       };
       if (!scanner_.Scan(chunk.at(row), resolve, put)) return false;
     }
@@ -67,8 +67,8 @@ class CellTable {
   static constexpr int64_t kOther = -1;
 
   struct Slot {
+    ScalarFit fit;
     int64_t last_row = -1;  ///< To notice a key that stands twice.
-    bool is_bool = false;
   };
 
   int64_t height_;
@@ -76,7 +76,7 @@ class CellTable {
   std::vector<std::string_view> cells_;
   std::unordered_map<std::string_view, int64_t> by_name_;
   std::vector<Slot> slots_;
-  FlatScanner<int64_t> scanner_;
+  FlatScanner scanner_;
   int64_t rows_ = 0;
 };
 
@@ -87,9 +87,9 @@ Result<std::optional<arrow::ArrayVector>> DecodeFlat(const text::Projection& pro
   const std::vector<text::Column>& columns = projection.columns;
   if (!std::ranges::all_of(columns, IsFlat)) return std::nullopt;
   std::vector<std::unique_ptr<text::ColumnBuilder>> builders;
-  for (const auto& [field, notation] : columns) {
+  for (const text::Column& column : columns) {
     ARROW_ASSIGN_OR_RAISE(builders.emplace_back(),
-                          text::ColumnBuilder::Make(*field, notation, chunk.size()));
+                          text::ColumnBuilder::Make(*column.field, column.notation, chunk.size()));
   }
   const int64_t height = std::min(
       chunk.size(), std::max(kFewestRowsPerPiece, kCellsPerPiece / (std::ssize(columns) + 1)));
@@ -101,10 +101,9 @@ Result<std::optional<arrow::ArrayVector>> DecodeFlat(const text::Projection& pro
       if (first == 0)
         ARROW_RETURN_NOT_OK(builders[i]->Forecast(table.at(i), chunk.ShareOf(height)));
       ARROW_RETURN_NOT_OK(builders[i]->Append(table.at(i), [&](int64_t cell) {
-        const auto& [field, notation] = columns[i];
+        const arrow::Field& field = *columns[i].field;
         misfits.try_emplace(first + cell,
-                            text::Misfit(field->name(), field->name(), table.at(i)[cell],
-                                         *field->type(), notation));
+                            Misfit(columns[i], field.name(), table.at(i)[cell], *field.type()));
       }));
     }
   }

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "feedrail/formats/sink.h"
+#include "feedrail/formats/text/printer.h"
 #include "feedrail/formats/text/text.h"
 
 namespace feedrail::internal {
@@ -12,6 +13,7 @@ Result<SourcePtr> OpenJson(std::shared_ptr<const FileList> files, const TextOpti
                            const OpenContext& context);
 
 /// JSON Lines. `compression` is "gzip", "zstd", "bz2", "lz4" or empty.
-Result<std::shared_ptr<const Sink>> MakeJsonSink(const std::string& compression);
+Result<std::shared_ptr<const Sink>> MakeJsonSink(
+    const std::string& compression, text::NonFinite non_finite = text::NonFinite::kRaise);
 
 }  // namespace feedrail::internal

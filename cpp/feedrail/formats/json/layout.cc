@@ -94,7 +94,10 @@ std::shared_ptr<const text::Layout> LayoutOf(std::string_view head, bool ended, 
     rest.remove_prefix(std::min(end + 1, rest.size()));
   }
   if (whole + other < 2 && !ended && !must) return nullptr;
-  return std::make_shared<JsonLayout>(!is_bracketed || (whole > 0 && whole >= other));
+  auto layout = std::make_shared<JsonLayout>(!is_bracketed || (whole > 0 && whole >= other));
+  // Within one row, these cannot stand together.
+  if (head.find("}\r{") != std::string_view::npos) layout->line_ends = text::LineEnds::kAny;
+  return layout;
 }
 
 }  // namespace feedrail::internal::json

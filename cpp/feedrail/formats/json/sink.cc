@@ -10,10 +10,11 @@ namespace {
 
 class JsonWriter final : public FileWriter {
  public:
-  explicit JsonWriter(std::unique_ptr<text::Output> output) : output_(std::move(output)) {}
+  JsonWriter(std::unique_ptr<text::Output> output, text::NonFinite non_finite)
+      : output_(std::move(output)), non_finite_(non_finite) {}
 
   Status Write(const arrow::RecordBatch& rows) override {
-    ARROW_ASSIGN_OR_RAISE(const auto printer, text::RowPrinterOf(rows));
+    ARROW_ASSIGN_OR_RAISE(const auto printer, text::RowPrinterOf(rows, non_finite_));
     for (int64_t row = 0; row < rows.num_rows(); ++row) {
       ARROW_RETURN_NOT_OK(printer->Json(row, output_->text()));
       output_->text() += '\n';
@@ -26,32 +27,36 @@ class JsonWriter final : public FileWriter {
 
  private:
   std::unique_ptr<text::Output> output_;
+  text::NonFinite non_finite_;
 };
 
 class JsonSink final : public Sink {
  public:
-  explicit JsonSink(text::Packing packing) : packing_(packing) {}
+  JsonSink(text::Packing packing, text::NonFinite non_finite)
+      : packing_(packing), non_finite_(non_finite) {}
 
   std::string name() const override { return "write_json"; }
   std::string extension() const override { return ".jsonl" + std::string(packing_.extension); }
 
   Result<std::unique_ptr<FileWriter>> Open(std::shared_ptr<arrow::io::OutputStream> stream,
                                            const SchemaPtr& schema) const override {
-    ARROW_RETURN_NOT_OK(text::CheckPrintable(schema));
+    ARROW_RETURN_NOT_OK(text::CheckPrintable(schema, true));
     ARROW_ASSIGN_OR_RAISE(auto output, text::Output::Open(std::move(stream), packing_));
-    return std::make_unique<JsonWriter>(std::move(output));
+    return std::make_unique<JsonWriter>(std::move(output), non_finite_);
   }
 
  private:
   text::Packing packing_;
+  text::NonFinite non_finite_;
 };
 
 }  // namespace
 }  // namespace json
 
-Result<std::shared_ptr<const Sink>> MakeJsonSink(const std::string& compression) {
+Result<std::shared_ptr<const Sink>> MakeJsonSink(const std::string& compression,
+                                                 text::NonFinite non_finite) {
   ARROW_ASSIGN_OR_RAISE(const text::Packing packing, text::PackingNamed(compression));
-  return std::make_shared<json::JsonSink>(packing);
+  return std::make_shared<json::JsonSink>(packing, non_finite);
 }
 
 }  // namespace feedrail::internal

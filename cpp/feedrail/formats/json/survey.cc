@@ -1,27 +1,73 @@
 #include "feedrail/formats/json/survey.h"
 
+#include <arrow/extension/json.h>
 #include <arrow/type.h>
 
+#include <algorithm>
 #include <charconv>
-#include <nlohmann/json.hpp>
 #include <unordered_map>
 
 #include "feedrail/formats/json/decoder.h"
-#include "feedrail/formats/json/flat_scanner.h"
-#include "feedrail/formats/json/repair.h"
+#include "feedrail/formats/json/scanner.h"
+#include "feedrail/formats/json/syntax.h"
 #include "feedrail/formats/text/characters.h"
-#include "feedrail/formats/text/exactness.h"
 
 namespace feedrail::internal::json {
 namespace {
 
-using Json = nlohmann::json;
-
-/// An object with more keys than this, over all rows, uses them as data.
+/// An object with more keys than this uses them as data.
 constexpr size_t kMostMembers = 1'000;
 
 /// The values met at one place in the rows.
-struct Node {
+class Node {
+ public:
+  /// Notes the scanner's next value; false if it is malformed. New keys at any depth take `room`.
+  bool Observe(Scanner& scanner, int64_t& room) {
+    if (*scanner.position() == '{') return ObserveObject(scanner, room);
+    if (*scanner.position() == '[') {
+      kinds_ |= kList;
+      return scanner.TakeArray([&, &item = Item()] { return item.Observe(scanner, room); });
+    }
+    Scalar scalar;
+    if (!scanner.TakeScalar(scalar)) return false;
+    kinds_ |= KindsOf(scalar);
+    return true;
+  }
+
+  void Merge(const Node& later, int64_t& room) {
+    keys_vary_ |= later.keys_vary_ ||
+                  ((kinds_ & later.kinds_ & kObject) != 0 &&
+                   !std::ranges::equal(members_, later.members_, {}, &Entry::first, &Entry::first));
+    kinds_ |= later.kinds_;
+    if (later.item_ != nullptr) Item().Merge(*later.item_, room);
+    for (const auto& [key, member] : later.members_) {
+      if (Node* const mine = Member(key, room)) mine->Merge(*member, room);
+    }
+  }
+
+  /// `complete` says that there are no other rows.
+  arrow::FieldVector Fields(bool complete) const {
+    arrow::FieldVector fields;
+    for (const auto& [key, member] : members_) {
+      fields.push_back(arrow::field(key, member->Type(complete)));
+    }
+    return fields;
+  }
+
+  /// What a member's values would take as plain numbers and structs.
+  int64_t FixedBytes(const std::string& key) const {
+    const Node& member = *members_[positions_.at(key)].second;
+    if (member.kinds_ != kObject || member.members_.size() > kMostMembers) {
+      return member.HoldsNumbers() && member.NumberType(true) != nullptr ? 8 : 4;
+    }
+    int64_t bytes = 0;
+    for (const Entry& inner : member.members_) bytes += member.FixedBytes(inner.first);
+    return bytes;
+  }
+
+ private:
+  using Entry = std::pair<std::string, std::unique_ptr<Node>>;
+
   enum Kind : uint16_t {
     kBool = 1,
     kInteger = 2,
@@ -35,135 +81,98 @@ struct Node {
     kLong = 512,  ///< An integer that float64 would round.
   };
 
-  /// Null once there are `most`, or a new one leaves less than no `room` for keys at any depth.
-  Node* Member(const std::string& key, size_t most, int64_t& room) {
-    if (const auto found = positions.find(key); found != positions.end()) {
-      return members[found->second].second.get();
-    }
-    if (members.size() > most || --room < 0) return nullptr;
-    positions.emplace(key, members.size());
-    return members.emplace_back(key, std::make_unique<Node>()).second.get();
+  static uint16_t KindsOf(const Scalar& scalar) {
+    if (scalar.kind == Scalar::kNull) return 0;
+    if (scalar.kind == Scalar::kBool) return kBool;
+    if (scalar.kind == Scalar::kFloat) return kFloat;
+    if (scalar.kind == Scalar::kString) return kText;
+    const bool negative = scalar.text.starts_with('-');
+    const std::string_view digits = scalar.text.substr(negative ? 1 : 0);
+    uint64_t magnitude = 0;
+    const auto read = std::from_chars(digits.data(), digits.data() + digits.size(), magnitude);
+    const bool huge = read.ec != std::errc() || (negative && magnitude > uint64_t{1} << 63);
+    const uint16_t kind = huge                    ? kHuge
+                          : negative              ? kNegative
+                          : magnitude > INT64_MAX ? kUnsigned
+                                                  : kInteger;
+    return RoundsAsFloat(scalar.text) ? kind | kLong : kind;
   }
 
-  Node* Item() { return (item != nullptr ? item : item = std::make_unique<Node>()).get(); }
-
-  void Merge(const Node& later, size_t most, int64_t& room) {
-    kinds |= later.kinds;
-    if (later.item != nullptr) Item()->Merge(*later.item, kMostMembers, room);
-    for (const auto& [key, member] : later.members) {
-      if (Node* const mine = Member(key, most, room)) mine->Merge(*member, kMostMembers, room);
-    }
+  bool ObserveObject(Scanner& scanner, int64_t& room) {
+    const bool is_first = (kinds_ & kObject) == 0;
+    kinds_ |= kObject;
+    size_t count = 0;
+    const bool taken = scanner.TakeObject([&](std::string_view key) {
+      const size_t at = count++;
+      const bool as_before = at < members_.size() && members_[at].first == key;
+      keys_vary_ |= !as_before && !is_first;
+      Node* const member = as_before ? members_[at].second.get() : Member(std::string(key), room);
+      return member != nullptr ? member->Observe(scanner, room) : scanner.Skip();
+    });
+    keys_vary_ |= taken && count != members_.size();
+    return taken;
   }
 
-  arrow::FieldVector Fields(bool complete) const {
-    arrow::FieldVector fields;
-    for (const auto& [key, member] : members) {
-      fields.push_back(arrow::field(key, member->Type(complete)));
+  /// Null for a new key that is not kept track of.
+  Node* Member(const std::string& key, int64_t& room) {
+    if (const auto found = positions_.find(key); found != positions_.end()) {
+      return members_[found->second].second.get();
     }
-    return fields;
+    const bool is_data = (keys_ > 0 && members_.size() > kMostMembers) || (in_list_ && keys_vary_);
+    if (is_data || --room < 0) return nullptr;
+    positions_.emplace(key, members_.size());
+    return members_.emplace_back(key, Child(keys_ + 1, in_list_)).second.get();
   }
 
-  /// Text holds whatever nothing else does.
+  Node& Item() { return *(item_ != nullptr ? item_ : item_ = Child(keys_, true)); }
+
+  static std::unique_ptr<Node> Child(int keys, bool in_list) {
+    auto child = std::make_unique<Node>();
+    child->keys_ = keys;
+    child->in_list_ = in_list;
+    return child;
+  }
+
+  bool HoldsNumbers() const {
+    return kinds_ != 0 && (kinds_ & (kBool | kText | kList | kObject)) == 0;
+  }
+
+  /// Null unless one type holds all these numbers. With `widen`, float64 takes integers too.
+  TypePtr NumberType(bool widen) const {
+    if ((kinds_ & kFloat) != 0) {
+      return kinds_ == kFloat || (widen && (kinds_ & kLong) == 0) ? arrow::float64() : nullptr;
+    }
+    if ((kinds_ & (kUnsigned | kHuge)) == 0) return arrow::int64();
+    return (kinds_ & (kNegative | kHuge)) == 0 ? arrow::uint64() : nullptr;
+  }
+
+  /// Null unless one of Arrow's plain types gives the values back as they were written.
+  TypePtr PlainType(bool complete) const {
+    if (kinds_ == 0 && complete) return arrow::null();
+    if (kinds_ == kText || (kinds_ == 0 && keys_ == 1 && !in_list_)) return arrow::utf8();
+    if (kinds_ == kBool) return arrow::boolean();
+    if (HoldsNumbers()) return NumberType(keys_ == 1);
+    if (kinds_ == kList) {
+      // A vector is far cheaper to parse as one JSON value than as one for each number.
+      if (item_->HoldsNumbers() && item_->PlainType(complete) == nullptr) return nullptr;
+      return arrow::list(item_->Type(complete));
+    }
+    const bool is_record = kinds_ == kObject && !keys_vary_ && members_.size() <= kMostMembers;
+    return is_record ? arrow::struct_(Fields(complete)) : nullptr;
+  }
+
   TypePtr Type(bool complete) const {
-    if (kinds == 0 && complete) return arrow::null();
-    if (kinds == kBool) return arrow::boolean();
-    if (kinds == kList)
-      return arrow::list((item != nullptr ? item->Type(complete) : Node().Type(complete)));
-    if (kinds == kObject && members.size() <= kMostMembers) return arrow::struct_(Fields(complete));
-    if (kinds == 0 || (kinds & (kBool | kText | kList | kObject)) != 0) return arrow::utf8();
-    if ((kinds & kFloat) != 0) return (kinds & kLong) == 0 ? arrow::float64() : arrow::utf8();
-    if ((kinds & (kUnsigned | kHuge)) == 0) return arrow::int64();
-    return (kinds & (kNegative | kHuge)) == 0 ? arrow::uint64() : arrow::utf8();
+    const TypePtr plain = PlainType(complete);
+    return plain != nullptr ? plain : arrow::extension::json();
   }
 
-  uint16_t kinds = 0;
-  std::vector<std::pair<std::string, std::unique_ptr<Node>>> members;
-  std::unordered_map<std::string, size_t> positions;
-  std::unique_ptr<Node> item;
-};
-
-uint16_t KindsOfInteger(bool negative, uint64_t magnitude) {
-  const uint16_t kind = negative                ? Node::kNegative
-                        : magnitude > INT64_MAX ? Node::kUnsigned
-                                                : Node::kInteger;
-  return text::FloatWouldRound(magnitude) ? kind | Node::kLong : kind;
-}
-
-uint16_t KindsOf(const Scalar& scalar) {
-  if (scalar.kind == Scalar::kNull) return 0;
-  if (scalar.kind == Scalar::kBool) return Node::kBool;
-  if (scalar.kind == Scalar::kFloat) return Node::kFloat;
-  if (scalar.kind == Scalar::kString) return Node::kText;
-  const bool negative = scalar.text.starts_with('-');
-  const std::string_view digits = scalar.text.substr(negative ? 1 : 0);
-  uint64_t magnitude = 0;
-  const auto read = std::from_chars(digits.data(), digits.data() + digits.size(), magnitude);
-  if (read.ec != std::errc() || (negative && magnitude > uint64_t{1} << 63)) return Node::kHuge;
-  return KindsOfInteger(negative, magnitude);
-}
-
-/// Notes one row's values as they are parsed. Arrow's inference fails where kinds are mixed.
-class Walker final : public Json::json_sax_t {
- public:
-  Walker(Node& root, int64_t deepest, int64_t& room)
-      : next_(&root), deepest_(deepest), room_(room) {}
-
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return Note(Node::kBool); }
-  bool number_integer(int64_t value) override {
-    return Note(KindsOfInteger(true, -static_cast<uint64_t>(value)));
-  }
-  bool number_unsigned(uint64_t value) override { return Note(KindsOfInteger(false, value)); }
-  bool number_float(double /*value*/, const std::string& text) override {
-    return Note(text.find_first_not_of("-0123456789") == std::string::npos ? Node::kHuge
-                                                                           : Node::kFloat);
-  }
-  bool string(std::string& /*value*/) override { return Note(Node::kText); }
-  bool binary(Json::binary_t& /*value*/) override { return false; }
-
-  bool start_object(size_t /*size*/) override { return Open(Node::kObject); }
-  bool key(std::string& key) override {
-    Node* const object = open_.back();
-    next_ = object == nullptr
-                ? nullptr
-                : object->Member(key, open_.size() == 1 ? SIZE_MAX : kMostMembers, room_);
-    return true;
-  }
-  bool end_object() override { return Close(); }
-
-  bool start_array(size_t /*size*/) override {
-    if (!Open(Node::kList)) return false;
-    if (next_ != nullptr) next_ = next_->Item();
-    return true;
-  }
-  bool end_array() override { return Close(); }
-
-  bool parse_error(size_t /*position*/, const std::string& /*token*/,
-                   const Json::exception& /*error*/) override {
-    return false;
-  }
-
- private:
-  bool Note(uint16_t kinds) {
-    if (next_ != nullptr) next_->kinds |= kinds;
-    return true;
-  }
-
-  bool Open(Node::Kind kind) {
-    open_.push_back(next_);
-    return Note(kind) && std::ssize(open_) <= deepest_;
-  }
-
-  bool Close() {
-    next_ = open_.back();
-    open_.pop_back();
-    return true;
-  }
-
-  Node* next_;  ///< Where the next value belongs. Null if that is not kept track of.
-  std::vector<Node*> open_;
-  int64_t deepest_;
-  int64_t& room_;
+  int keys_ = 0;  ///< How many keys lead here: none for the rows, one for a column and its items.
+  bool in_list_ = false;
+  uint16_t kinds_ = 0;
+  bool keys_vary_ = false;  ///< Or their order.
+  std::vector<Entry> members_;
+  std::unordered_map<std::string, size_t> positions_;
+  std::unique_ptr<Node> item_;
 };
 
 class JsonSurvey final : public text::Survey {
@@ -172,23 +181,12 @@ class JsonSurvey final : public text::Survey {
       : infer_(infer), limits_(limits), room_(limits.columns.most) {}
 
   Status Observe(const text::Layout& /*layout*/, text::Chunk& chunk) override {
-    FlatScanner<Node*> scanner;
-    const auto column = [this](std::string_view key) {
-      return root_.Member(std::string(key), SIZE_MAX, room_);
-    };
-    const auto note = [](Node* node, const Scalar& scalar) {
-      if (node != nullptr) node->kinds |= KindsOf(scalar);
-      return true;
-    };
+    Scanner scanner(limits_.nesting.most);
     for (int64_t i = 0; infer_ && i < chunk.size(); ++i) {
-      const std::string_view row = text::Trimmed(chunk.at(i));
+      const std::string_view row = chunk.at(i);
       scanner.Expect(row.size());
-      if (scanner.Scan(row, column, note)) continue;
-      if (row.starts_with('{') && (Walk(row) || Walk(WithoutNonFinite(row, false)))) continue;
-      std::string scratch;
-      const Status why =
-          Repair(row, arrow::StructType({}), {.nesting = limits_.nesting}, scratch).status();
-      if (!why.ok()) chunk.Fail(i, why);
+      if (scanner.Begin(row) && root_.Observe(scanner, room_)) continue;
+      chunk.Fail(i, CheckSyntax(row, limits_.nesting));
     }
     return {};
   }
@@ -196,7 +194,7 @@ class JsonSurvey final : public text::Survey {
   void Merge(const text::Survey& any) override {
     const auto& later = static_cast<const JsonSurvey&>(any);
     room_ = later.room_ < 0 ? later.room_ : room_;
-    root_.Merge(later.root_, SIZE_MAX, room_);
+    root_.Merge(later.root_, room_);
   }
 
   Result<std::vector<text::Column>> Infer(bool complete) const override {
@@ -211,29 +209,31 @@ class JsonSurvey final : public text::Survey {
     return columns;
   }
 
+  std::optional<int64_t> FixedBytesOf(const std::string& column) const override {
+    return root_.FixedBytes(column);
+  }
+
   Result<text::Column> Bind(std::shared_ptr<arrow::Field> field,
                             const text::Column* inferred) const override {
-    if (infer_ && inferred == nullptr && !root_.members.empty()) {
+    const arrow::FieldVector sampled =
+        infer_ && inferred == nullptr ? root_.Fields(false) : arrow::FieldVector();
+    if (!sampled.empty()) {
       constexpr size_t kKeysShown = 30;
       std::string keys;
-      for (size_t i = 0; i < std::min(root_.members.size(), kKeysShown); ++i) {
-        keys += (i > 0 ? ", " : "") + text::Shown(root_.members[i].first);
+      for (size_t i = 0; i < std::min(sampled.size(), kKeysShown); ++i) {
+        keys += (i > 0 ? ", " : "") + text::Shown(sampled[i]->name());
       }
       return SchemaError("column_types names ", text::Shown(field->name()),
                          ", but the sampled rows have the keys ", keys,
-                         root_.members.size() > kKeysShown ? " and more" : "",
+                         sampled.size() > kKeysShown ? " and more" : "",
                          ". For a key that is rare, pass infer=\"all\" or a schema=.");
     }
-    ARROW_RETURN_NOT_OK(CheckDecodable(*field));
-    return text::Column{std::move(field), {.has_na = true}};
+    text::Column column{std::move(field), {.has_na = true}};
+    ARROW_RETURN_NOT_OK(CheckDecodable(column));
+    return column;
   }
 
  private:
-  bool Walk(std::string_view row) {
-    Walker walker(root_, limits_.nesting.most, room_);
-    return Json::sax_parse(row.data(), row.data() + row.size(), &walker);
-  }
-
   bool infer_;
   Limits limits_;
   int64_t room_;  ///< For further keys.

@@ -5,7 +5,6 @@
 #include <arrow/record_batch.h>
 
 #include <deque>
-#include <set>
 #include <variant>
 
 #include "feedrail/core/buffer_pool.h"
@@ -17,29 +16,12 @@ namespace {
 
 class TextWarnings final : public RunState {
  public:
-  explicit TextWarnings(std::string of_sample) : of_sample_(std::move(of_sample)) {}
+  explicit TextWarnings(std::vector<std::string> warnings) : warnings_(std::move(warnings)) {}
 
-  void Add(std::string path) {
-    const std::scoped_lock lock(mutex_);
-    paths_.insert(std::move(path));
-  }
-
-  std::vector<std::string> Warnings() const override {
-    const std::scoped_lock lock(mutex_);
-    std::vector<std::string> warnings;
-    if (!of_sample_.empty()) warnings.push_back(of_sample_);
-    if (paths_.empty()) return warnings;
-    warnings.push_back(
-        *paths_.begin() + (paths_.size() > 1 ? " and other files are" : " is") +
-        " not UTF-8, so Windows-1252 was assumed. Pass encoding=\"cp1252\" to confirm that, "
-        "or the right encoding.");
-    return warnings;
-  }
+  std::vector<std::string> Warnings() const override { return warnings_; }
 
  private:
-  std::string of_sample_;
-  mutable std::mutex mutex_;
-  std::set<std::string> paths_;
+  std::vector<std::string> warnings_;
 };
 
 class BlockReader final : public SplitReader {
@@ -100,15 +82,12 @@ class BlockReader final : public SplitReader {
   /// Null if no row is left.
   Result<BatchPtr> Decode(Chunk& chunk) const {
     const FileForm& form = rows_->form();
-    ARROW_ASSIGN_OR_RAISE(const bool guessed, MakeUtf8(chunk, form.encoding));
-    const std::string path = reading_->files->list().Show(range_.file);
-    if (auto* warnings = dynamic_cast<TextWarnings*>(context_.run.get()); warnings && guessed) {
-      warnings->Add(path);
-    }
+    ARROW_RETURN_NOT_OK(MakeUtf8(chunk, form.encoding));
     if (chunk.rows.empty()) return nullptr;
     const auto decoded =
         reading_->files->format().Decode(*form.layout, reading_->projection, chunk);
-    if (!decoded.ok()) return WithContext(decoded.status(), path);
+    if (!decoded.ok())
+      return WithContext(decoded.status(), reading_->files->list().Show(range_.file));
     arrow::ArrayVector columns;
     auto next = decoded->begin();
     for (const auto& constant : reading_->constants) {
@@ -161,7 +140,14 @@ class BlockReader final : public SplitReader {
 }  // namespace
 
 std::shared_ptr<RunState> NewWarnings(const Reading& reading) {
-  return std::make_shared<TextWarnings>(reading.warning);
+  constexpr size_t kMostWarnings = 5;
+  std::vector<std::string> warnings;
+  if (!reading.warning.empty()) warnings.push_back(reading.warning);
+  for (const Column& column : reading.projection.columns) {
+    const std::string& doubt = column.notation.doubt;
+    if (!doubt.empty() && warnings.size() < kMostWarnings) warnings.push_back(doubt);
+  }
+  return std::make_shared<TextWarnings>(std::move(warnings));
 }
 
 Result<std::unique_ptr<RowReader>> OpenRows(const Reading& reading, Range range,

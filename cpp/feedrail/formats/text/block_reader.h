@@ -21,7 +21,7 @@ struct Reading {
   std::string warning;  ///< The sample's.
 };
 
-/// Collects the sample's warning, and that about files that were taken for Windows-1252.
+/// Holds the sample's warning, and the doubts about the columns that are read.
 std::shared_ptr<RunState> NewWarnings(const Reading& reading);
 
 /// Null if the range's file cannot be read and `context` tolerates that.

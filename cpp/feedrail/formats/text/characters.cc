@@ -7,10 +7,11 @@
 
 namespace feedrail::internal::text {
 
-int64_t CountLineEnds(std::string_view text) {
+int64_t CountLineEnds(std::string_view text, LineEnds ends) {
+  const char other = ends == LineEnds::kAny ? '\r' : '\n';
   int64_t count = 0;
-  for (size_t at = 0; (at = FindAny(text, at, '\n', '\r')) < text.size(); ++count) {
-    at = *NextLine(text, at, true);
+  for (size_t at = 0; (at = FindAny(text, at, '\n', other)) < text.size(); ++count) {
+    at += text.substr(at).starts_with("\r\n") ? 2 : 1;
   }
   return count;
 }

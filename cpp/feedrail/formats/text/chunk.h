@@ -1,5 +1,7 @@
 #pragma once
 
+#include <arrow/stl_allocator.h>
+
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -7,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/status.h"
 
 namespace feedrail::internal::text {
@@ -23,7 +26,10 @@ struct Chunk {
     Status error;  ///< Names neither file nor line.
   };
 
-  std::string text;  ///< Each row, followed by LF.
+  /// Not from malloc, which would keep a few blocks' worth for each thread that has read one.
+  using Text = std::basic_string<char, std::char_traits<char>, arrow::stl::allocator<char>>;
+
+  Text text = Text(BufferPool());  ///< Each row, followed by LF.
   std::vector<Row> rows;
   std::map<int64_t, Fault> faults;  ///< By row number. Such a row may be among `rows` or not.
 

@@ -15,6 +15,7 @@
 #include <cstring>
 
 #include "feedrail/core/buffer_pool.h"
+#include "feedrail/core/cast.h"
 #include "feedrail/formats/text/characters.h"
 
 namespace feedrail::internal::text {
@@ -38,7 +39,10 @@ bool NeedsCare(std::string_view cell) {
 
 /// Sets `plain` to the number as C spells it.
 bool Respell(std::string_view cell, const Notation& notation, std::string& plain) {
-  const std::optional<NumberShape> shape = ReadNumber(cell, notation.decimal, plain);
+  std::optional<NumberShape> shape = ReadNumber(cell, notation.decimal, plain);
+  if (!shape && notation.is_cell && !notation.inferred) {
+    if (const auto bare = BareAmount(cell)) shape = ReadNumber(*bare, notation.decimal, plain);
+  }
   return shape && (notation.grouped || !shape->grouped) && !(notation.inferred && shape->is_code);
 }
 
@@ -260,7 +264,7 @@ std::string Suggestion(std::string_view value, const arrow::DataType& type,
   const auto number = ReadNumber(Trimmed(value), notation.decimal, plain);
   const bool fractional = number && !number->is_code && !number->is_integer;
   if (arrow::is_integer(type.id()) && fractional) return "pa.float64()";
-  const auto moment = ReadMoment(value, arrow::TimeUnit::MICRO, notation.date_format);
+  const auto moment = ReadMoment(value, arrow::TimeUnit::MICRO, notation.dates);
   if (type.id() == Type::DATE32 && moment && !moment->zoned) return "pa.timestamp(\"us\")";
   return "pa.string()";
 }
@@ -318,7 +322,7 @@ Result<BuilderPtr> ColumnBuilder::Make(const arrow::Field& field, const Notation
       });
     case Type::DATE32:
       return fixed(int32_t(), [](std::string_view cell, const Notation& how, int32_t& value) {
-        const std::optional<int32_t> days = ReadDate(cell, how.date_format);
+        const std::optional<int32_t> days = ReadDate(cell, how.dates);
         value = days.value_or(0);
         return days.has_value();
       });
@@ -326,7 +330,7 @@ Result<BuilderPtr> ColumnBuilder::Make(const arrow::Field& field, const Notation
       const auto& stamp = static_cast<const arrow::TimestampType&>(*type);
       return fixed(int64_t(), [unit = stamp.unit(), zoned = !stamp.timezone().empty()](
                                   std::string_view cell, const Notation& how, int64_t& value) {
-        const std::optional<Moment> moment = ReadMoment(cell, unit, how.date_format);
+        const std::optional<Moment> moment = ReadMoment(cell, unit, how.dates);
         if (!moment) return !how.inferred && ReadDigits(cell, value);
         value = moment->value;
         return moment->zoned == zoned;
@@ -372,6 +376,13 @@ Status Misfit(const std::string& column, const std::string& path, std::string_vi
   if (IsMissing(value, notation)) {
     return SchemaError(subject, " has no value, but its field is not nullable.");
   }
+  if (IsInOtherOrder(value, notation.dates)) {
+    // No DataError: skipping this row would leave those around it with day and month exchanged.
+    return Status::Invalid(subject, " holds ", Shown(value), ", but the sampled dates have the ",
+                           notation.dates.day_first ? "day" : "month",
+                           " first. Pass column_types={", Shown(column),
+                           ": pa.string()} to keep the text, or date_format=.");
+  }
   std::string hint;
   if (notation.is_cell && arrow::is_numeric(type.id())) {
     std::string plain;
@@ -381,7 +392,9 @@ Status Misfit(const std::string& column, const std::string& path, std::string_vi
       hint += std::string(" If the decimal mark is '") + mark + "', pass decimal=\"" + mark + "\".";
     }
   } else if (notation.is_cell && (arrow::is_date(type.id()) || type.id() == Type::TIMESTAMP)) {
-    hint = " For dates that are not ISO 8601, pass date_format=, such as \"%d/%m/%Y\".";
+    hint =
+        " For dates in another spelling or with two readings, pass date_format=, such as "
+        "\"%d/%m/%Y\".";
   }
   if (!notation.inferred) {
     return SchemaError(subject, " holds ", Shown(value), ", which does not fit its type ", type,

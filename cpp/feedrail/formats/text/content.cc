@@ -25,7 +25,7 @@ Result<std::unique_ptr<Content>> Content::Open(File file, int64_t file_size,
     ARROW_ASSIGN_OR_RAISE(content->decompressed_,
                           DecompressingStream::Open(content->file_, file_size, compression));
   }
-  if (!encoding.name.empty()) {
+  if (encoding.converts_file()) {
     ARROW_ASSIGN_OR_RAISE(content->transcoder_, Transcoder::Open(encoding.name));
   }
   return content;

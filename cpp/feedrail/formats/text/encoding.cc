@@ -13,54 +13,39 @@ namespace {
 
 using namespace std::string_view_literals;
 
-/// What the bytes above 127 in a text look like.
-struct Census {
-  int64_t utf8 = 0;     ///< Well-formed sequences.
-  int64_t stray = 0;    ///< Bytes outside of any.
-  int64_t foreign = 0;  ///< Signs of other scripts: long runs, and bytes that Western text lacks.
-};
-
-Census TakeCensus(std::string_view text) {
-  Census census;
-  int run = 0;
-  int letters = 0;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const auto byte = static_cast<uint8_t>(text[at]);
-    if (byte < 0x80) {
-      run = letters = 0;
-      continue;
-    }
-    const size_t length = std::countl_one(byte);
-    if (length >= 2 && length <= 4 && IsUtf8(text.substr(at, length))) {
-      ++census.utf8;
-      at += length - 1;
-      continue;
-    }
-    ++census.stray;
-    letters = byte >= 0xC0 ? letters + 1 : 0;
-    const bool unused = "\x81\x82\x83\x88\x8D\x8F\x90\x9D"sv.find(text[at]) != std::string::npos;
-    if (++run > 3 || letters > 2 || unused) ++census.foreign;
-  }
-  return census;
-}
-
-/// Mostly-ASCII UTF-16 has a zero in every other byte. Returns its name, or nothing.
-std::string UnmarkedUtf16(std::string_view head) {
-  std::array<size_t, 2> zeros{};
-  for (size_t at = 0; at < head.size(); ++at) zeros[at % 2] += head[at] == 0 ? 1 : 0;
-  if (zeros[1] > head.size() / 4 && zeros[0] <= zeros[1] / 16) return "UTF-16LE";
-  if (zeros[0] > head.size() / 4 && zeros[1] <= zeros[0] / 16) return "UTF-16BE";
-  return "";
-}
-
 Status NotUtf8(std::string_view what) {
   return DataError(what, " not UTF-8. Pass the file's encoding, such as encoding=\"cp1252\", ",
-                   "\"cp1251\", \"shift_jis\" or \"gbk\".");
+                   "\"cp1251\", \"shift_jis\" or \"utf-16-le\".");
+}
+
+/// Zero bytes are valid UTF-8, but in such numbers or places they are parts of wider characters.
+bool HasZerosOfNoText(std::string_view head) {
+  const int64_t zeros = std::ranges::count(head, '\0');
+  if (zeros == 0) return false;
+  if (zeros > std::ssize(head) / 16 + 4 || 3 * zeros >= std::ssize(head)) return true;
+  for (size_t at = 0; (at = FindAny(head, at, '\n')) < head.size(); ++at) {
+    if (head.substr(at > 0 ? at - 1 : 0, 3).find('\0') == std::string_view::npos) return false;
+  }
+  return head.find('\n') != std::string_view::npos;
+}
+
+/// Whether most of it lies in lines that are not UTF-8. A few damaged rows cost only themselves.
+bool IsMostlyInvalid(std::string_view head) {
+  if (IsUtf8(head)) return false;
+  size_t lines = 0;
+  size_t bytes = 0;
+  for (size_t at = 0, end = 0; at < head.size(); at = end + 1) {
+    end = FindAny(head, at, '\n', '\r');
+    if (IsUtf8(head.substr(at, end - at))) continue;
+    ++lines;
+    bytes += end - at;
+  }
+  return lines > 8 && bytes > head.size() / 2;
 }
 
 }  // namespace
 
-Result<Encoding> EncodingOf(std::string_view head, const std::string& given) {
+Result<Encoding> EncodingOf(std::string_view head, const Encoding& given) {
   for (const auto& [mark, name] : {std::pair{"\xEF\xBB\xBF"sv, ""},
                                    {"\xFF\xFE\0\0"sv, "UTF-32LE"},
                                    {"\0\0\xFE\xFF"sv, "UTF-32BE"},
@@ -68,20 +53,34 @@ Result<Encoding> EncodingOf(std::string_view head, const std::string& given) {
                                    {"\xFE\xFF"sv, "UTF-16BE"}}) {
     if (head.starts_with(mark)) return Encoding{name, std::ssize(mark)};
   }
-  if (given == "UTF-8") return Encoding{};
-  const std::string utf16 = UnmarkedUtf16(head);
-  if (!given.empty() && (given != "UTF-16" || utf16.empty())) return Encoding{given};
-  if (!utf16.empty()) return Encoding{utf16};
-  if (head.starts_with("PAR1\x15")) return DataError("the file is Parquet. Use read_parquet.");
-  if (std::ranges::count(head, '\0') > std::ssize(head) / 16 + 4) {
-    return DataError("the file is not text: it begins with ", Shown(head.substr(0, 16)),
-                     ". If it is, pass its encoding=.");
+  if (given.name == "UTF-8" || head.empty()) return Encoding{};
+  if (EqualsInAnyCase(given.name, "utf-16") || EqualsInAnyCase(given.name, "utf-32")) {
+    return DataError("the file has no byte-order mark. Pass encoding=\"", given.name, "LE\", or \"",
+                     given.name, "BE\" if it is big-endian.");
   }
-  const Census census = TakeCensus(head);
-  if (census.utf8 > 0 && census.utf8 >= census.stray) return Encoding{};
-  // A damaged row or two cost only themselves.
-  if (census.foreign > 8) return NotUtf8("the file is binary, or its text is");
-  return Encoding{.may_be_western = census.foreign == 0};
+  if (!given.name.empty()) return given;
+  if (head.starts_with("PAR1\x15")) return DataError("the file is Parquet. Use read_parquet.");
+  if (HasZerosOfNoText(head)) {
+    return DataError("the file is not text in UTF-8: it begins with ", Shown(head.substr(0, 16)),
+                     ". Pass its encoding, such as encoding=\"utf-16-le\", or \"utf-8\" if it is ",
+                     "meant to hold zero bytes.");
+  }
+  if (IsMostlyInvalid(head)) return NotUtf8("the file is binary, or its text is");
+  return Encoding{};
+}
+
+Result<Encoding> EncodingNamed(const std::string& name, bool by_rows) {
+  if (!by_rows || name.empty() || name == "UTF-8") return Encoding{name};
+  ARROW_ASSIGN_OR_RAISE(const auto transcoder, Transcoder::Open(name));
+  for (int byte = 0; byte < 256; ++byte) {
+    const std::string in(1, static_cast<char>(byte));
+    std::string out;
+    transcoder->Convert(in, false, out);
+    if (byte < 0x80 ? out == in : !out.empty()) continue;
+    return Status::Invalid("splittable needs an encoding that extends ASCII with one byte for ",
+                           "each character, such as \"cp1252\", not ", Shown(name), ".");
+  }
+  return Encoding{.name = name, .by_rows = true};
 }
 
 Result<std::unique_ptr<Transcoder>> Transcoder::Open(const std::string& name) {
@@ -118,26 +117,22 @@ void Transcoder::Convert(std::string_view input, bool ended, std::string& out) {
   pending_.erase(0, from - pending_.data());
 }
 
-Result<bool> MakeUtf8(Chunk& chunk, const Encoding& encoding) {
-  if (IsUtf8(chunk.text)) return false;
-  std::unique_ptr<Transcoder> western;
-  if (encoding.may_be_western) {
-    ARROW_ASSIGN_OR_RAISE(western, Transcoder::Open("CP1252"));
+Status MakeUtf8(Chunk& chunk, const Encoding& encoding) {
+  if (encoding.by_rows) {
+    ARROW_ASSIGN_OR_RAISE(const auto transcoder, Transcoder::Open(encoding.name));
+    chunk.Revise([&](std::string_view row, std::string& converted) -> Result<std::string_view> {
+      converted.clear();
+      transcoder->Convert(row, true, converted);
+      return std::string_view(converted);
+    });
   }
-  bool guessed = false;
-  chunk.Revise([&](std::string_view row, std::string& converted) -> Result<std::string_view> {
+  if (IsUtf8(chunk.text)) return {};
+  chunk.Revise([&](std::string_view row, std::string& /*scratch*/) -> Result<std::string_view> {
     if (IsUtf8(row)) return row;
-    if (!encoding.name.empty()) {
-      return DataError("the text is not valid ", encoding.name, ". Check encoding=.");
-    }
-    const Census census = TakeCensus(row);
-    if (western == nullptr || census.utf8 + census.foreign > 0) return NotUtf8(Shown(row) + " is");
-    converted.clear();
-    western->Convert(row, true, converted);
-    guessed = true;
-    return std::string_view(converted);
+    if (encoding.name.empty()) return NotUtf8(Shown(row) + " is");
+    return DataError("the text is not valid ", encoding.name, ". Check encoding=.");
   });
-  return guessed;
+  return {};
 }
 
 }  // namespace text

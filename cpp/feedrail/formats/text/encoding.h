@@ -11,14 +11,20 @@
 namespace feedrail::internal::text {
 
 struct Encoding {
-  std::string name;             ///< For iconv. Empty if the bytes are taken as they are.
-  int64_t mark_bytes = 0;       ///< Of the byte-order mark.
-  bool may_be_western = false;  ///< Rows that are not UTF-8 may be Windows-1252.
+  std::string name;        ///< For iconv. Empty for UTF-8.
+  int64_t mark_bytes = 0;  ///< Of the byte-order mark.
+  /// Rows are found in the bytes as they are, and converted afterwards.
+  bool by_rows = false;
+
+  bool converts_file() const { return !name.empty() && !by_rows; }
 };
 
-/// The encoding of a file that begins with `head`. A byte-order mark outranks the `given` name.
-/// Fails with DataError for what is not text, or is in an encoding that cannot be told.
-Result<Encoding> EncodingOf(std::string_view head, const std::string& given);
+/// The encoding of a file that begins with `head`: what its byte-order mark says, else the `given`
+/// one, else UTF-8. Fails with DataError if the head shows that this cannot be right.
+Result<Encoding> EncodingOf(std::string_view head, const Encoding& given);
+
+/// The user's choice. `by_rows` fails with Invalid unless each byte is a character, and ASCII is.
+Result<Encoding> EncodingNamed(const std::string& name, bool by_rows);
 
 /// Converts to UTF-8. What is invalid becomes the byte 0xFF, which marks its row as bad.
 class Transcoder {
@@ -39,7 +45,7 @@ class Transcoder {
   std::string pending_;
 };
 
-/// Leaves only UTF-8 in a chunk. Returns whether it took any row for Windows-1252.
-Result<bool> MakeUtf8(Chunk& chunk, const Encoding& encoding);
+/// Leaves only UTF-8 in a chunk. A row with invalid bytes becomes a fault.
+Status MakeUtf8(Chunk& chunk, const Encoding& encoding);
 
 }  // namespace feedrail::internal::text

@@ -1,9 +1,9 @@
 #include "feedrail/formats/text/files.h"
 
-#include <arrow/buffer.h>
 #include <arrow/io/interfaces.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "feedrail/formats/text/characters.h"
 
@@ -13,13 +13,25 @@ namespace {
 constexpr int64_t kHeadBytes = int64_t{48} << 10;
 constexpr size_t kLongestHead = size_t{16} << 20;
 constexpr size_t kMostForms = 4096;  // Each holds its column names.
-constexpr int64_t kReachForLines = int64_t{8} << 10;
-constexpr int64_t kLongestReach = int64_t{64} << 20;
+
+/// A file ends its lines in LF if it has any. Takes what it reads out of `content`.
+Result<LineEnds> LineEndsOf(Content& content) {
+  bool has_cr = false;
+  while (content.text().find('\n') == std::string_view::npos) {
+    has_cr |= content.text().find('\r') != std::string_view::npos;
+    content.Advance(content.text().size());
+    const bool enough = content.ended() || std::cmp_greater_equal(content.offset(), kLongestHead);
+    const Status more = enough ? Status() : content.More();
+    if (enough || IsDataError(more)) return has_cr ? LineEnds::kAny : LineEnds::kLf;
+    ARROW_RETURN_NOT_OK(more);
+  }
+  return LineEnds::kLf;
+}
 
 }  // namespace
 
 TextFiles::TextFiles(std::shared_ptr<const FileList> list, std::shared_ptr<const Format> format,
-                     std::string encoding, Ceiling line_bytes)
+                     Encoding encoding, Ceiling line_bytes)
     : list_(std::move(list)),
       format_(std::move(format)),
       encoding_(std::move(encoding)),
@@ -45,21 +57,26 @@ Result<FileForm> TextFiles::Inspect(size_t file, const ReadContext& context) con
   ARROW_ASSIGN_OR_RAISE(form.compression, CompressionOf(content->text()));
   if (form.compression != Compression::kNone) ARROW_RETURN_NOT_OK(start());
   ARROW_ASSIGN_OR_RAISE(form.encoding, EncodingOf(content->text(), encoding_));
-  if (form.encoding.mark_bytes > 0 || !form.encoding.name.empty()) ARROW_RETURN_NOT_OK(start());
+  if (form.encoding.mark_bytes > 0 || form.encoding.converts_file()) ARROW_RETURN_NOT_OK(start());
 
   for (bool damaged = false;;) {
     const std::string_view head = content->text();
     const bool must = damaged || head.size() >= kLongestHead;
     ARROW_ASSIGN_OR_RAISE(form.layout,
                           format_->Inspect(head, content->ended(), must, form.encoding));
-    if (form.layout != nullptr) {
-      form.preamble_lines = CountLineEnds(head.substr(0, form.layout->preamble));
-      return form;
-    }
+    if (form.layout != nullptr) break;
     const Status more = content->More();
     damaged = IsDataError(more);  // The reader reports it when it gets there.
     if (!damaged) ARROW_RETURN_NOT_OK(more);
   }
+  const std::string preamble(content->text().substr(0, form.layout->preamble));
+  if (form.layout->line_ends) {
+    form.line_ends = *form.layout->line_ends;
+  } else if (form.layout->can_be_cut) {
+    ARROW_ASSIGN_OR_RAISE(form.line_ends, LineEndsOf(*content));
+  }
+  form.preamble_lines = CountLineEnds(preamble, form.line_ends);
+  return form;
 }
 
 Result<std::shared_ptr<const FileForm>> TextFiles::FormOf(size_t file,
@@ -75,40 +92,6 @@ Result<std::shared_ptr<const FileForm>> TextFiles::FormOf(size_t file,
     inspected_.pop_front();
   }
   return forms_[file] = std::make_shared<const FileForm>(*std::move(form));
-}
-
-void TextFiles::SetReach(int64_t reach) {
-  reach_ = std::min(reach, kLongestReach);
-  row_starts_.clear();
-}
-
-Result<int64_t> TextFiles::RowStartBefore(size_t file, const FileForm& form, int64_t offset,
-                                          const ReadContext& context) const {
-  const Layout& layout = *form.layout;
-  offset = std::min(offset, list_->files[file].size - form.encoding.mark_bytes);
-  if (offset <= layout.preamble) return layout.preamble;
-  if (const std::scoped_lock lock(mutex_); row_starts_.contains({file, offset})) {
-    return row_starts_[{file, offset}];
-  }
-  ARROW_ASSIGN_OR_RAISE(const auto opened, list_->storage->Open(list_->files[file], context.io));
-  // A lower limit must not move the cuts.
-  const int64_t farthest = std::max(line_bytes_.most, kLongestReach);
-  for (int64_t reach = layout.rows_span_lines ? reach_ : kReachForLines;;
-       reach = std::min(8 * reach, farthest)) {
-    ARROW_RETURN_NOT_OK(context.cancellation->Check());
-    const int64_t from = std::max(layout.preamble, offset - reach);
-    ARROW_ASSIGN_OR_RAISE(const auto stretch,
-                          opened->ReadAt(form.encoding.mark_bytes + from, offset - from, true));
-    if (const auto start = layout.LastRowStart(std::string_view(*stretch), from == layout.preamble,
-                                               reach >= kLongestReach)) {
-      const std::scoped_lock lock(mutex_);
-      return row_starts_[{file, offset}] = from + static_cast<int64_t>(*start);
-    }
-    if (reach == farthest) {
-      return WithContext(line_bytes_.Exceeded("the line at byte " + std::to_string(offset)),
-                         list_->Show(file));
-    }
-  }
 }
 
 Result<std::optional<int64_t>> TextFiles::LinesBefore(size_t file, const FileForm& form,
@@ -134,7 +117,7 @@ Result<std::optional<int64_t>> TextFiles::LinesBefore(size_t file, const FileFor
     std::string_view text = content->text().substr(0, offset - content->offset());
     const bool last = content->offset() + std::ssize(text) == offset;
     if (!last && text.ends_with('\r')) text.remove_suffix(1);
-    lines += CountLineEnds(text);
+    lines += CountLineEnds(text, form.line_ends);
     content->Advance(text.size());
   }
   const std::scoped_lock lock(mutex_);

@@ -20,10 +20,11 @@ struct FileForm {
   Compression compression = Compression::kNone;
   Encoding encoding;
   std::shared_ptr<const Layout> layout;
+  LineEnds line_ends = LineEnds::kLf;
   int64_t preamble_lines = 0;
 
   bool can_be_cut() const {
-    return compression == Compression::kNone && encoding.name.empty() && layout->can_be_cut;
+    return compression == Compression::kNone && !encoding.converts_file() && layout->can_be_cut;
   }
 };
 
@@ -35,7 +36,7 @@ class TextFiles {
   static constexpr int64_t kUsualReach = int64_t{128} << 10;
 
   TextFiles(std::shared_ptr<const FileList> list, std::shared_ptr<const Format> format,
-            std::string encoding, Ceiling line_bytes);
+            Encoding encoding, Ceiling line_bytes);
 
   const FileList& list() const { return *list_; }
   const Format& format() const { return *format_; }
@@ -47,14 +48,18 @@ class TextFiles {
   Result<std::unique_ptr<Content>> Open(size_t file, const FileForm& form,
                                         const ReadContext& context) const;
 
-  /// Where the last row begins that does so at or before `offset`, or the one before it, in a file
-  /// that can be cut. Only a quoted value longer than reach() can mislead it.
+  /// Where a row begins shortly before `offset`, or at it, in a file that can be cut. If no quote
+  /// nearby tells whether that place is inside a value, it looks for one as far back as `look_back`
+  /// or reach(). Only a quoted value longer than both can mislead it.
   Result<int64_t> RowStartBefore(size_t file, const FileForm& form, int64_t offset,
-                                 const ReadContext& context) const;
+                                 int64_t look_back, const ReadContext& context) const;
 
   int64_t reach() const { return reach_; }
   /// Not while others use this object.
   void SetReach(int64_t reach);
+
+  /// A `look_back` as long as any row that can be read. Remote bytes are dear, so less for those.
+  int64_t FullLookBack() const;
 
   /// The line ends before a row, unless that takes reading more than `budget` bytes.
   Result<std::optional<int64_t>> LinesBefore(size_t file, const FileForm& form, int64_t offset,
@@ -65,15 +70,28 @@ class TextFiles {
 
   Result<FileForm> Inspect(size_t file, const ReadContext& context) const;
 
+  /// RowStartBefore without its memory.
+  Result<int64_t> FindRowStart(size_t file, const FileForm& form, int64_t offset, int64_t look_back,
+                               const ReadContext& context) const;
+  /// The same, by going through the rows from the last place that is known to begin one.
+  Result<int64_t> FollowRows(size_t file, const FileForm& form, int64_t offset, int64_t look_back,
+                             const ReadContext& context) const;
+  /// Layout::LastQuote for the `look_back` bytes before `offset`. Bytes without one are read once.
+  Result<std::optional<int64_t>> LastQuoteBefore(size_t file, const FileForm& form, int64_t offset,
+                                                 int64_t look_back,
+                                                 const ReadContext& context) const;
+  Status LineTooLong(size_t file, int64_t offset) const;
+
   std::shared_ptr<const FileList> list_;
   std::shared_ptr<const Format> format_;
-  std::string encoding_;
+  Encoding encoding_;
   Ceiling line_bytes_;
   int64_t reach_ = kUsualReach;
   mutable std::mutex mutex_;
   mutable std::vector<std::shared_ptr<const FileForm>> forms_;
   mutable std::deque<size_t> inspected_;  ///< The files whose forms are kept, oldest first.
-  mutable std::map<Place, int64_t> row_starts_;
+  mutable std::map<int64_t, std::map<Place, int64_t>> row_starts_;  ///< For each look-back.
+  mutable std::map<size_t, std::vector<bool>> quoteless_;  ///< For each file's tiles, if known.
   mutable std::map<Place, int64_t> lines_before_;
 };
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "feedrail/core/batches.h"
+#include "feedrail/formats/text/characters.h"
 #include "feedrail/formats/text/chunk.h"
 #include "feedrail/formats/text/encoding.h"
 #include "feedrail/formats/text/notation.h"
@@ -26,6 +27,14 @@ struct Frame {
   int64_t line_ends = 0;
   /// The row, or what is wrong with it. Valid until the framer's next call.
   std::string_view text;
+  bool spans_lines = false;  ///< It has a line break in quotes.
+  size_t weightless = 0;     ///< The bytes that do not count towards a block's size.
+
+  /// Of a row that `text` begins with. A line end of several CRs and an LF weighs one byte.
+  static Frame Row(std::string_view text, LineEnd line) {
+    const size_t ending = line.next - line.end;
+    return {kRow, line.next, 1, text.substr(0, line.end), false, ending > 2 ? ending - 1 : 0};
+  }
 };
 
 /// Tells the rows of one file apart, front to back.
@@ -38,6 +47,15 @@ class Framer {
 
   /// A DataError if the file must not end here.
   virtual Status End() const { return {}; }
+
+  LineEnds line_ends = LineEnds::kLf;  ///< The file's. Set before the first call.
+};
+
+/// Where a row begins in a stretch of a file.
+struct RowStart {
+  size_t at = 0;
+  /// If set, it holds unless one quoted value runs from before this place to the stretch's end.
+  std::optional<size_t> presumed_from;
 };
 
 /// How one file is written, as its beginning tells.
@@ -48,13 +66,21 @@ class Layout {
   virtual std::unique_ptr<Framer> NewFramer() const = 0;
 
   /// Where the last row begins in a stretch of the file, or nothing if it takes a longer one to
-  /// tell. `from_row` says that a row begins with the stretch, and `must` that no longer one comes.
-  virtual std::optional<size_t> LastRowStart(std::string_view stretch, bool from_row,
-                                             bool must) const;
+  /// tell. `from_row` says that a row begins with the stretch.
+  virtual std::optional<RowStart> LastRowStart(std::string_view stretch, bool from_row,
+                                               LineEnds ends) const;
 
-  int64_t preamble = 0;          ///< The bytes before the first row.
-  bool can_be_cut = true;        ///< Rows begin where lines do.
-  bool rows_span_lines = false;  ///< Some may, so that LastRowStart can be misled.
+  /// The last quote from `begin` to `end` in any piece of the file that may open or close a value
+  /// with line breaks. The bytes around those help to tell.
+  virtual std::optional<size_t> LastQuote(std::string_view /*piece*/, size_t /*begin*/,
+                                          size_t /*end*/) const {
+    return std::nullopt;
+  }
+
+  std::optional<LineEnds> line_ends;  ///< If the rows tell more than the file's bytes do.
+  int64_t preamble = 0;               ///< The bytes before the first row.
+  bool can_be_cut = true;             ///< Rows begin where lines do.
+  bool rows_span_lines = false;       ///< Some may, in quotes.
 };
 
 struct Column {
@@ -85,8 +111,16 @@ class Survey {
   /// Takes in a survey of later rows.
   virtual void Merge(const Survey& later) = 0;
 
+  /// Says that the surveys taken in since the last call were of one file, and if of all its rows.
+  /// It is called for a file that the sample leaves out too.
+  virtual void EndFile(bool /*whole*/) {}
+
   /// `complete` says that there are no other rows.
   virtual Result<std::vector<Column>> Infer(bool complete) const = 0;
+
+  /// What an inferred column weighs at least in each row of a block, if its type does not tell.
+  /// Part of the ordering (see kOrderingVersion).
+  virtual std::optional<int64_t> FixedBytesOf(const std::string& /*column*/) const { return {}; }
 
   /// The column for a field that the user gave; `inferred` is null if the sample lacks it.
   virtual Result<Column> Bind(std::shared_ptr<arrow::Field> field,
@@ -111,7 +145,7 @@ class Format {
                                                Chunk& chunk) const = 0;
 };
 
-/// A frame for each line. With `drop_blank`, one of nothing but spaces and tabs is a gap.
+/// A frame for each line. With `drop_blank`, one of nothing but white space is a gap.
 std::unique_ptr<Framer> NewLineFramer(bool drop_blank);
 
 }  // namespace feedrail::internal::text

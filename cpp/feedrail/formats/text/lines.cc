@@ -16,11 +16,11 @@ class LineFramer final : public Framer {
   explicit LineFramer(bool drop_blank) : drop_blank_(drop_blank) {}
 
   Frame Next(std::string_view text, bool ended) override {
-    const size_t end = FindAny(text, 0, '\n', '\r');
-    const std::optional<size_t> next = NextLine(text, end, ended);
-    if (!next) return {};
-    const std::string_view line = text.substr(0, end);
-    return {drop_blank_ && Trimmed(line).empty() ? Frame::kGap : Frame::kRow, *next, 1, line};
+    const std::optional<LineEnd> line = FindLineEnd(text, 0, line_ends, ended);
+    if (!line) return {};
+    Frame frame = Frame::Row(text, *line);
+    if (drop_blank_ && Trimmed(frame.text).empty()) frame.kind = Frame::kGap;
+    return frame;
   }
 
  private:
@@ -84,20 +84,20 @@ std::unique_ptr<Framer> NewLineFramer(bool drop_blank) {
   return std::make_unique<LineFramer>(drop_blank);
 }
 
-std::optional<size_t> Layout::LastRowStart(std::string_view stretch, bool from_row,
-                                           bool /*must*/) const {
+std::optional<RowStart> Layout::LastRowStart(std::string_view stretch, bool from_row,
+                                             LineEnds ends) const {
   if (stretch.ends_with('\r')) stretch.remove_suffix(1);  // An LF may follow.
-  const size_t last = stretch.find_last_of("\r\n");
-  if (last != std::string_view::npos) return last + 1;
-  return from_row ? std::optional<size_t>(0) : std::nullopt;
+  const size_t last = stretch.find_last_of(ends == LineEnds::kAny ? "\r\n" : "\n");
+  if (last != std::string_view::npos) return RowStart{last + 1};
+  return from_row ? std::optional(RowStart{}) : std::nullopt;
 }
 
 }  // namespace text
 
 Result<SourcePtr> OpenLines(std::shared_ptr<const FileList> files, const std::string& encoding,
-                            bool drop_empty_lines, const OpenContext& context) {
+                            bool drop_empty_lines, const OpenContext& context, bool splittable) {
   return text::OpenText(std::move(files), std::make_shared<text::LineFormat>(drop_empty_lines),
-                        {.encoding = encoding}, context);
+                        {.encoding = encoding, .splittable = splittable}, context);
 }
 
 }  // namespace feedrail::internal

@@ -2,23 +2,23 @@
 
 // How values are spelled.
 
-#include <arrow/type_fwd.h>
-
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+
+#include "feedrail/formats/text/dates.h"
 
 namespace feedrail::internal::text {
 
 /// How one column's values are spelled.
 struct Notation {
   char decimal = '.';
-  bool grouped = false;     ///< Thousands may be set apart, by the other mark or a no-break space.
-  bool inferred = false;    ///< The type is a guess, so "007" is no number.
-  bool has_na = false;      ///< "NA" and the like stand for null, other than in text.
-  bool is_cell = false;     ///< It stands in a table: spaces around it, and nothing, mean nothing.
-  std::string date_format;  ///< For strptime, beside ISO 8601. May be empty.
+  bool grouped = false;   ///< Thousands may be set apart, by the other mark or a no-break space.
+  bool inferred = false;  ///< The type is a guess, so "007" is no number.
+  bool has_na = false;    ///< "NA" and the like stand for null, other than in text.
+  bool is_cell = false;   ///< It stands in a table: spaces around it, and nothing, mean nothing.
+  DateStyle dates;
+  std::string doubt;  ///< Why they stay text, if the user should hear of that.
 };
 
 /// "NA", "null", "#N/A", "NaN" and the like.
@@ -37,16 +37,8 @@ struct NumberShape {
 /// Nothing unless it is a number with this decimal mark. Then `plain` is set to it as C spells it.
 std::optional<NumberShape> ReadNumber(std::string_view text, char decimal, std::string& plain);
 
-struct Moment {
-  int64_t value = 0;  ///< In the unit asked for, since 1970.
-  bool zoned = false;
-};
-
-/// A date, with or without a time, in `format` or else in ISO 8601.
-std::optional<Moment> ReadMoment(std::string_view text, arrow::TimeUnit::type unit,
-                                 const std::string& format);
-
-/// Days since 1970, of a date without a time.
-std::optional<int32_t> ReadDate(std::string_view text, const std::string& format);
+/// The text without what dresses a number up: a currency sign, brackets or a last minus for the
+/// sign, and full-width forms. Nothing if it has none of those.
+std::optional<std::string> BareAmount(std::string_view text);
 
 }  // namespace feedrail::internal::text

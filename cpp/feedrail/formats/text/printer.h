@@ -9,14 +9,17 @@
 
 namespace feedrail::internal::text {
 
-/// Appends the values of an array to text. Bytes that are not UTF-8 fail with DataError.
+/// What becomes of NaN and the infinities in JSON, which has no such numbers.
+enum class NonFinite : uint8_t { kRaise, kNull, kLiteral };
+
+/// Appends the values of an array to text. One that text cannot hold fails with DataError.
 class Printer {
  public:
   explicit Printer(ArrayPtr array) : array_(std::move(array)) {}
   virtual ~Printer() = default;
 
   virtual bool IsNull(int64_t index) const;
-  /// Whether Plain gives only letters, digits, signs and points.
+  /// Whether Plain gives a number: only digits, signs, points and a few letters.
   virtual bool is_number() const { return false; }
 
   /// A value that is not null, without quotes. Lists and structs are JSON.
@@ -36,12 +39,13 @@ class Printer {
 };
 
 /// One for each column. Fails with SchemaError, naming the column, for a type that has no text.
-Result<std::vector<std::unique_ptr<Printer>>> PrintersOf(const arrow::RecordBatch& rows);
+Result<std::vector<std::unique_ptr<Printer>>> PrintersOf(const arrow::RecordBatch& rows,
+                                                         NonFinite non_finite);
 
 /// One that prints each row as a JSON object.
-Result<std::unique_ptr<Printer>> RowPrinterOf(const arrow::RecordBatch& rows);
+Result<std::unique_ptr<Printer>> RowPrinterOf(const arrow::RecordBatch& rows, NonFinite non_finite);
 
-/// Fails as PrintersOf would.
-Status CheckPrintable(const SchemaPtr& schema);
+/// Fails as PrintersOf would, or with `as_objects` as RowPrinterOf would.
+Status CheckPrintable(const SchemaPtr& schema, bool as_objects);
 
 }  // namespace feedrail::internal::text

@@ -14,8 +14,9 @@ Result<std::unique_ptr<RowReader>> RowReader::Open(const TextFiles& files, Range
   if (to_end) reader->range_.end = INT64_MAX;
   reader->checks_cut_ = checks_cut && !to_end;
   reader->framer_ = form.layout->NewFramer();
-  ARROW_ASSIGN_OR_RAISE(reader->start_,
-                        files.RowStartBefore(range.file, form, range.begin, context));
+  reader->framer_->line_ends = form.line_ends;
+  ARROW_ASSIGN_OR_RAISE(reader->start_, files.RowStartBefore(range.file, form, range.begin,
+                                                             range.look_back, context));
   ARROW_ASSIGN_OR_RAISE(reader->content_, files.Open(range.file, form, context));
   ARROW_RETURN_NOT_OK(reader->content_->Seek(reader->start_, range.end));
   return reader;
@@ -50,8 +51,8 @@ Status RowReader::CheckCut(const Frame& frame) {
   longest_spanning_row_ = std::max(longest_spanning_row_, size);
   if (!checks_cut_) return {};
   if (!next_start_) {
-    ARROW_ASSIGN_OR_RAISE(next_start_,
-                          files_.RowStartBefore(range_.file, *form_, range_.end, context_));
+    ARROW_ASSIGN_OR_RAISE(next_start_, files_.RowStartBefore(range_.file, *form_, range_.end,
+                                                             range_.look_back, context_));
   }
   if (*next_start_ <= content_->offset() || *next_start_ >= content_->offset() + size) return {};
   // No DataError: skipping this row would leave its lines as false rows in the next split.
@@ -67,6 +68,7 @@ Result<int64_t> RowReader::Read(const BlockRule& rule, int64_t first_row, Chunk&
   if (done()) return 0;
   const int64_t first = row_;
   bool ended = false;
+  int64_t weightless = 0;
   for (int64_t weight = 0; weight < rule.bytes;) {
     const Result<Frame> next = NextFrame();
     if (IsDataError(next.status())) {
@@ -77,24 +79,31 @@ Result<int64_t> RowReader::Read(const BlockRule& rule, int64_t first_row, Chunk&
     ended = !next.ok() || next->kind == Frame::kIncomplete;
     if (ended) break;
     const Frame& frame = *next;
-    if (frame.line_ends > 1 && form_->layout->rows_span_lines) ARROW_RETURN_NOT_OK(CheckCut(frame));
+    weightless = static_cast<int64_t>(frame.weightless);
+    if (frame.spans_lines) ARROW_RETURN_NOT_OK(CheckCut(frame));
     if (frame.kind != Frame::kGap && content_->offset() >= range_.begin) {
       if (row_ >= first_row && frame.kind == Frame::kRow) {
         if (chunk.rows.empty()) {
           const int64_t rest = std::min(range_.end, files_.list().files[range_.file].size);
-          chunk.text.reserve(std::min(rule.bytes, rest - range_.begin) + (16 << 10));
+          const double text_bytes = static_cast<double>(rest - range_.begin) * content_->ratio();
+          const double bytes = std::min(static_cast<double>(rule.bytes), text_bytes);
+          // The last row reaches past the block's bytes.
+          chunk.text.reserve(static_cast<size_t>(bytes) + frame.size + (16 << 10));
         }
         chunk.Add(frame.text, row_, line_);
       } else if (row_ >= first_row) {
         chunk.faults.try_emplace(row_, Chunk::Fault{line_, DataError(frame.text)});
       }
       ++row_;
-      weight += std::max(static_cast<int64_t>(frame.size), rule.least_row_bytes);
+      weight += std::max(static_cast<int64_t>(frame.size) - weightless, rule.least_row_bytes);
     }
     line_ += frame.line_ends;
     content_->Advance(frame.size);
   }
-  file_bytes_ = static_cast<double>(content_->offset() - range_.begin) / content_->ratio();
+  // The last row's weightless bytes count as a gap after it would. Part of the ordering.
+  if (ended && content_->offset() - weightless < range_.end) weightless = 0;
+  file_bytes_ =
+      static_cast<double>(content_->offset() - weightless - range_.begin) / content_->ratio();
   if (ended || (content_->ended() && content_->text().empty() && framer_->End().ok())) {
     content_.reset();
   }

@@ -13,6 +13,7 @@ struct Range {
   size_t file = 0;
   int64_t begin = 0;
   int64_t end = 0;
+  int64_t look_back = 0;  ///< See TextFiles::RowStartBefore.
 };
 
 /// Reads the rows of a range as text, a block's worth at a time.
@@ -35,6 +36,8 @@ class RowReader {
 
   bool done() const { return content_ == nullptr; }
   const FileForm& form() const { return *form_; }
+  /// Where it began to look for rows.
+  int64_t start() const { return start_; }
   /// Of the rows read so far that span lines.
   int64_t longest_spanning_row() const { return longest_spanning_row_; }
   /// The bytes of the file that the rows so far took.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "feedrail/core/parallel.h"
 #include "feedrail/formats/text/row_reader.h"
@@ -29,7 +30,9 @@ struct Piece {
 struct Finding {
   std::unique_ptr<Survey> survey;
   bool complete = true;
+  bool whole = false;  ///< With the other pieces of its file, it left none of its rows out.
   bool may_be_cut = true;
+  bool is_in_mid_file = false;  ///< Of a file whose rows may span lines.
   int64_t rows = 0;
   int64_t good_rows = 0;
   int64_t text_bytes = 0;
@@ -104,6 +107,7 @@ Status Examine(const TextFiles& files, const Piece& piece, const OpenContext& op
   ARROW_ASSIGN_OR_RAISE(const auto reader, RowReader::Open(files, piece.range, false, context));
   const FileForm& form = reader->form();
   found.may_be_cut = form.can_be_cut();
+  found.is_in_mid_file = form.layout->rows_span_lines && reader->start() > form.layout->preamble;
   const RowReader::BlockRule rule{.bytes = 2 * kProbeBytes};
   do {  // Also without rows, since a header tells the columns.
     Chunk chunk;
@@ -118,9 +122,26 @@ Status Examine(const TextFiles& files, const Piece& piece, const OpenContext& op
     }
   } while (!reader->done() && (form.can_be_cut() || found.text_bytes < piece.budget));
   found.complete = piece.whole && reader->done();
+  const bool covers_file =
+      piece.range.begin == 0 &&
+      (!form.can_be_cut() || piece.range.end >= files.list().files[piece.range.file].size);
+  found.whole = reader->done() && (piece.whole || covers_file);
   found.file_bytes = std::max(0.0, reader->file_bytes());
   found.longest_spanning_row = reader->longest_spanning_row();
   return {};
+}
+
+/// Whether `later` would change a type that `sum` has come to.
+bool ChangesTypes(const Format& format, const Survey& sum, const Survey& later) {
+  const std::unique_ptr<Survey> both = format.NewSurvey();
+  both->Merge(sum);
+  both->Merge(later);
+  const std::vector<Column> before = sum.Infer(false).ValueOr(std::vector<Column>());
+  const std::vector<Column> after = both->Infer(false).ValueOr(std::vector<Column>());
+  const auto differ = std::ranges::mismatch(before, after, [](const Column& a, const Column& b) {
+    return a.field->type()->Equals(*b.field->type());
+  });
+  return differ.in1 != before.end();
 }
 
 Result<Finding> ExamineAll(const TextFiles& files, const std::vector<Piece>& pieces,
@@ -129,18 +150,37 @@ Result<Finding> ExamineAll(const TextFiles& files, const std::vector<Piece>& pie
       std::max(context.threads, files.list().storage->remote() ? kRemotePiecesAtOnce : 1);
   Finding sum{.survey = files.format().NewSurvey()};
   Strangers strangers(files.list());
+  const auto examine = [&](const Piece& piece, Finding& found) {
+    Status status = Examine(files, piece, context, found);
+    if (!context.skip_errors || !IsDataError(status)) return status;
+    found.whole = true;  // None of its rows will be read.
+    return Status();
+  };
+  int64_t unsampled = std::ranges::count_if(files.list().files, &FileEntry::size);
+  bool whole = true;
   const int64_t at_once = kPiecesPerThread * threads;
   for (int64_t first = 0; first < std::ssize(pieces); first += at_once) {
     std::vector<Finding> round(std::min(at_once, std::ssize(pieces) - first));
     ARROW_RETURN_NOT_OK(ParallelFor(std::ssize(round), threads, [&](int64_t i) {
-      const Status status = Examine(files, pieces[first + i], context, round[i]);
-      return context.skip_errors && IsDataError(status) ? Status() : status;
+      return examine(pieces[first + i], round[i]);
     }));
-    for (int64_t i = first; const Finding& found : round) {
-      const size_t file = pieces[i++].range.file;
+    for (int64_t i = first; Finding& found : round) {
+      Piece piece = pieces[i++];
+      const size_t file = piece.range.file;
+      // Its rows may be the lines of one long value. Making sure takes too long to do it always.
+      if (!piece.whole && found.is_in_mid_file &&
+          ChangesTypes(files.format(), *sum.survey, *found.survey)) {
+        piece.range.look_back = files.FullLookBack();
+        ARROW_RETURN_NOT_OK(examine(piece, found = {}));
+      }
       may_be_cut[file] = found.may_be_cut;
       strangers.Meet(file, *found.survey);
       sum.survey->Merge(*found.survey);
+      whole &= found.whole;
+      if (i == std::ssize(pieces) || pieces[i].range.file != file) {
+        sum.survey->EndFile(std::exchange(whole, true));
+        --unsampled;
+      }
       sum.complete &= found.complete;
       sum.rows += found.rows;
       sum.good_rows += found.good_rows;
@@ -150,6 +190,7 @@ Result<Finding> ExamineAll(const TextFiles& files, const std::vector<Piece>& pie
       sum.first_fault &= found.first_fault;
     }
   }
+  if (unsampled > 0) sum.survey->EndFile(false);
   sum.warning = strangers.warning();
   return sum;
 }

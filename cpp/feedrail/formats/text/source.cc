@@ -29,6 +29,7 @@ struct Cutting {
   std::vector<bool> may_be_cut;
   int64_t mean_row_bytes = 0;
   int64_t fewest_rows = 0;
+  int64_t look_back = 0;
 };
 
 class TextSource final : public Source {
@@ -102,7 +103,7 @@ class TextSource final : public Source {
  private:
   Range RangeOf(int64_t split) const {
     const tfrecord::Split part = cutting_.splits->at(split);
-    return {part.file, part.begin, part.end};
+    return {part.file, part.begin, part.end, cutting_.look_back};
   }
 
   std::shared_ptr<const Reading> reading_;
@@ -131,6 +132,18 @@ Result<std::shared_ptr<const arrow::ScalarVector>> CastAll(arrow::ScalarVector v
   return std::make_shared<const arrow::ScalarVector>(std::move(values));
 }
 
+/// How far a split looks back for the quote of a value that the sample has missed. For a remote
+/// table without text, that would double the download to find what could only be an error.
+int64_t LookBack(const Sample& sample, const TextFiles& files) {
+  if (sample.complete) return 0;
+  if (!files.list().storage->remote()) return files.FullLookBack();
+  const std::vector<Column> columns = sample.survey->Infer(false).ValueOr(std::vector<Column>());
+  const bool has_text = std::ranges::any_of(columns, [](const Column& column) {
+    return column.field->type()->id() == arrow::Type::STRING;
+  });
+  return has_text ? files.FullLookBack() : 0;
+}
+
 /// Sets the schema, the constants and the projection.
 Status ChooseColumns(const Sample& sample, const TextOptions& options, Reading& reading) {
   auto surveyed = sample.survey->Infer(sample.complete);
@@ -146,12 +159,18 @@ Status ChooseColumns(const Sample& sample, const TextOptions& options, Reading& 
     fields.push_back(column.field);
     in_files[column.field->name()] = &column;
   }
-  const Partitions partitions = ReadPartitions(reading.files->list().files);
+  ARROW_ASSIGN_OR_RAISE(const Partitions partitions,
+                        ReadPartitions(reading.files->list(),
+                                       options.schema ? options.schema : options.column_types));
   std::unordered_map<std::string, const arrow::ScalarVector*> in_folders;
   for (size_t i = 0; i < partitions.fields.size(); ++i) {
     if (in_files.contains(partitions.fields[i]->name())) continue;
     fields.push_back(partitions.fields[i]);
     in_folders[fields.back()->name()] = &partitions.values[i];
+    // Blocks end where they do whichever folders above the named paths give columns.
+    if (partitions.is_above[i] && !options.schema) {
+      reading.rule.least_row_bytes -= FixedBytes(*fields.back()->type());
+    }
   }
   if (options.schema != nullptr) fields = options.schema->fields();
   for (const auto& given :
@@ -188,7 +207,8 @@ Status ChooseColumns(const Sample& sample, const TextOptions& options, Reading& 
 Result<SourcePtr> OpenText(std::shared_ptr<const FileList> files,
                            std::shared_ptr<const Format> format, const TextOptions& options,
                            const OpenContext& context) {
-  const auto text_files = std::make_shared<TextFiles>(files, std::move(format), options.encoding,
+  ARROW_ASSIGN_OR_RAISE(Encoding encoding, EncodingNamed(options.encoding, options.splittable));
+  const auto text_files = std::make_shared<TextFiles>(files, std::move(format), std::move(encoding),
                                                       context.limits.line_bytes);
   ARROW_ASSIGN_OR_RAISE(Sample sample, TakeSample(*text_files, options.infer_from_all, context));
   Reading reading{
@@ -196,6 +216,11 @@ Result<SourcePtr> OpenText(std::shared_ptr<const FileList> files,
   ARROW_RETURN_NOT_OK(ChooseColumns(sample, options, reading));
   int64_t& row_bytes = reading.rule.least_row_bytes;
   for (const auto& field : reading.schema->fields()) row_bytes += FixedBytes(*field->type());
+  for (const Column& column : reading.projection.columns) {
+    const auto bytes =
+        column.notation.inferred ? sample.survey->FixedBytesOf(column.field->name()) : std::nullopt;
+    if (bytes) row_bytes += *bytes - FixedBytes(*column.field->type());
+  }
   const int64_t row_weight = std::max(row_bytes, sample.mean_row_bytes);
   const int64_t fewest_rows = FewestRowsOfWidth(reading.schema->num_fields(), row_weight);
   reading.rule.bytes = std::max(kBlockBytes, fewest_rows * row_weight);
@@ -203,7 +228,8 @@ Result<SourcePtr> OpenText(std::shared_ptr<const FileList> files,
   const auto parts =
       tfrecord::ChooseParts(*files, sample.may_be_cut, sample.mean_row_bytes, context.num_splits);
   Cutting cutting{std::make_shared<SplitPlan>(std::move(files), parts, false),
-                  std::move(sample.may_be_cut), sample.mean_row_bytes, fewest_rows};
+                  std::move(sample.may_be_cut), sample.mean_row_bytes, fewest_rows,
+                  LookBack(sample, *text_files)};
   reading.blocks_at_once = static_cast<int>(std::clamp<int64_t>(
       context.threads / std::max<int64_t>(1, cutting.splits->size()), 1, kMostBlocksAtOnce));
   SourceInfo info{.estimated_rows = sample.estimated_rows,

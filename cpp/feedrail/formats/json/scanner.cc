@@ -1,7 +1,11 @@
-#include "feedrail/formats/json/flat_scanner.h"
+#include "feedrail/formats/json/scanner.h"
+
+#include <arrow/util/value_parsing.h>
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
+#include <limits>
 
 #include "feedrail/core/utf8.h"
 
@@ -46,6 +50,12 @@ bool TakeEscape(std::string_view& rest, std::string& out) {
   return true;
 }
 
+double AsFloat(std::string_view number) {
+  double value = 0;
+  return arrow::internal::StringToFloat(number.data(), number.size(), '.', &value) ? value
+                                                                                   : HUGE_VAL;
+}
+
 }  // namespace
 
 std::optional<std::string_view> TakeString(std::string_view& rest, std::string& unescaped,
@@ -63,6 +73,25 @@ std::optional<std::string_view> TakeString(std::string_view& rest, std::string& 
     unescaped.reserve(room);
     if (!TakeEscape(rest, unescaped.append(plain))) return std::nullopt;
   }
+}
+
+bool OverflowsFloat(std::string_view number) { return std::isinf(AsFloat(number)); }
+
+bool RoundsAsFloat(std::string_view integer) {
+  using Float = std::numeric_limits<double>;
+  if (integer.size() <= Float::digits10) return false;
+  std::array<char, Float::max_exponent10 + 2> digits{};
+  const char* const end = std::to_chars(digits.data(), digits.data() + digits.size(),
+                                        AsFloat(integer), std::chars_format::fixed, 0)
+                              .ptr;
+  return integer != std::string_view(digits.data(), end);
+}
+
+bool Scanner::Skip() {
+  if (rest_[0] == '{') return TakeObject([this](std::string_view /*key*/) { return Skip(); });
+  if (rest_[0] == '[') return TakeArray([this] { return Skip(); });
+  Scalar unused;
+  return TakeScalar(unused);
 }
 
 }  // namespace feedrail::internal::json

@@ -132,9 +132,12 @@ def text():
     for mode, content in [
         *[(mode, table) for mode in (0, 32, 64)],
         (0, titled),
+        (0, 'a,b,c\n24.12.2024,"Fri, 1st Mar 2024 6:05:07.5 PM GMT+01:00",2024/3/1\r\r\n'),
+        (0, 'text\tn\n"open\t1\nlone\rreturn\t2\nshut"\t3\n'),
         (0, table.replace(",", "\t")),
         (16, flat * 2 + '{"b": NaN, "\\u0061": 0}'),
         (16, lines),
+        (16, lines + '{"a": "x", "b": [{"k": 3}, {"k": 2.5, "": null}], "c": {\r"e": 1e300}}'),
         (16, lines + '{"a": 18446744073709551616, "c": [{}]}'),
         (16, "[" + lines.replace("}\n{", "},\n{") + "]"),
     ]:

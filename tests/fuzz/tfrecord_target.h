@@ -128,8 +128,7 @@ inline bool Run(std::string_view input) {
     options.schema = GivenSchema((mode & kOtherSchema) != 0);
   const auto read = ReadFile((mode & kAddFraming) != 0 ? AddFraming(input) : std::string(input),
                              options, (mode & kSkipErrors) != 0, mode >> 5);
-  const bool nested = read.status().message().find("hold TFRecord records") != std::string::npos;
-  Expect(read.ok() || IsDataError(read.status()) || nested, read.status().ToString());
+  Expect(read.ok() || IsDataError(read.status()), read.status().ToString());
   if (!read.ok() || read->empty()) return false;
 
   const auto schema = read->front()->schema();

@@ -162,3 +162,13 @@ def test_values_that_do_not_fit_the_schema_are_refused(tmp_path, values, column,
     path = write(tmp_path / "data", example(x=values))
     with pytest.raises(fr.SchemaError, match=f"'x' .*{complaint}"):
         rows_of(fr.read_tfrecords(path, schema=pa.schema([column])))
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"),
+    [(pa.time32("s"), 86_399, 86_400), (pa.time64("us"), 0, -1), (pa.date64(), -86_400_000, 1)],
+)
+def test_a_number_that_is_no_time_of_day_or_no_date_is_refused(tmp_path, kind, good, bad):
+    path = write(tmp_path / "data", example(x=[good]), example(x=[bad]))
+    with pytest.raises(fr.SchemaError, match=f"record 1 .* has the value {bad},"):
+        fr.read_tfrecords(path, schema=pa.schema({"x": kind})).to_arrow()

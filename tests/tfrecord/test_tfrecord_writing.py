@@ -109,6 +109,9 @@ def test_raw_payloads_are_written_as_they_are(tmp_path):
     ("column", "raw", "complaint"),
     [
         (pa.array([2**63], pa.uint64()), False, "'x' has a value of 2\\^63"),
+        (pa.array([1.5, -1e39]), False, "'x' has a value beyond 3.4e38"),
+        (pa.array([[[0.5], [1e300]]]), False, "'x' has a value beyond 3.4e38"),
+        (pa.array([1e39]).dictionary_encode(), False, "'x' has a value beyond 3.4e38"),
         (pa.array([[1, None]]), False, "'x' has a null inside a list"),
         (pa.array([{"y": 1}]), False, "'x' has type struct"),
         (pa.array([[[[1]]]]), False, "'x' has type list.*can vary in length"),
@@ -119,6 +122,62 @@ def test_raw_payloads_are_written_as_they_are(tmp_path):
 def test_what_the_format_cannot_hold_is_refused(tmp_path, column, raw, complaint):
     with pytest.raises(fr.DataError, match=complaint):
         fr.from_arrow(pa.table({"x": column})).write_tfrecords(tmp_path, raw=raw)
+
+
+def written(column, folder):
+    fr.from_arrow(pa.table({"x": column})).write_tfrecords(folder)
+    return rows_of(fr.read_tfrecords(folder))
+
+
+def test_floats_are_rounded_up_to_the_very_edge_of_float32(tmp_path):
+    edge = 2.0**128 - 2.0**103
+    values = [np.nextafter(edge, 0), 0.1, np.inf, -np.inf]
+    assert written(values, tmp_path / "a") == [{"x": np.float32(each)} for each in values]
+    with pytest.raises(fr.DataError, match="beyond"):
+        written([edge], tmp_path / "b")
+
+
+def test_a_value_below_a_null_is_no_error(tmp_path):
+    column = pa.FixedSizeListArray.from_arrays(
+        pa.array([1e39, 0.5]), 1, mask=pa.array([True, False])
+    )
+    assert written(column, tmp_path) == [{"x": None}, {"x": 0.5}]
+
+
+def test_json_is_written_as_its_text(tmp_path):
+    assert written(pa.array(['{"a": 3}'], pa.json_()), tmp_path) == [{"x": b'{"a": 3}'}]
+
+
+def variable_tensors(values, shapes):
+    """The last row is null. pyarrow makes this type only from a field's metadata."""
+    storage = pa.array(
+        [{"data": data, "shape": shape} for data, shape in zip(values, shapes, strict=True)]
+        + [None],
+        pa.struct({"data": pa.list_(pa.int8()), "shape": pa.list_(pa.int32(), len(shapes[0]))}),
+    )
+    marks = {
+        "ARROW:extension:name": "arrow.variable_shape_tensor",
+        "ARROW:extension:metadata": "{}",
+    }
+    schema = pa.ipc.read_schema(
+        pa.schema([pa.field("x", storage.type, metadata=marks)]).serialize()
+    )
+    return pa.ExtensionArray.from_storage(schema.types[0], storage)
+
+
+def test_tensors_of_varying_shape_keep_their_shapes(tmp_path):
+    vectors = variable_tensors([[1], [2, 3]], [[1], [2]])
+    assert written(vectors, tmp_path / "a") == [{"x": [1]}, {"x": [2, 3]}, {"x": None}]
+    lists = pa.ListArray.from_arrays([0, 3], vectors)
+    assert written(lists, tmp_path / "b") == [{"x": [[1], [2, 3], None]}]
+    matrices = variable_tensors([[0], [1, 2], [1, 2, 3]], [[1, 1], [2, 1], [1, 3]])
+    assert written(matrices.slice(1), tmp_path / "c") == [
+        {"x": [1, 2], "x/shape": [2, 1]},
+        {"x": [1, 2, 3], "x/shape": [1, 3]},
+        {"x": None, "x/shape": None},
+    ]
+    with pytest.raises(fr.SchemaError, match="a feature has no shape"):
+        written(pa.ListArray.from_arrays([0, 2], matrices), tmp_path / "d")
 
 
 def test_an_unknown_compression_is_refused(tmp_path):

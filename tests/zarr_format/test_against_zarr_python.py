@@ -1,7 +1,10 @@
 """Whatever zarr-python and TensorStore write, and whatever zarr-python reads, reads the same."""
 
 import contextlib
+import json
 import os
+import re
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -165,23 +168,48 @@ def corpus_arrays():
     )
 
 
+def without_bitround(document):
+    return document | {"codecs": [c for c in document["codecs"] if c["name"] != "bitround"]}
+
+
+# zarr-python reads these once their metadata is spelt its way.
+RESPELT = {
+    "netcdf-c/ref_byte_fill_value_null.zarr/byt": lambda document: document | {"dtype": "|u1"},
+    "zarr_implementations/z5py.zr/gzip": lambda document: document | {"compressor": {"id": "zlib"}},
+    "zarrs/codec/bitround/bitround_float32.zarr": without_bitround,
+    "zarrs/codec/bitround/bitround_uint8.zarr": without_bitround,
+}
+# For a word in an array's name, what its refusal says. The codecs are read if they are installed.
+REFUSALS = {
+    "json2": 'objects encoded by "json2"',
+    "consolidated": "is a Zarr group",
+    "optional": 'the data type "optional"',
+    "pcodec": 'the codec "pcodec"',
+    "zfpy": 'the codec "zfpy"',
+}
+
+
 @pytest.mark.parametrize("name", corpus_arrays())
-def test_arrays_by_other_programs_agree_with_zarr_python(name):
+def test_arrays_by_other_programs_agree_with_zarr_python(tmp_path, name):
+    reference = CORPUS / name
+    if name in RESPELT:
+        reference = shutil.copytree(reference, tmp_path / "copy", copy_function=shutil.copyfile)
+        (path,) = [*reference.glob(".zarray"), *reference.glob("zarr.json")]
+        path.write_text(json.dumps(RESPELT[name](json.loads(path.read_text()))))
     try:
-        expected = zarr.open_array(CORPUS / name, mode="r")[...]
+        expected = zarr.open_array(reference, mode="r")[...]
     except Exception:
-        # Then it may be read, or refused with a reason; nothing else.
-        try:
+        (cause,) = [cause for word, cause in REFUSALS.items() if word in name]
+        with pytest.raises(fr.Error, match=f"{re.escape(name)}.*{cause}"):
             read(CORPUS / name)
-        except ValueError as error:
-            assert name in str(error)
-        return
-    assert_same(read(CORPUS / name), expected)
+    else:
+        assert_same(read(CORPUS / name), expected)
 
 
 def test_a_zipped_store_agrees_with_zarr_python(tmp_path):
     with zarr.storage.ZipStore(tmp_path / "own.zip", mode="w") as store:
         zarr.create_array(store, name="a/b", data=numbers(9, 4), chunks=(2, 2), shards=(4, 4))
+    compared = []
     for path in [tmp_path / "own.zip", *CORPUS.rglob("*.zarr.zip")]:
         with zarr.storage.ZipStore(path) as store:
             keys = [key for key in zipfile.ZipFile(path).namelist() if "/" in key]
@@ -191,6 +219,8 @@ def test_a_zipped_store_agrees_with_zarr_python(tmp_path):
                     expected = zarr.open_array(store, path=name, mode="r")[...]
                 if expected is not None:
                     assert_same(read(path, name), expected)
+                    compared.append(name)
+    assert "a/b" in compared
 
 
 def sharding(location, checksum, *inner):

@@ -61,8 +61,8 @@ Opener Listing(Result<SourcePtr> (*open)(std::shared_ptr<const FileList>, const 
                                          const OpenContext&)) {
   return [open](const StoragePtr& storage, const std::string& folder,
                 const OpenContext& context) -> Result<SourcePtr> {
-    ARROW_ASSIGN_OR_RAISE(auto files, ListFiles(*storage, {folder}));
-    return open(std::make_shared<const FileList>(FileList{storage, std::move(files)}), {}, context);
+    ARROW_ASSIGN_OR_RAISE(auto files, ListFiles(storage, {folder}, {}));
+    return open(std::make_shared<const FileList>(std::move(files)), {}, context);
   };
 }
 
@@ -75,7 +75,7 @@ inline std::vector<WritableFormat> WritableFormats() {
   return {{Must(MakeTFRecordSink("", false)), Listing(OpenTFRecords)},
           {Must(MakeParquetSink("snappy")), Listing(OpenParquet)},
           {Must(MakeTFRecordSink("gzip", false)), Listing(OpenTFRecords)},
-          {Must(MakeCsvSink(",", true, "")), Listing(OpenCsv)},
+          {Must(MakeCsvSink({})), Listing(OpenCsv)},
           {Must(MakeJsonSink("zstd")), Listing(OpenJson)}};
 }
 

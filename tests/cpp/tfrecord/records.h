@@ -39,7 +39,7 @@ struct Reading {
   Reading(const TempFolder& folder, const TFRecordOptions& options, int64_t splits = 0,
           bool skip = false) {
     auto files = std::make_shared<FileList>(FileList{.storage = Storage::Local()});
-    files->files = Must(ListFiles(*files->storage, {folder.path()}));
+    files->files = Must(ListFiles(files->storage, {folder.path()}, {})).files;
     source = Must(OpenTFRecords(files, options, {2, &cancellation, skip, splits}));
     context.tolerate = [this, skip](const Status& failure) {
       skipped.push_back(failure.message());

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "feedrail/core/random.h"
+#include "feedrail/formats/tfrecord/record_reader.h"
 #include "tfrecord/records.h"
 
 namespace feedrail::internal::tfrecord {
@@ -153,7 +154,7 @@ TEST_CASE("tfrecord framing inside a payload is not taken for rows") {
   }
 }
 
-TEST_CASE("tfrecord framing that the sample missed is an error that cannot be skipped") {
+TEST_CASE("tfrecord framing that the sample missed is not taken for rows") {
   Random random(7);
   const Payloads plain = {Noise(random, 300'000), Noise(random, 2'000'000)};
   const Payloads nested = {plain[0], Framed(Payloads(2000, Noise(random, 984)))};
@@ -161,9 +162,52 @@ TEST_CASE("tfrecord framing that the sample missed is an error that cannot be sk
   folder.Write("data", Framed(plain));
   const Reading reading(folder, {.raw = true}, 4, true);
   folder.Write("data", Framed(nested));
-  const Status failure = reading.Payloads().status();
-  CHECK(failure.IsInvalid() && !IsDataError(failure) && Names(failure.message(), nested, 1));
-  CHECK(!reading.source->CountBlocks(0, reading.context).ok());
+  CHECK(Must(reading.Blocks(2)).empty());
+  CHECK(Must(reading.Payloads()) == nested);
+  CHECK(reading.skipped.empty());
+}
+
+TEST_CASE("tfrecord splits far into a file go back only as far as a record can be long") {
+  Random random(9);
+  Payloads payloads = NoisePayloads(random, 6000, 2000);
+  for (size_t i = 500; i < payloads.size(); i += 500) {
+    payloads[i] = Framed(NoisePayloads(random, 600, 1000));
+  }
+  const TempFolder folder;
+  folder.Write("data", Framed(payloads));
+  const auto files =
+      std::make_shared<FileList>(Must(ListFiles(Storage::Local(), {folder.path()}, {})));
+  const Cancellation cancellation;
+  const Ceiling record_bytes{Ceiling::kRecord, 400'000};
+  Payloads found;
+  for (int64_t split = 0; split < 60; ++split) {
+    const SplitPlan fresh(files, {60}, false);
+    const auto io = std::make_shared<IoMeter>();
+    const auto reader =
+        Must(RecordReader::Open(fresh, split, false, record_bytes, io, cancellation));
+    CHECK(io->bytes < 3'000'000);
+    for (Record record; Must(reader->Next(record, true));) {
+      found.emplace_back(AsText(record.payload()));
+    }
+  }
+  CHECK(found == payloads);
+}
+
+TEST_CASE("tfrecord readers that search say so when a payload misleads one of them") {
+  const TempFolder folder;
+  folder.Write("data", Framed({"first", Framed(Payloads(2000, std::string(984, 'x'))), "last"}));
+  const auto files =
+      std::make_shared<FileList>(Must(ListFiles(Storage::Local(), {folder.path()}, {})));
+  const SplitPlan plan(files, {2}, false);
+  const Cancellation cancellation;
+  for (const int64_t split : {0, 1}) {
+    const auto reader =
+        Must(RecordReader::Open(plan, split, true, Limits().record_bytes, nullptr, cancellation));
+    Record record;
+    Result<bool> more = true;
+    while (more.ValueOr(false)) more = reader->Next(record, true);
+    CHECK(more.status().IsInvalid() && !IsDataError(more.status()) && reader->found_nesting());
+  }
 }
 
 TEST_CASE("tfrecord damage is reported once and in its place wherever the splits begin") {
@@ -199,8 +243,9 @@ TEST_CASE("tfrecord framing inside a cut record is not taken for rows") {
   const std::string file = Framed(payloads);
   const TempFolder folder;
   folder.Write("data", file.substr(0, file.size() - kFooterBytes));
-  const Status failure = Reading(folder, {.raw = true}, 3, true).Payloads().status();
-  CHECK(!IsDataError(failure) && Names(failure.message(), payloads, 1));
+  const Reading reading(folder, {.raw = true}, 3, true);
+  CHECK(Must(reading.Payloads()) == Payloads{"first"});
+  CHECK(reading.skipped.size() == 1 && Names(reading.skipped[0], payloads, 1));
 }
 
 TEST_CASE("tfrecord bytes lost from a record that spans two splits are plain damage") {

@@ -6,10 +6,12 @@
 
 #include <algorithm>
 
+#include "feedrail/core/cast.h"
 #include "feedrail/core/gather.h"
 #include "feedrail/core/random.h"
 #include "feedrail/formats/memory/memory.h"
 #include "feedrail/formats/memory/row_source.h"
+#include "feedrail/formats/parquet/annotations.h"
 
 namespace feedrail::internal {
 namespace {
@@ -105,9 +107,12 @@ Result<SourcePtr> MakeTableSource(const std::vector<std::shared_ptr<arrow::Table
                                   bool split_per_table, int64_t num_splits) {
   RowLayout layout{.schema = tables.empty() ? BareRows(0)->schema() : tables[0]->schema(),
                    .num_splits = num_splits};
+  std::vector<SchemaPtr> schemas;
   for (const auto& table : tables) {
     ARROW_ASSIGN_OR_RAISE(layout.schema, CommonSchema(layout.schema, table->schema()));
+    schemas.push_back(table->schema());
   }
+  ARROW_RETURN_NOT_OK(pq::CheckClassNames(schemas, Limits()));
   for (const auto& field : layout.schema->fields()) {
     ARROW_RETURN_NOT_OK(FindColumn(*layout.schema, field->name()));
   }

@@ -1,6 +1,7 @@
 #include "feedrail/formats/numpy/array_bytes.h"
 
 #include <arrow/buffer.h>
+#include <arrow/util/crc32.h>
 
 #include <algorithm>
 #include <array>
@@ -36,7 +37,7 @@ class AsGzip final : public PositionedFile {
 
  private:
   Status Fill(int64_t position, int64_t bytes, uint8_t* out) override {
-    const uint64_t trailer = static_cast<uint64_t>(place_.size) << 32 | place_.crc;
+    const uint64_t trailer = static_cast<uint64_t>(place_.size) << 32 | *place_.crc;
     const int64_t end = position + bytes - std::ssize(kHead);
     for (int64_t at = position - std::ssize(kHead); at < end;) {
       int64_t step = 1;
@@ -61,6 +62,12 @@ class AsGzip final : public PositionedFile {
 Status WrongSize() { return DataError("the compressed data does not have its stated size."); }
 
 }  // namespace
+
+Status WrongChecksum() {
+  return DataError(
+      "its checksum does not match, so some of its values are damaged. Restore the file, or pass "
+      "on_error='skip' to leave it out.");
+}
 
 Status ArrayBytes::Inflate(int64_t size, uint8_t* out) {
   for (int64_t done = 0; done < size;) {
@@ -109,6 +116,7 @@ Result<Header> ArrayBytes::ReadHeader(const Limits& limits) {
   ARROW_RETURN_NOT_OK(limits.metadata_bytes.Check(header_bytes, "the header"));
   ARROW_RETURN_NOT_OK(extend(header_bytes));
   ARROW_ASSIGN_OR_RAISE(Header header, ParseHeader(start, limits.columns));
+  header.crc = arrow::internal::crc32(0, start.data(), header.data_offset);
   const int64_t present = place_.size - header.data_offset;
   if (present == header.data_bytes) return header;
   return DataError("the header states ", header.data_bytes, " bytes of values, but ", present,
@@ -147,11 +155,21 @@ Result<BufferPtr> ArrayBytes::ReadRows(const Header& header, int64_t first, int6
   const int64_t row_bytes = header.data_bytes / header.shape[0];
   ARROW_ASSIGN_OR_RAISE(BufferPtr rows, arrow::AllocateBuffer(count * row_bytes, BufferPool()));
   if (row_bytes == 0) return rows;
-  // In Fortran order the first axis varies fastest, so each of a row's elements is in a run.
-  const int64_t step = header.fortran_order ? header.element_bytes : row_bytes;
+  const int64_t step = header.row_step();
   ARROW_RETURN_NOT_OK(ReadRuns(header.data_offset + first * step, count * step,
                                header.shape[0] * step, row_bytes / step, rows->mutable_data()));
   return rows;
+}
+
+Status ArrayBytes::Verify() {
+  std::vector<uint8_t> piece(kScratchBytes);
+  uint32_t crc = 0;
+  for (int64_t offset = 0; offset < place_.size; offset += kScratchBytes) {
+    const int64_t size = std::min(kScratchBytes, place_.size - offset);
+    ARROW_RETURN_NOT_OK(Read(offset, size, piece.data()));
+    if (!place_.deflated) crc = arrow::internal::crc32(crc, piece.data(), size);
+  }
+  return place_.deflated || crc == place_.crc ? Status() : WrongChecksum();
 }
 
 Status ArrayBytes::Hold() {

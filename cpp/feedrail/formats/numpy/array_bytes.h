@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "feedrail/core/cancellation.h"
@@ -18,11 +19,14 @@ struct Place {
   int64_t stored_size = 0;
   int64_t size = 0;
   bool deflated = false;
-  uint32_t crc = 0;  ///< Of a deflated one.
+  std::optional<uint32_t> crc;  ///< Of a member.
 };
 
 using FilePtr = std::shared_ptr<arrow::io::RandomAccessFile>;
 using BufferPtr = std::shared_ptr<arrow::Buffer>;
+
+/// The DataError for a stored member whose bytes do not have its `crc`.
+Status WrongChecksum();
 
 /// The bytes of one .npy. A deflated one starts over whenever it has to go back, and has its
 /// checksum verified when its last byte is read. DataErrors name no file.
@@ -37,6 +41,9 @@ class ArrayBytes {
 
   /// Whole elements of some rows, as an array of just those rows in the stored order would lie.
   Result<BufferPtr> ReadRows(const Header& header, int64_t first, int64_t count);
+
+  /// Reads all of a member, only to verify its checksum.
+  Status Verify();
 
   /// Inflates all of it, so that going back costs nothing until `Release`.
   Status Hold();

@@ -24,11 +24,6 @@ constexpr std::string_view kEnding = ".npy";
 /// The file's size bounds the number of rows, except where they have no bytes.
 constexpr int64_t kMostEmptyRows = INT32_MAX;
 
-Status InArray(const Status& status, const std::string& name) {
-  return IsDataError(status) && !name.empty() ? WithContext(status, "array '" + name + "'")
-                                              : status;
-}
-
 Result<std::vector<zip::Entry>> ListArrays(const FilePtr& file, int64_t size,
                                            Ceiling metadata_bytes) {
   const int64_t tail_offset = std::max<int64_t>(0, size - zip::kTailBytes);
@@ -137,6 +132,11 @@ std::string ColumnName(const StoredArray& array, const Field& field) {
 }
 
 }  // namespace
+
+Status InArray(const Status& status, const std::string& name) {
+  return IsDataError(status) && !name.empty() ? WithContext(status, "array '" + name + "'")
+                                              : status;
+}
 
 Result<ArrayFile> ArrayFile::Inspect(const FilePtr& file, const Wanted& wanted,
                                      const Limits& limits, const Cancellation& cancellation) {

@@ -21,6 +21,9 @@ struct StoredArray {
   bool is_scattered() const { return header.fortran_order && header.shape.size() > 1; }
 };
 
+/// Names the array in a DataError, if it has a name.
+Status InArray(const Status& status, const std::string& name);
+
 /// An array, or one field of a structured one.
 struct Column {
   size_t array = 0;

@@ -171,7 +171,8 @@ Result<Header> ParseHeader(std::string_view start, Ceiling columns) {
   ARROW_ASSIGN_OR_RAISE(header.data_offset, HeaderBytes(start));
   if (std::ssize(start) < header.data_offset) return DataError("the file ends inside its header.");
   const std::string_view stored = start.substr(0, header.data_offset).substr(TextOffset(start));
-  const std::string text = start[kMagic.size()] == 3 ? AsUtf8(stored) : FromLatin1(stored);
+  const std::string text = start[kMagic.size()] == 3 ? std::string(stored) : FromLatin1(stored);
+  if (!IsUtf8(text)) return Malformed();
   Literal literal(text);
   std::set<std::string> keys;
   ARROW_RETURN_NOT_OK(literal.Items("{", "}", [&]() -> Status {

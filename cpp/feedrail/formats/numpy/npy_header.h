@@ -32,6 +32,11 @@ struct Header {
   bool fortran_order = false;
   int64_t data_offset = 0;
   int64_t data_bytes = 0;  ///< Below 2^60, as is the product of any of the sizes.
+  uint32_t crc = 0;        ///< Zip's checksum of the header's own bytes.
+
+  /// The bytes from a row's first element to the next row's. In Fortran order the first axis varies
+  /// fastest, so each of a row's elements lies in a run of its own. There must be rows.
+  int64_t row_step() const { return fortran_order ? element_bytes : data_bytes / shape[0]; }
 };
 
 /// The length of the whole header.

@@ -5,10 +5,11 @@
 #include <map>
 #include <utility>
 
+#include "feedrail/core/cast.h"
 #include "feedrail/core/parallel.h"
 #include "feedrail/core/random.h"
 #include "feedrail/formats/files/names.h"
-#include "feedrail/formats/numpy/array_file.h"
+#include "feedrail/formats/numpy/checksums.h"
 #include "feedrail/formats/numpy/numpy.h"
 
 namespace feedrail::internal {
@@ -17,28 +18,6 @@ namespace {
 
 constexpr int kRemoteThreads = 32;
 constexpr int64_t kMostRefinedSplits = int64_t{1} << 20;
-
-struct Catalog {
-  std::shared_ptr<const FileList> files;
-  std::vector<Result<ArrayFile>> contents;  ///< A failure is for that file's reader to report.
-
-  int64_t RowsOf(size_t file) const { return contents[file].ok() ? contents[file]->rows : 0; }
-
-  /// Part of the ordering (see kOrderingVersion).
-  int64_t BlockRows(size_t file) const {
-    const int64_t row_bytes = contents[file].ok() ? contents[file]->row_bytes : 0;
-    return std::max<int64_t>(1, kBlockBytes / std::max<int64_t>(8, row_bytes));
-  }
-
-  template <typename Test>
-  bool AnyArray(size_t file, const Test& test) const {
-    return contents[file].ok() && std::ranges::any_of(contents[file]->arrays, test);
-  }
-
-  bool IsDeflated(size_t file) const {
-    return AnyArray(file, [](const StoredArray& array) { return array.place.deflated; });
-  }
-};
 
 struct Split {
   size_t file = 0;
@@ -63,9 +42,13 @@ int64_t PartsOf(int64_t rows, int64_t most_rows) { return (rows + most_rows - 1)
 
 class ArrayReader final : public SplitReader {
  public:
-  ArrayReader(std::shared_ptr<const Catalog> catalog, SchemaPtr schema, const Split& split,
-              int64_t first_row, ReadContext context)
+  /// With `verdicts`, no row of a member is given before its checksum is known to be right.
+  ArrayReader(std::shared_ptr<const Catalog> catalog, std::shared_ptr<Verdicts> verdicts,
+              SchemaPtr schema, const Split& split, int64_t first_row, ReadContext context)
       : catalog_(std::move(catalog)),
+        verdicts_(std::move(verdicts)),
+        ledger_(context.run ? std::static_pointer_cast<ChecksumLedger>(context.run)
+                            : std::make_shared<ChecksumLedger>(catalog_)),
         schema_(std::move(schema)),
         split_(split),
         row_(first_row),
@@ -83,9 +66,13 @@ class ArrayReader final : public SplitReader {
     Result<BatchPtr> rows = Read(*content, end - row_);
     if (rows.ok()) return SourceBlock{*std::move(rows), std::exchange(row_, end)};
     if (!IsDataError(rows.status())) return rows.status();
-    const std::string where = catalog_->files->Show(split_.file) + ", from row " +
-                              std::to_string(split_.begin + row_) + " on";
-    ARROW_RETURN_NOT_OK(context_.tolerate(WithContext(rows.status(), where)));
+    if (!failed_checksum_) {
+      const std::string where = catalog_->files->Show(split_.file) + ", from row " +
+                                std::to_string(split_.begin + row_) + " on";
+      ARROW_RETURN_NOT_OK(context_.tolerate(WithContext(rows.status(), where)));
+    } else if (!verdicts_ || ledger_->IsFirstToSkip(split_.file)) {
+      ARROW_RETURN_NOT_OK(context_.tolerate(rows.status()));
+    }
     return std::nullopt;
   }
 
@@ -126,6 +113,14 @@ class ArrayReader final : public SplitReader {
       arrays_.try_emplace(index, file_, array.place, *context_.cancellation);
     }
     ArrayBytes& bytes = arrays_.at(index);
+    const MemberId member(split_.file, index);
+    const bool verifies_first = verdicts_ && array.place.crc && count < content.rows;
+    if (verifies_first) {
+      ARROW_RETURN_NOT_OK(NoteChecksum(verdicts_->Of(member, [&] {
+        const Status found = InArray(bytes.Verify(), array.name);
+        return IsDataError(found) ? WithContext(found, catalog_->files->Show(split_.file)) : found;
+      })));
+    }
     // Each block of such an array has to inflate all of it, unless it is kept.
     if (array.place.deflated && array.is_scattered() && count < content.rows) {
       const int64_t held = HeldBytes() - bytes.HeldBytes() + array.place.size;
@@ -135,10 +130,24 @@ class ArrayReader final : public SplitReader {
         bytes.Release();
       }
     }
-    return bytes.ReadRows(array.header, split_.begin + row_, count);
+    const int64_t first = split_.begin + row_;
+    ARROW_ASSIGN_OR_RAISE(BufferPtr elements, bytes.ReadRows(array.header, first, count));
+    if (array.place.crc && !array.place.deflated && !verifies_first) {
+      ARROW_RETURN_NOT_OK(NoteChecksum(ledger_->Add(member, first, count, *elements)));
+    }
+    return elements;
+  }
+
+  /// Such a failure is about the whole file, and names it.
+  Status NoteChecksum(Status verified) {
+    failed_checksum_ = !verified.ok();
+    return verified;
   }
 
   std::shared_ptr<const Catalog> catalog_;
+  std::shared_ptr<Verdicts> verdicts_;
+  std::shared_ptr<ChecksumLedger> ledger_;
+  bool failed_checksum_ = false;
   SchemaPtr schema_;
   Split split_;
   int64_t row_;
@@ -149,8 +158,12 @@ class ArrayReader final : public SplitReader {
 
 class NumPySource final : public Source {
  public:
-  NumPySource(std::shared_ptr<const Catalog> catalog, std::vector<Split> splits, SourceInfo info)
-      : catalog_(std::move(catalog)), splits_(std::move(splits)), info_(std::move(info)) {
+  NumPySource(std::shared_ptr<const Catalog> catalog, std::shared_ptr<Verdicts> verdicts,
+              std::vector<Split> splits, SourceInfo info)
+      : catalog_(std::move(catalog)),
+        verdicts_(std::move(verdicts)),
+        splits_(std::move(splits)),
+        info_(std::move(info)) {
     info_.num_splits = std::ssize(splits_);
   }
 
@@ -160,10 +173,14 @@ class NumPySource final : public Source {
     return catalog_->files->Show(splits_[split].file);
   }
 
+  std::shared_ptr<RunState> NewRunState() const override {
+    return std::make_shared<ChecksumLedger>(catalog_);
+  }
+
   Result<std::unique_ptr<SplitReader>> Open(int64_t split, int64_t first_row,
                                             const ReadContext& context) const override {
-    return std::make_unique<ArrayReader>(catalog_, info_.schema, splits_[split], first_row,
-                                         context);
+    return std::make_unique<ArrayReader>(catalog_, verdicts_, info_.schema, splits_[split],
+                                         first_row, context);
   }
 
   Result<std::vector<int64_t>> CountBlocks(int64_t split,
@@ -181,7 +198,7 @@ class NumPySource final : public Source {
     for (const std::string& name : columns) fields.push_back(info_.schema->GetFieldByName(name));
     SourceInfo info = info_;
     info.schema = arrow::schema(std::move(fields));
-    return std::make_shared<NumPySource>(catalog_, splits_, std::move(info));
+    return std::make_shared<NumPySource>(catalog_, verdicts_, splits_, std::move(info));
   }
 
   SourcePtr Refine(int64_t rows) const override {
@@ -193,25 +210,24 @@ class NumPySource final : public Source {
       return PartsOf(catalog_->RowsOf(file), scattered ? block_rows : std::min(rows, block_rows));
     });
     if (splits.size() <= splits_.size()) return nullptr;
-    return std::make_shared<NumPySource>(catalog_, std::move(splits), info_);
+    return std::make_shared<NumPySource>(catalog_, verdicts_, std::move(splits), info_);
   }
 
  private:
   std::shared_ptr<const Catalog> catalog_;
+  std::shared_ptr<Verdicts> verdicts_;  ///< Null unless errors are skipped.
   std::vector<Split> splits_;
   SourceInfo info_;
 };
 
-/// Null if there is none. Unlike CommonSchema, it widens the values of tensors too.
+/// Null if there is none, or if the rows have other shapes.
 TypePtr CommonType(const TypePtr& first, const TypePtr& second) {
-  using Tensor = arrow::extension::FixedShapeTensorType;
+  const auto shape_of = [](const TypePtr& type) {
+    const auto* tensor = dynamic_cast<const arrow::extension::FixedShapeTensorType*>(type.get());
+    return tensor != nullptr ? tensor->shape() : std::vector<int64_t>();
+  };
   if (first->Equals(second)) return first;
-  const auto* one = dynamic_cast<const Tensor*>(first.get());
-  const auto* other = dynamic_cast<const Tensor*>(second.get());
-  if (one != nullptr && other != nullptr && one->shape() == other->shape()) {
-    const TypePtr values = CommonType(one->value_type(), other->value_type());
-    return values ? arrow::extension::fixed_shape_tensor(values, one->shape()) : nullptr;
-  }
+  if (shape_of(first) != shape_of(second)) return nullptr;
   const auto merged = CommonSchema(arrow::schema({arrow::field("", first)}),
                                    arrow::schema({arrow::field("", second)}));
   return merged.ok() ? (*merged)->field(0)->type() : nullptr;
@@ -292,7 +308,10 @@ Result<SourcePtr> OpenNumPy(std::shared_ptr<const FileList> files, const NumPyOp
     return splits_before(before) - splits_before(before - rows);
   });
   info.splits_are_chosen = context.num_splits == std::ssize(splits);
-  return std::make_shared<NumPySource>(catalog, std::move(splits), std::move(info));
+  // Rows that were delivered cannot be skipped any more, when the checksum at last proves wrong.
+  auto verdicts = context.skip_errors ? std::make_shared<Verdicts>() : nullptr;
+  return std::make_shared<NumPySource>(catalog, std::move(verdicts), std::move(splits),
+                                       std::move(info));
 }
 
 }  // namespace feedrail::internal

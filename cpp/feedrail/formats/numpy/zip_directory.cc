@@ -78,7 +78,11 @@ Result<std::vector<Entry>> ParseDirectory(std::string_view directory, int64_t fi
       wide.remove_prefix(8);
     }
     if (!Within(offset, stored_size, file_size) || size > INT64_MAX) return Damaged();
-    entries.push_back({.name = AsUtf8(directory.substr(kEntryBytes, name_bytes)),
+    const std::string name(directory.substr(kEntryBytes, name_bytes));
+    if (name.ends_with(".npy") && !IsUtf8(name)) {
+      return DataError("the member name '", name, "' is not UTF-8. Save the arrays anew.");
+    }
+    entries.push_back({.name = name,
                        .header_offset = static_cast<int64_t>(offset),
                        .stored_size = static_cast<int64_t>(stored_size),
                        .size = static_cast<int64_t>(size),

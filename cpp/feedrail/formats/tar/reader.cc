@@ -12,7 +12,6 @@
 #include <utility>
 
 #include "feedrail/core/buffer_pool.h"
-#include "feedrail/core/random.h"
 #include "feedrail/formats/files/names.h"
 
 namespace feedrail::internal::tar {
@@ -20,10 +19,6 @@ namespace {
 
 /// With the rest of its block, it has to fit 32-bit offsets.
 constexpr int64_t kLargestMember = INT32_MAX - 2 * kBlockBytes;
-
-/// Members that were archived in no order show it early, so only the first keys are remembered.
-constexpr size_t kRememberedKeys = size_t{1} << 16;
-constexpr int64_t kBytesPerKey = 48;
 
 std::optional<int64_t> ParseInteger(std::string_view text) {
   constexpr std::string_view kBlanks = " \t\r\n";
@@ -115,7 +110,7 @@ class SampleReader final : public SplitReader {
         context_(std::move(context)),
         key_column_(columns_->schema->GetFieldIndex(kKeyColumn)),
         url_column_(columns_->schema->GetFieldIndex(kUrlColumn)),
-        url_(AsUtf8(files_->Show(split.file))) {
+        url_(files_->Show(split.file)) {
     for (int i = 0; i < columns_->schema->num_fields(); ++i) {
       if (i != key_column_ && i != url_column_) by_suffix_[columns_->schema->field(i)->name()] = i;
     }
@@ -143,9 +138,7 @@ class SampleReader final : public SplitReader {
     }
   }
 
-  int64_t HeldBytes() const override {
-    return (samples_ ? samples_->archive().HeldBytes() : 0) + kBytesPerKey * std::ssize(seen_);
-  }
+  int64_t HeldBytes() const override { return samples_ ? samples_->HeldBytes() : 0; }
 
  private:
   /// Reads up to the end of a block or of the split, or up to a bad sample, which it leaves in
@@ -156,7 +149,6 @@ class SampleReader final : public SplitReader {
                                                     context_.io, *context_.cancellation));
     }
     const Samples::Visit visit = [this](const Member& member, const std::string& suffix) {
-      suffix_bits_ |= uint64_t{1} << HashText(suffix) % 64;
       return row_ >= first_row_ && fault_.ok() ? Take(member, suffix) : Status();
     };
     while (true) {
@@ -168,9 +160,11 @@ class SampleReader final : public SplitReader {
       if (ended_) return {};
       ++row_;
       const bool last = ClosesBlock(weight_, *sample);
-      const bool is_stray = IsStray(*sample);
       if (!wanted) continue;
-      if (is_stray && fault_.ok()) {
+      if (key_column_ >= 0 && fault_.ok() && !IsUtf8(sample->key)) {
+        fault_ = DataError(Where(sample->offset), "the name '", sample->key, "' ", kNameIsNoText);
+      }
+      if (sample->is_stray && fault_.ok()) {
         fault_ =
             DataError(Where(sample->offset), "the members of sample '", sample->key,
                       "' are not next to each other. Make the archive with `tar --sort=name`.");
@@ -200,16 +194,6 @@ class SampleReader final : public SplitReader {
           builder.bytes().Reserve(64 + static_cast<int64_t>(share * static_cast<double>(weight))));
     }
     return {};
-  }
-
-  /// Whether the key came before, with none of these members: the two are halves of one sample.
-  bool IsStray(const Sample& sample) {
-    const uint64_t bits = std::exchange(suffix_bits_, 0);
-    const uint64_t key = HashText(sample.key);
-    if (const auto found = seen_.find(key); found != seen_.end())
-      return (found->second & bits) == 0;
-    if (seen_.size() < kRememberedKeys) seen_.emplace(key, bits);
-    return false;
   }
 
   std::string Where(int64_t offset) const {
@@ -262,8 +246,6 @@ class SampleReader final : public SplitReader {
   std::unordered_map<std::string, int> by_suffix_;
 
   std::optional<Samples> samples_;
-  std::unordered_map<uint64_t, uint64_t> seen_;  ///< Hashes of keys, and bits for their suffixes.
-  uint64_t suffix_bits_ = 0;
   int64_t sample_bytes_ = 0;
   int64_t row_ = 0;
   int64_t weight_ = 0;

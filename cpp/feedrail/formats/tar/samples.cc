@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "feedrail/core/random.h"
 #include "feedrail/formats/files/names.h"
 #include "feedrail/formats/source.h"
 
@@ -10,6 +11,7 @@ namespace feedrail::internal::tar {
 namespace {
 
 constexpr int64_t kHeaviestMember = int64_t{1} << 40;
+constexpr int64_t kBytesPerKey = 48;
 
 }  // namespace
 
@@ -33,7 +35,7 @@ Status Samples::Advance() {
   while (true) {
     ARROW_ASSIGN_OR_RAISE(std::optional<Member> member, archive_->Next());
     if (!member || member->offset >= end_) return {};
-    const std::string& name = member->name = AsUtf8(member->name);
+    const std::string& name = member->name;
     const size_t base = name.rfind('/') + 1;
     const size_t dot = name.find('.', base);
     if (dot == std::string::npos || dot == base || dot + 1 == name.size()) {
@@ -45,17 +47,34 @@ Status Samples::Advance() {
   }
 }
 
+int64_t Samples::HeldBytes() const {
+  return archive_->HeldBytes() + kBytesPerKey * std::ssize(seen_);
+}
+
+uint64_t Samples::BitOf(const std::string& suffix) {
+  if (const auto found = suffix_bits_.find(suffix); found != suffix_bits_.end()) {
+    return found->second;
+  }
+  const size_t number = suffix_bits_.size();
+  if (number == 64) return uint64_t{1} << HashText(suffix) % 64;
+  return suffix_bits_[suffix] = uint64_t{1} << number;
+}
+
 Result<std::optional<Sample>> Samples::Collect(const Visit& visit) {
   if (!std::exchange(started_, true)) ARROW_RETURN_NOT_OK(Advance());
   if (!next_) return std::nullopt;
   Sample sample{next_->key, next_->member.offset};
+  uint64_t bits = 0;
   while (next_ && next_->key == sample.key) {
+    bits |= BitOf(next_->suffix);
     sample.weight += std::min(next_->member.size, kHeaviestMember) + kRecordBytes +
                      std::ssize(next_->member.name);
     ARROW_RETURN_NOT_OK(CheckPassable(next_->member));
     ARROW_RETURN_NOT_OK(visit(next_->member, next_->suffix));
     ARROW_RETURN_NOT_OK(Advance());
   }
+  const auto [before, is_new] = seen_.try_emplace(HashText(sample.key), bits);
+  sample.is_stray = !is_new && (before->second & bits) == 0;
   return sample;
 }
 

@@ -5,13 +5,15 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
+#include <unordered_map>
 
 #include "feedrail/core/limits.h"
 #include "feedrail/formats/tar/archive.h"
 #include "feedrail/storage/storage.h"
 
 namespace feedrail::internal::tar {
+
+constexpr const char* kNameIsNoText = "is not UTF-8. Make the archive anew, with UTF-8 names.";
 
 /// The samples whose first header lies in a range of an archive.
 struct Split {
@@ -25,6 +27,8 @@ struct Sample {
   int64_t offset = 0;
   /// What it adds to a block, whichever members are read. Part of the ordering.
   int64_t weight = 0;
+  /// Its key came before, with none of its members: the two are halves of one sample.
+  bool is_stray = false;
 };
 
 /// Groups an archive's members as WebDataset does: neighbours whose names agree up to the first
@@ -51,6 +55,7 @@ class Samples {
   Archive& archive() { return *archive_; }
   const Archive& archive() const { return *archive_; }
   const std::string& path() const { return path_; }
+  int64_t HeldBytes() const;
 
  private:
   struct Part {
@@ -62,6 +67,7 @@ class Samples {
   /// Even to pass over a member of a compressed archive takes decompressing all of it.
   Status CheckPassable(const Member& member) const;
   Status Advance();
+  uint64_t BitOf(const std::string& suffix);
   Result<std::optional<Sample>> Collect(const Visit& visit);
 
   std::unique_ptr<Archive> archive_;
@@ -70,6 +76,8 @@ class Samples {
   Ceiling record_bytes_;
   bool started_ = false;
   std::optional<Part> next_;
+  std::unordered_map<uint64_t, uint64_t> seen_;  ///< Hashes of keys, and bits for their suffixes.
+  std::unordered_map<std::string, uint64_t> suffix_bits_;
 };
 
 /// Adds a sample to a block's weight. True, with the weight back at 0, if it is the block's last.

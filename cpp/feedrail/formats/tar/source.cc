@@ -100,6 +100,7 @@ Result<Columns> ChooseColumns(const WebDatasetOptions& options, const Survey& su
     if (suffix == kKeyColumn || suffix == kUrlColumn || std::ranges::count(suffixes, suffix) > 1) {
       return SchemaError("there would be two columns '", suffix, "'. Choose with suffixes=.");
     }
+    if (!IsUtf8(suffix)) return DataError("the members' suffix '", suffix, "' ", kNameIsNoText);
     fields.push_back(arrow::field(suffix, options.decode ? TypeOf(suffix) : arrow::binary()));
     const auto seen = survey.bytes_by_suffix.find(suffix);
     const int64_t bytes = seen != survey.bytes_by_suffix.end() ? seen->second : 0;
@@ -117,6 +118,7 @@ Result<Columns> ChooseColumns(const WebDatasetOptions& options, const Survey& su
 Result<SourcePtr> OpenWebDataset(std::shared_ptr<const FileList> files,
                                  const WebDatasetOptions& options, const OpenContext& context) {
   using namespace tar;
+  ARROW_RETURN_NOT_OK(CheckPathsAreText(*files, "read a link to it"));
   ARROW_ASSIGN_OR_RAISE(const Survey survey, SurveyShards(*files, context));
   ARROW_ASSIGN_OR_RAISE(Columns columns, ChooseColumns(options, survey));
   columns.sample_bytes = context.limits.record_bytes;

@@ -52,10 +52,17 @@ Status CutShard(const FileList& files, int64_t parts, const OpenContext& context
                                       NewMeter(context.session), *context.cancellation));
   if (samples.archive().is_compressed()) return {};
   const Samples::Visit pass = [](const Member&, const std::string&) { return Status(); };
-  for (bool first = true; std::ssize(splits) < parts; first = false) {
+  for (bool first = true;; first = false) {
     ARROW_ASSIGN_OR_RAISE(const std::optional<Sample> sample, samples.Next(pass));
     if (!sample) break;
-    if (first || sample->offset < files.files[file].size / parts * std::ssize(splits)) continue;
+    if (sample->is_stray) {  // Only a reader that meets both halves can tell.
+      splits = {{file}};
+      break;
+    }
+    if (first || std::ssize(splits) == parts ||
+        sample->offset < files.files[file].size / parts * std::ssize(splits)) {
+      continue;
+    }
     splits.back().end = sample->offset;
     splits.push_back({file, sample->offset});
   }

@@ -9,9 +9,11 @@
 #include <arrow/util/utf8.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "feedrail/core/buffer_pool.h"
+#include "feedrail/core/nesting.h"
 #include "feedrail/formats/source.h"
 
 namespace feedrail::internal::tfrecord {
@@ -29,8 +31,14 @@ std::shared_ptr<arrow::DataType> TypeOnWire(Kind kind) {
 
 int64_t ValueBytes(Kind kind) { return kind == Kind::kInt64 ? 8 : kind == Kind::kNone ? 0 : 4; }
 
+constexpr int64_t kDaySeconds = 86'400;
+
 std::pair<int64_t, int64_t> RangeOf(const arrow::DataType& type) {
   if (type.id() == Type::BOOL) return {0, 1};
+  if (arrow::is_time(type.id())) {
+    constexpr std::array<int64_t, 4> kPerSecond = {1, 1'000, 1'000'000, 1'000'000'000};
+    return {0, kDaySeconds * kPerSecond[static_cast<const arrow::TimeType&>(type).unit()] - 1};
+  }
   const int spare_bits = 64 - type.bit_width();
   if (!arrow::is_unsigned_integer(type.id())) {
     return {INT64_MIN >> spare_bits, INT64_MAX >> spare_bits};
@@ -123,7 +131,7 @@ ColumnBuilder::ColumnBuilder(const ColumnLayout& layout)
   const bool is_text = arrow::is_string(id) || id == Type::STRING_VIEW;
   if (is_text) arrow::util::InitializeUTF8();
   needs_check_ = layout.kind == Kind::kInt64
-                     ? RangeOf(*layout.value_type).first != INT64_MIN
+                     ? RangeOf(*layout.value_type).first != INT64_MIN || id == Type::DATE64
                      : is_text || id == Type::FIXED_SIZE_BINARY || id == Type::HALF_FLOAT;
   scalar_kind_ = layout.levels.empty() && !needs_check_ ? layout.kind : Kind::kNone;
 }
@@ -245,9 +253,12 @@ Status ColumnBuilder::CheckValues(int64_t first) const {
   const int64_t end = value_count();
   if (layout_.kind == Kind::kInt64) {
     const auto [lowest, highest] = RangeOf(*layout_.value_type);
+    const bool whole_days = layout_.value_type->id() == Type::DATE64;
     for (int64_t i = first; i < end; ++i) {
       const auto value = Load<int64_t>(values_.data() + 8 * i);
-      if (value < lowest || value > highest) return Mismatch("has the value ", value);
+      if (value < lowest || value > highest || (whole_days && value % (kDaySeconds * 1000) != 0)) {
+        return Mismatch("has the value ", value);
+      }
     }
   } else if (layout_.kind == Kind::kFloat) {
     constexpr float kHalfOverflow = 65520;

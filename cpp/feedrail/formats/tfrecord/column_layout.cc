@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "feedrail/core/nesting.h"
 #include "feedrail/formats/tfrecord/framing.h"
 
 namespace feedrail::internal::tfrecord {
@@ -74,6 +75,11 @@ Result<ColumnLayout> ColumnLayout::Make(std::shared_ptr<arrow::Field> field, std
   };
   Unwrap(layout);
   const auto kind = KindFor(*layout.value_type);
+  if (!kind && layout.leaf->id() == Type::EXTENSION &&
+      static_cast<const arrow::ExtensionType&>(*layout.leaf).extension_name() ==
+          "arrow.variable_shape_tensor") {
+    return refuse("a feature has no shape. Use a list of the values, and another for the shape.");
+  }
   if (!kind) {
     return refuse(
         "a TFRecord feature holds only numbers, times, strings and bytes, or lists and tensors of "
@@ -114,11 +120,6 @@ Result<ColumnLayout> ColumnLayout::Make(const std::shared_ptr<arrow::Field>& fie
   const bool kindless = shape.value_type->id() == Type::NA && !shape.levels.empty();
   return Make(field, name,
               IsMarkedAsSteps(*field) || kindless || (varies && shape.levels.size() > 1));
-}
-
-std::shared_ptr<arrow::DataType> StorageOf(const std::shared_ptr<arrow::DataType>& type) {
-  if (type->id() != Type::EXTENSION) return type;
-  return static_cast<const arrow::ExtensionType&>(*type).storage_type();
 }
 
 std::shared_ptr<arrow::DataType> TemporalStorage(const arrow::DataType& type) {

@@ -47,9 +47,6 @@ struct ColumnLayout {
   int64_t unit = 1;          ///< The number of values in the fixed shape.
 };
 
-/// The type itself, or what an extension type stores.
-std::shared_ptr<arrow::DataType> StorageOf(const std::shared_ptr<arrow::DataType>& type);
-
 /// The integer type in which a date, time, timestamp or duration is stored; else null.
 std::shared_ptr<arrow::DataType> TemporalStorage(const arrow::DataType& type);
 

@@ -3,9 +3,11 @@
 #include <arrow/array.h>
 #include <arrow/compute/cast.h>
 #include <arrow/compute/exec.h>
-#include <arrow/extension_type.h>
+#include <arrow/extension/variable_shape_tensor.h>
 #include <arrow/record_batch.h>
 
+#include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "feedrail/core/buffer_pool.h"
@@ -14,6 +16,10 @@ namespace feedrail::internal::tfrecord {
 namespace {
 
 using arrow::Type;
+
+const arrow::extension::VariableShapeTensorType* AsVariableTensor(const arrow::DataType& type) {
+  return dynamic_cast<const arrow::extension::VariableShapeTensorType*>(&type);
+}
 
 /// The size of a field with its tag and length.
 int64_t FieldSize(int64_t content) {
@@ -30,9 +36,15 @@ uint8_t* Copy(Bytes bytes, uint8_t* out) {
   return out + bytes.size();
 }
 
-std::shared_ptr<arrow::Array> Stored(const std::shared_ptr<arrow::Array>& array) {
-  if (array->type_id() != Type::EXTENSION) return array;
-  return static_cast<const arrow::ExtensionArray&>(*array).storage();
+/// The type with each variable-shape tensor of up to `most_axes` axes as the list of its values.
+std::shared_ptr<arrow::DataType> WithTensorsAsLists(const std::shared_ptr<arrow::DataType>& type,
+                                                    int most_axes) {
+  if (const auto* tensor = AsVariableTensor(*type)) {
+    return tensor->ndim() <= most_axes ? arrow::list(tensor->value_type()) : type;
+  }
+  if (type->id() != Type::LIST && type->id() != Type::LARGE_LIST) return type;
+  const auto item = WithTensorsAsLists(type->field(0)->type(), 1);
+  return item == type->field(0)->type() ? type : arrow::list(item);
 }
 
 /// Sets `offsets` to count from the first item that the lists use, and returns these items.
@@ -46,42 +58,73 @@ std::shared_ptr<arrow::Array> ItemsOf(const arrow::Array& array, std::vector<int
   return lists.values()->Slice(first, offsets.back());
 }
 
+template <typename T, typename Test>
+std::vector<int64_t> IndicesWhere(const arrow::Array& array, const Test& test) {
+  const T* const values = array.data()->GetValues<T>(1);
+  std::vector<int64_t> indices;
+  for (int64_t i = 0; i < array.length(); ++i) {
+    if (test(values[i])) [[unlikely]] {
+      indices.push_back(i);
+    }
+  }
+  return indices;
+}
+
+std::vector<int64_t> FindTooLarge(const arrow::Array& values) {
+  constexpr double kRoundsToInfinity = 0x1.ffffffp127;
+  if (values.type_id() == Type::UINT64) {
+    return IndicesWhere<int64_t>(values, [](int64_t bits) { return bits < 0; });
+  }
+  if (values.type_id() != Type::DOUBLE) return {};
+  return IndicesWhere<double>(values, [](double value) {
+    return std::abs(value) >= kRoundsToInfinity && std::isfinite(value);
+  });
+}
+
+/// Sets `too_large` to the indices of the values that this changes by more than rounding.
 Result<std::shared_ptr<arrow::Array>> ToWireType(std::shared_ptr<arrow::Array> values,
-                                                 const ColumnLayout& layout) {
+                                                 const ColumnLayout& layout,
+                                                 std::vector<int64_t>& too_large) {
   if (layout.kind == Kind::kNone) return std::make_shared<arrow::NullArray>(values->length());
   arrow::compute::ExecContext context(BufferPool());
   const auto cast = [&](const std::shared_ptr<arrow::DataType>& type) {
     if (values->type_id() == type->id()) return Status();
-    const auto options = arrow::compute::CastOptions::Safe();
+    auto options = arrow::compute::CastOptions::Safe();
+    options.allow_int_overflow = true;
     return arrow::compute::Cast(*values, type, options, &context).Value(&values);
   };
   ARROW_RETURN_NOT_OK(cast(layout.value_type));  // Looks up a dictionary's values.
   if (const auto integers = TemporalStorage(*layout.value_type)) {
     ARROW_ASSIGN_OR_RAISE(values, values->View(integers));
   }
-  const Status status = cast(layout.kind == Kind::kInt64   ? arrow::int64()
-                             : layout.kind == Kind::kFloat ? arrow::float32()
-                                                           : arrow::large_binary());
-  if (status.IsInvalid() && layout.value_type->id() == Type::UINT64) {
-    return DataError("column ", Quote(layout.field->name()),
-                     " has a value of 2^63 or more, but TFRecord's integers are int64. View the "
-                     "column as int64 to store its bits.");
-  }
-  ARROW_RETURN_NOT_OK(status);
+  too_large = FindTooLarge(*values);
+  ARROW_RETURN_NOT_OK(cast(layout.kind == Kind::kInt64   ? arrow::int64()
+                           : layout.kind == Kind::kFloat ? arrow::float32()
+                                                         : arrow::large_binary()));
   return values;
 }
 
 }  // namespace
 
-ColumnEncoder::ColumnEncoder(ColumnLayout layout) : layout_(std::move(layout)) {
+ColumnEncoder::ColumnEncoder(ColumnLayout layout, int column, bool takes_shape)
+    : layout_(std::move(layout)), column_(column), takes_shape_(takes_shape) {
   const int64_t size = std::ssize(layout_.feature);
   name_field_.resize(FieldSize(size));
   Copy(AsBytes(layout_.feature), WriteFieldHead(Tag(1), size, name_field_.data()));
 }
 
-Status ColumnEncoder::Load(const std::shared_ptr<arrow::Array>& column) {
+Result<std::shared_ptr<arrow::Array>> ColumnEncoder::Stored(
+    const std::shared_ptr<arrow::Array>& array) const {
+  if (array->type_id() != Type::EXTENSION) return array;
+  const auto& storage = static_cast<const arrow::ExtensionArray&>(*array).storage();
+  if (AsVariableTensor(*array->type()) == nullptr) return storage;
+  return static_cast<const arrow::StructArray&>(*storage).GetFlattenedField(takes_shape_ ? 1 : 0,
+                                                                            BufferPool());
+}
+
+Status ColumnEncoder::Load(const arrow::RecordBatch& rows) {
   levels_.resize(layout_.levels.size() + 1);
-  std::shared_ptr<arrow::Array> array = Stored(column);
+  ARROW_ASSIGN_OR_RAISE(std::shared_ptr<arrow::Array> array, Stored(rows.column(column_)));
   for (size_t i = 0; i < layout_.levels.size(); ++i) {
     Level& level = levels_[i];
     level.array = array;
@@ -95,9 +138,9 @@ Status ColumnEncoder::Load(const std::shared_ptr<arrow::Array>& column) {
       level.fixed_size = lists.value_length();
       array = lists.values()->Slice(lists.value_offset(0), lists.length() * level.fixed_size);
     }
-    array = Stored(array);
+    ARROW_ASSIGN_OR_RAISE(array, Stored(array));
   }
-  ARROW_ASSIGN_OR_RAISE(array, ToWireType(array, layout_));
+  ARROW_ASSIGN_OR_RAISE(array, ToWireType(array, layout_, too_large_));
   levels_.back() = {.array = array, .has_nulls = array->null_count() > 0};
   if (layout_.kind == Kind::kNone) return {};
   const arrow::ArrayData& data = *array->data();
@@ -151,6 +194,17 @@ inline bool ColumnEncoder::MeasureCell(int64_t index, Cell& cell) const {
   return true;
 }
 
+Status ColumnEncoder::CheckRange(const Cell& cell) const {
+  const auto first = std::ranges::lower_bound(too_large_, cell.begin);
+  if (cell.size == 0 || first == too_large_.end() || *first >= cell.end) return {};
+  return DataError("column ", Quote(layout_.field->name()),
+                   layout_.kind == Kind::kFloat
+                       ? " has a value beyond 3.4e38, but TFRecord's floats are float32. Scale or "
+                         "clip the column, or view it as int64 to store its bits."
+                       : " has a value of 2^63 or more, but TFRecord's integers are int64. View "
+                         "the column as int64 to store its bits.");
+}
+
 Result<int64_t> ColumnEncoder::Measure(int64_t row) {
   bool storable = true;
   if (!layout_.steps) {
@@ -172,6 +226,11 @@ Result<int64_t> ColumnEncoder::Measure(int64_t row) {
     return DataError("column ", Quote(layout_.field->name()),
                      " has a null inside a list, which a TFRecord feature cannot hold. Replace or "
                      "remove such values first.");
+  }
+  if (!too_large_.empty()) [[unlikely]] {
+    for (const Cell& cell : layout_.steps ? std::span(steps_) : std::span(&cell_, 1)) {
+      ARROW_RETURN_NOT_OK(CheckRange(cell));
+    }
   }
   return FieldSize(std::ssize(name_field_) + FieldSize(value_size_));
 }
@@ -207,28 +266,37 @@ Result<ExampleEncoder> ExampleEncoder::Make(const arrow::Schema& schema, bool ra
   ExampleEncoder encoder;
   encoder.raw_ = raw;
   std::set<std::pair<std::string, bool>> features;
-  for (const auto& field : schema.fields()) {
+  const auto add = [&](const std::shared_ptr<arrow::Field>& field, int column,
+                       bool takes_shape) -> Status {
     ARROW_ASSIGN_OR_RAISE(ColumnLayout layout, ColumnLayout::Make(field));
     if (!features.emplace(layout.feature, layout.steps).second) {
       return SchemaError("more than one column would be written as the feature ",
                          Quote(layout.feature), ". Rename one of them.");
     }
     encoder.has_steps_ = encoder.has_steps_ || layout.steps;
-    encoder.columns_.emplace_back(std::move(layout));
+    encoder.columns_.emplace_back(std::move(layout), column, takes_shape);
+    return {};
+  };
+  for (int i = 0; i < schema.num_fields(); ++i) {
+    const arrow::Field& field = *schema.field(i);
+    ARROW_RETURN_NOT_OK(add(field.WithType(WithTensorsAsLists(field.type(), INT32_MAX)), i, false));
+    if (const auto* tensor = AsVariableTensor(*field.type()); tensor && tensor->ndim() > 1) {
+      const auto shape = arrow::fixed_size_list(arrow::int32(), tensor->ndim());
+      ARROW_RETURN_NOT_OK(add(arrow::field(field.name() + "/shape", shape), i, true));
+    }
   }
   const auto& columns = encoder.columns_;
   if (raw && (columns.size() != 1 || columns[0].layout().kind != Kind::kBytes ||
               !columns[0].layout().levels.empty())) {
     return SchemaError(
-        "raw=True writes the values of one binary column as payloads, but the columns are:\n",
-        schema.ToString(), "\nSelect the column that holds the payloads.");
+        "raw=True writes the values of one binary column as payloads, but the columns are ",
+        *arrow::struct_(schema.fields()), ". Select the column that holds the payloads.");
   }
   return encoder;
 }
 
 Status ExampleEncoder::Load(const arrow::RecordBatch& rows) {
-  for (int i = 0; i < rows.num_columns(); ++i)
-    ARROW_RETURN_NOT_OK(columns_[i].Load(rows.column(i)));
+  for (ColumnEncoder& column : columns_) ARROW_RETURN_NOT_OK(column.Load(rows));
   return {};
 }
 

@@ -15,15 +15,16 @@ namespace feedrail::internal::tfrecord {
 /// Encodes one column as an entry of Features or FeatureLists, row by row.
 class ColumnEncoder {
  public:
-  explicit ColumnEncoder(ColumnLayout layout);
+  /// Of a tensor whose shape varies, it takes the shape if `takes_shape`, and else the values.
+  ColumnEncoder(ColumnLayout layout, int column, bool takes_shape);
 
   const ColumnLayout& layout() const { return layout_; }
 
   /// Takes the next rows, and converts their values to the kind on the wire.
-  Status Load(const std::shared_ptr<arrow::Array>& column);
+  Status Load(const arrow::RecordBatch& rows);
   void Unload() { levels_.clear(); }
 
-  /// The size of a row's entry. Fails for a null that the format cannot hold.
+  /// The size of a row's entry. Fails for a null or a number that the format cannot hold.
   Result<int64_t> Measure(int64_t row);
 
   /// Writes the entry that was measured last, and returns its end. Needs kOutputSlack.
@@ -54,17 +55,23 @@ class ColumnEncoder {
     int64_t size = 0;  ///< 0 if it has no kind.
   };
 
+  Result<std::shared_ptr<arrow::Array>> Stored(const std::shared_ptr<arrow::Array>& array) const;
+  Status CheckRange(const Cell& cell) const;
   bool IsNull(size_t level, int64_t index) const;
   bool MeasureCell(int64_t index, Cell& cell) const;
   uint8_t* WriteCell(const Cell& cell, uint8_t* out) const;
   Bytes String(int64_t index) const;
 
   ColumnLayout layout_;
+  int column_;
+  bool takes_shape_;
   const VarintKernels* varints_ = &Varints();
   std::vector<uint8_t> name_field_;
   std::vector<Level> levels_;
   const uint8_t* values_ = nullptr;  ///< int64, float, or the int64 offsets of `strings_`.
   const uint8_t* strings_ = nullptr;
+  /// The values that the kind cannot hold, in order. One below a null is not written, so no error.
+  std::vector<int64_t> too_large_;
   Cell cell_;
   std::vector<Cell> steps_;
   int64_t value_size_ = 0;  ///< -1 for no entry.

@@ -19,8 +19,10 @@ constexpr int64_t kFramingBytes = kHeaderBytes + kFooterBytes;
 /// Keeps a block within Arrow's 32-bit offsets.
 constexpr int64_t kMaxPayloadBytes = int64_t{1} << 30;
 
+constexpr uint32_t kChecksumMask = 0xA282EAD8;
+
 inline uint32_t Checksum(const uint8_t* data, size_t size) {
-  return std::rotr(Crc32c(data, size), 15) + 0xA282EAD8;
+  return std::rotr(Crc32c(data, size), 15) + kChecksumMask;
 }
 
 /// Whether the bytes are followed by their checksum.
@@ -33,6 +35,16 @@ inline std::optional<int64_t> ReadHeader(const uint8_t* header) {
   const auto length = Load<uint64_t>(header);
   if (length > kMaxPayloadBytes || !IsIntact(header, 8)) return std::nullopt;
   return length;
+}
+
+/// The one length under 4 GiB that has this header's checksum, by running the CRC backwards.
+inline uint32_t LengthOfChecksum(const uint8_t* header) {
+  constexpr uint32_t kPolynomial = 0x82F63B78;
+  uint32_t state = ~std::rotl(Load<uint32_t>(header + 8) - kChecksumMask, 15);
+  for (int bit = 0; bit < 64; ++bit) {
+    state = (state >> 31) != 0 ? (state ^ kPolynomial) << 1 | 1 : state << 1;
+  }
+  return ~state;
 }
 
 /// Fills in the header and footer around a payload that starts kHeaderBytes after `record`.

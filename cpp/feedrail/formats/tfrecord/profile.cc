@@ -143,8 +143,12 @@ Profile Profiler::Finish() const {
   return profile;
 }
 
+Status CheckFeatureCount(const Profile& profile, Ceiling most) {
+  return std::ssize(profile.features) > most.most ? TooManyFeatures(most) : Status();
+}
+
 Result<std::vector<ColumnLayout>> InferColumns(const Profile& profile, Ceiling most) {
-  if (std::ssize(profile.features) > most.most) return TooManyFeatures(most);
+  ARROW_RETURN_NOT_OK(CheckFeatureCount(profile, most));
   std::vector<ColumnLayout> columns;
   std::set<std::string> taken;
   for (const auto& [key, feature] : profile.features) {
@@ -202,9 +206,9 @@ std::string SuggestSchema(const Profile& sample, Bytes payload, Ceiling most) {
         column.steps && sample.Find(column.feature, true) == nullptr &&
         !ColumnLayout::Make(column.field->RemoveMetadata()).ValueOr(column).steps;
     schema +=
-        "\n    (" +
+        (schema.empty() ? "(" : ", (") +
         Quote(needs_prefix ? std::string(kStepsPrefix) + column.feature : column.field->name()) +
-        ", " + PythonType(*column.field->type()) + "),";
+        ", " + PythonType(*column.field->type()) + ")";
   }
   const std::string advice =
       left_out.empty()
@@ -214,7 +218,7 @@ std::string SuggestSchema(const Profile& sample, Bytes payload, Ceiling most) {
             "pass a schema without " +
                 left_out;
   if (columns->size() > kMostColumnsToSuggest) return advice + ".";
-  return advice + ":\nschema=pa.schema([" + schema + "\n])";
+  return advice + ": schema=pa.schema([" + schema + "])";
 }
 
 }  // namespace feedrail::internal::tfrecord

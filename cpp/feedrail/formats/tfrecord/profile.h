@@ -74,6 +74,9 @@ class Profiler {
   std::vector<Cell> cells_;
 };
 
+/// Fails with a SchemaError if the profile has too many features to give each a column.
+Status CheckFeatureCount(const Profile& profile, Ceiling most);
+
 /// A column for each feature and feature list, in the order of their names.
 Result<std::vector<ColumnLayout>> InferColumns(const Profile& profile, Ceiling most);
 

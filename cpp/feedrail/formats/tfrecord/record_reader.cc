@@ -8,51 +8,13 @@
 #include "feedrail/formats/tfrecord/framing.h"
 
 namespace feedrail::internal::tfrecord {
-namespace {
 
-/// Moves to the next header that starts before `end`; false if there is none.
-Result<bool> SearchHeader(ByteWindow& window, int64_t end, const Cancellation& cancellation) {
-  while (window.offset() < end) {
-    ARROW_RETURN_NOT_OK(cancellation.Check());
-    ARROW_RETURN_NOT_OK(window.Need(kHeaderBytes));
-    const int64_t size =
-        std::min<int64_t>(std::ssize(window.bytes()), end - window.offset() + kHeaderBytes - 1);
-    if (size < kHeaderBytes) break;
-    const auto found = FindHeader(window.bytes().first(size));
-    window.Advance(found.value_or(size - kHeaderBytes + 1));
-    if (found) return true;
-  }
-  return false;
-}
-
-/// Whether intact records lead from here to the file's end, or for kProofBytes to another header.
-/// A record too large to be read is taken at its word.
-Result<bool> StandsProof(ByteWindow& window, int64_t file_size, Ceiling record_bytes) {
-  const int64_t rest = file_size - window.offset();
-  for (int64_t at = 0; at < rest;) {
-    ARROW_RETURN_NOT_OK(window.Need(at + kHeaderBytes));
-    if (std::ssize(window.bytes()) < at + kHeaderBytes) return false;
-    const auto length = ReadHeader(window.bytes().data() + at);
-    if (!length) return false;
-    if (at >= kProofBytes) break;
-    const int64_t next = at + *length + kFramingBytes;
-    if (next > rest) return false;
-    if (*length > record_bytes.most) break;
-    ARROW_RETURN_NOT_OK(window.Need(next));
-    if (std::ssize(window.bytes()) < next) return false;
-    if (!IsIntact(window.bytes().data() + at + kHeaderBytes, *length)) return false;
-    at = next;
-  }
-  return true;
-}
-
-}  // namespace
-
-RecordReader::RecordReader(const SplitPlan& plan, const Split& split, Ceiling record_bytes,
-                           std::shared_ptr<arrow::io::RandomAccessFile> file,
+RecordReader::RecordReader(const SplitPlan& plan, const Split& split, bool may_search,
+                           Ceiling record_bytes, std::shared_ptr<arrow::io::RandomAccessFile> file,
                            const Cancellation& cancellation, int64_t read_bytes)
     : plan_(plan),
       split_(split),
+      may_search_(may_search && !plan.nested()),
       record_bytes_(record_bytes),
       file_(std::move(file)),
       file_size_(plan.files().files[split.file].size),
@@ -63,7 +25,7 @@ RecordReader::RecordReader(const SplitPlan& plan, const Split& split, Ceiling re
 }
 
 Result<std::unique_ptr<RecordReader>> RecordReader::Open(const SplitPlan& plan, int64_t split,
-                                                         Ceiling record_bytes,
+                                                         bool may_search, Ceiling record_bytes,
                                                          std::shared_ptr<IoMeter> io,
                                                          const Cancellation& cancellation,
                                                          int64_t read_bytes, int64_t likely_bytes) {
@@ -76,8 +38,8 @@ Result<std::unique_ptr<RecordReader>> RecordReader::Open(const SplitPlan& plan, 
     return file->WillNeed({{range.begin, bytes}});
   };
   ARROW_RETURN_NOT_OK(announce(range.end));
-  auto reader =
-      std::make_unique<RecordReader>(plan, range, record_bytes, file, cancellation, read_bytes);
+  auto reader = std::make_unique<RecordReader>(plan, range, may_search, record_bytes, file,
+                                               cancellation, read_bytes);
   ARROW_RETURN_NOT_OK(reader->FindStart());
   if (reader->compressed()) ARROW_RETURN_NOT_OK(announce(reader->file_size_));
   reader->start_offset_ = reader->window_.offset();
@@ -94,42 +56,46 @@ Status RecordReader::FindStart() {
   done_ = true;
   ARROW_ASSIGN_OR_RAISE(const bool plain, plan_.IsPlain(split_.file, *file_));
   if (!plain) return {};
-  if (!plan_.nested()) {
+  if (may_search_) {
     ARROW_ASSIGN_OR_RAISE(const bool found, SearchHeader(window_, split_.end, cancellation_));
     if (!found) return {};
-    ARROW_ASSIGN_OR_RAISE(const bool proven, StandsProof(window_, file_size_, record_bytes_));
-    done_ = !proven;
-    if (proven) return {};
+    ARROW_ASSIGN_OR_RAISE(searched_, StandsProof(window_, file_size_, record_bytes_));
+    done_ = !searched_;
+    if (searched_) return {};
   }
+  ARROW_ASSIGN_OR_RAISE(const RecordPosition start, WalkToStart(false));
+  return StartAt(start);
+}
 
-  ARROW_ASSIGN_OR_RAISE(const auto walked, plan_.WalkTo(split_, file_, cancellation_));
-  if (walked) {
-    if (walked->offset >= split_.end) return {};
-    ByteWindow window(file_, file_size_, walked->offset, read_bytes_);
-    window.ExpectEnd(split_.end);
-    ARROW_RETURN_NOT_OK(window.Need(kHeaderBytes));
-    if (window.bytes().size() >= kHeaderBytes && ReadHeader(window.bytes().data())) {
-      window_ = std::move(window);
-      done_ = false;
-      return {};
-    }
-  }
-  // An earlier split reports the damaged header that broke the chain.
-  if (plan_.nested()) return {};
-  const int64_t doubtful = window_.offset();
-  while (done_) {
-    window_.Advance(1);
-    ARROW_ASSIGN_OR_RAISE(const bool found, SearchHeader(window_, split_.end, cancellation_));
-    if (!found) break;
-    ARROW_ASSIGN_OR_RAISE(const bool proven, StandsProof(window_, file_size_, record_bytes_));
-    done_ = !proven;
-  }
+Result<RecordPosition> RecordReader::WalkToStart(bool counted) const {
+  RecordChain chain(file_, file_size_, plan_.files().storage->remote(), plan_.nested(),
+                    record_bytes_, cancellation_);
+  return plan_.WalkTo(split_, chain, counted);
+}
+
+Status RecordReader::StartAt(const RecordPosition& position) {
+  const int64_t start = std::min(position.offset, split_.end);
+  done_ = start == split_.end;
+  window_ = ByteWindow(file_, file_size_, start, read_bytes_);
+  window_.ExpectEnd(split_.end);
+  if (!position.searched_from) return {};
+  // An earlier split reports the damaged header that broke the chain, but not further damage.
+  ByteWindow passed(file_, file_size_, std::max(split_.begin, *position.searched_from),
+                    read_bytes_);
+  ARROW_ASSIGN_OR_RAISE(const bool found, SearchHeader(passed, start, cancellation_));
+  if (!found) return {};
   lost_before_start_ =
-      DataError(plan_.files().Show(split_.file), ", offset ", doubtful,
-                ": the records from here to offset ", done_ ? split_.end : window_.offset(),
+      DataError(plan_.files().Show(split_.file), ", offset ", passed.offset(),
+                ": the records from here to offset ", start,
                 " lie between damaged places and cannot be trusted. Restore the file, or pass "
                 "on_error=\"skip\" to go on without them.");
   return {};
+}
+
+Result<bool> RecordReader::IsMisled() const {
+  if (!searched_) return false;
+  ARROW_ASSIGN_OR_RAISE(const RecordPosition start, WalkToStart(false));
+  return !start.past_damage && start.offset != start_offset_;
 }
 
 Result<bool> RecordReader::Next(Record& record, bool with_payload) {
@@ -159,7 +125,8 @@ Result<bool> RecordReader::Next(Record& record, bool with_payload) {
     return Lose(DataError("the file ends after ", available, " of the record's ", size, " bytes"));
   }
   // A record that lost bytes reaches into the next one, whose header is then a true one.
-  if (crosses_end && FindHeader(window_.bytes().first(size).subspan(split_.end - record.offset)) &&
+  if (may_search_ && crosses_end &&
+      FindHeader(window_.bytes().first(size).subspan(split_.end - record.offset)) &&
       IsIntact(record.data, record.length)) {
     ARROW_RETURN_NOT_OK(CheckSuccessors(record));
   }
@@ -183,6 +150,11 @@ Status RecordReader::Lose(const Status& damage) {
   done_ = true;
   if (!IsDataError(damage)) return damage;
   const Record record{.number = next_number_, .offset = window_.offset()};
+  ARROW_ASSIGN_OR_RAISE(found_nesting_, IsMisled());
+  if (found_nesting_) {
+    return WithContext(Nesting("a payload holds"), plan_.files().Show(split_.file) + ", offset " +
+                                                       std::to_string(start_offset_));
+  }
   if (IsPastLimit(damage)) return Locate(damage, record);
   return Locate(DataError(damage.message(),
                           ". Restore the file, or pass on_error=\"skip\" to go on without the "
@@ -191,7 +163,7 @@ Status RecordReader::Lose(const Status& damage) {
 }
 
 Status RecordReader::CheckSuccessors(const Record& last) {
-  if (plan_.nested()) return {};
+  if (!may_search_) return {};
   const int64_t record_end = last.offset + last.length + kFramingBytes;
   for (int64_t id = split_.id + 1; id < plan_.size(); ++id) {
     const Split next = plan_.at(id);
@@ -201,16 +173,18 @@ Status RecordReader::CheckSuccessors(const Record& last) {
                           SearchHeader(window, std::min(next.end, record_end), cancellation_));
     if (!found) continue;
     ARROW_ASSIGN_OR_RAISE(found_nesting_, StandsProof(window, file_size_, record_bytes_));
-    if (!found_nesting_) continue;
-    // Not a DataError: skipping it would let the other split's false rows stand.
-    return Locate(
-        Status::Invalid("the payload seems to hold TFRecord records, which a reader that starts "
-                        "inside it would take for rows. Pass infer=\"all\", which notices this "
-                        "beforehand, or override_num_blocks=",
-                        plan_.files().files.size(), " to read each file from its start."),
-        last);
+    if (found_nesting_) return Locate(Nesting("the payload seems to hold"), last);
   }
   return {};
+}
+
+// Not a DataError: skipping it would let false rows stand.
+Status RecordReader::Nesting(const char* subject) const {
+  return Status::Invalid(subject,
+                         " TFRecord records, which a reader that starts inside it would take for "
+                         "rows. Pass infer=\"all\", which notices this beforehand, or "
+                         "override_num_blocks=",
+                         plan_.files().files.size(), " to read each file from its start.");
 }
 
 Status RecordReader::Verify(const Record& record) {
@@ -223,8 +197,8 @@ Status RecordReader::Verify(const Record& record) {
 Status RecordReader::Locate(const Status& failure, const Record& record) const {
   std::string where = plan_.files().Show(split_.file);
   // The number is a courtesy: failing to find it must not hide the failure.
-  const auto start = plan_.WalkTo(split_, file_, cancellation_).ValueOr(std::nullopt);
-  if (start && start->offset == start_offset_) {
+  const Result<RecordPosition> start = WalkToStart(true);
+  if (start.ok() && !start->past_damage && start->offset == start_offset_) {
     where += ", record " + std::to_string(start->number + record.number);
   } else {
     where += ", a record past earlier damage";

@@ -10,9 +10,6 @@
 
 namespace feedrail::internal::tfrecord {
 
-/// A header found by searching is believed if intact records follow it for this many bytes.
-constexpr int64_t kProofBytes = int64_t{256} << 10;
-
 struct Record {
   int64_t number = 0;  ///< Within the split.
   int64_t offset = 0;
@@ -25,22 +22,23 @@ struct Record {
 
 /// Finds the records of one split.
 ///
-/// A split in mid-file searches for its first header. If that does not stand the proof, it may lie
-/// in a payload, and the reader walks there from the file's start instead. Each reader also vouches
-/// for its successors: it checks the header after its last record, which they would search past if
-/// it were damaged, and that nothing inside that record would stand their proof.
+/// A split in mid-file starts where the chain of headers says, which takes reading those before it.
+/// One that `may_search` takes the first header that stands the proof instead, and follows the
+/// chain only if there is none. Such a reader vouches for its successors: it checks that nothing
+/// inside its last record would stand their proof. Every reader checks the header after that
+/// record, which they would pass without a word if it were damaged.
 class RecordReader {
  public:
   /// `plan` and `cancellation` must outlive the reader. Remote storage is asked ahead for the
   /// split, or for its first `likely_bytes` if the caller will stop there.
   static Result<std::unique_ptr<RecordReader>> Open(const SplitPlan& plan, int64_t split,
-                                                    Ceiling record_bytes,
+                                                    bool may_search, Ceiling record_bytes,
                                                     std::shared_ptr<IoMeter> io,
                                                     const Cancellation& cancellation,
                                                     int64_t read_bytes = int64_t{1} << 20,
                                                     int64_t likely_bytes = INT64_MAX);
 
-  RecordReader(const SplitPlan& plan, const Split& split, Ceiling record_bytes,
+  RecordReader(const SplitPlan& plan, const Split& split, bool may_search, Ceiling record_bytes,
                std::shared_ptr<arrow::io::RandomAccessFile> file, const Cancellation& cancellation,
                int64_t read_bytes);
 
@@ -54,7 +52,10 @@ class RecordReader {
   /// Puts the path, the record's number in the file and its offset in front of a failure.
   Status Locate(const Status& failure, const Record& record) const;
 
-  /// Whether Next failed because a payload holds framing that would mislead another split.
+  /// Whether searching has put the start inside a payload. Follows the chain to find out.
+  Result<bool> IsMisled() const;
+
+  /// Whether Next failed because a payload holds framing that misleads a search.
   bool found_nesting() const { return found_nesting_; }
   bool compressed() const { return window_.inflater() != nullptr; }
   /// Content bytes for each byte of the file, so far.
@@ -65,13 +66,17 @@ class RecordReader {
 
  private:
   Status FindStart();
+  Status StartAt(const RecordPosition& position);
+  Result<RecordPosition> WalkToStart(bool counted) const;
   /// Ends the split at damage to the next record.
   Status Lose(const Status& damage);
   Status BadHeader() const;
   Status CheckSuccessors(const Record& last);
+  Status Nesting(const char* subject) const;
 
   const SplitPlan& plan_;
   Split split_;
+  bool may_search_;
   Ceiling record_bytes_;
   std::shared_ptr<arrow::io::RandomAccessFile> file_;
   int64_t file_size_;
@@ -81,6 +86,7 @@ class RecordReader {
   int64_t start_offset_ = 0;
   int64_t next_number_ = 0;
   Status lost_before_start_;
+  bool searched_ = false;
   bool done_ = false;
   bool found_nesting_ = false;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "feedrail/core/parallel.h"
 #include "feedrail/formats/tfrecord/framing.h"
@@ -38,14 +39,27 @@ struct Piece {
 /// Ends a sample that must be taken again, since it may have begun inside a payload.
 Status Nesting() { return Status::Invalid("a payload holds record framing"); }
 
+/// Whether a piece has other features than the records before it, which all had the same.
+bool StandsOut(const Piece& piece, const Sample& before) {
+  if (before.records == 0 || piece.records == 0) return false;
+  const auto& known = before.profile.features;
+  const auto is_in_all = [&](const auto& feature) {
+    int64_t cells = 0;
+    for (const CellCounts& counts : feature.second.by_kind) cells += counts.cells;
+    return cells >= before.records;
+  };
+  return !std::ranges::equal(std::views::keys(piece.profile.features), std::views::keys(known)) &&
+         std::ranges::all_of(known, is_in_all);
+}
+
 /// Fewer probes where records are large, since each reads at least one.
 Result<int64_t> CountProbes(const std::shared_ptr<const FileList>& files,
                             const OpenContext& context) {
   const SplitPlan first_file(files, {1}, false);
-  ARROW_ASSIGN_OR_RAISE(
-      const auto reader,
-      RecordReader::Open(first_file, 0, context.limits.record_bytes, NewMeter(context.session),
-                         *context.cancellation, kProbeBytes / 8, kProbeBytes / 8));
+  ARROW_ASSIGN_OR_RAISE(const auto reader,
+                        RecordReader::Open(first_file, 0, true, context.limits.record_bytes,
+                                           NewMeter(context.session), *context.cancellation,
+                                           kProbeBytes / 8, kProbeBytes / 8));
   Record record;
   if (!reader->Next(record, false).ValueOr(false)) return kProbes;
   return std::clamp<int64_t>(kSmallDatasetBytes / (record.length + 1), 2, kProbes);
@@ -101,17 +115,27 @@ class Sampler {
       ARROW_RETURN_NOT_OK(ParallelFor(std::ssize(pieces), threads,
                                       [&](int64_t i) { return Read(first + i, pieces[i]); }));
       for (int64_t i = 0; i < std::ssize(pieces); ++i) {
+        if (StandsOut(pieces[i], sample)) {
+          ARROW_ASSIGN_OR_RAISE(const auto reader, Open(first + i));
+          ARROW_RETURN_NOT_OK(CheckStart(*reader));
+        }
         sample.profile.Merge(pieces[i].profile, context_.limits.columns);
         sample.records += pieces[i].records;
         sample.payload_bytes += pieces[i].payload_bytes;
         file_bytes += pieces[i].file_bytes;
         const Split split = splits_.at(first + i);
+        if (options_.schema == nullptr) {
+          ARROW_RETURN_NOT_OK(
+              WithContext(CheckFeatureCount(sample.profile, context_.limits.columns),
+                          splits_.files().Show(split.file)));
+        }
         if (split.begin == 0 && split.end > 0)
           opened.emplace_back(split.file, !pieces[i].compressed);
       }
     }
     const bool any_plain =
         std::ranges::any_of(opened, [](const auto& file) { return file.second; });
+    sample.saw_every_record = plan_.plain_budget == INT64_MAX;
     sample.may_be_plain.assign(plan_.parts.size(), any_plain);
     for (const auto& [file, plain] : opened) sample.may_be_plain[file] = plain;
     if (sample.records > 0) {
@@ -122,13 +146,22 @@ class Sampler {
   }
 
  private:
-  Status Read(int64_t split, Piece& piece) const {
+  /// Searches, since following the headers to each probe would read all that lies between.
+  Result<std::unique_ptr<RecordReader>> Open(int64_t split) const {
     const bool whole = plan_.plain_budget == INT64_MAX;
-    ARROW_ASSIGN_OR_RAISE(
-        const auto reader,
-        RecordReader::Open(splits_, split, context_.limits.record_bytes, NewMeter(context_.session),
-                           *context_.cancellation, whole ? kProbeBytes : kProbeBytes / 2,
-                           whole ? INT64_MAX : kProbeBytes + kProbeBytes / 2));
+    return RecordReader::Open(splits_, split, true, context_.limits.record_bytes,
+                              NewMeter(context_.session), *context_.cancellation,
+                              whole ? kProbeBytes : kProbeBytes / 2,
+                              whole ? INT64_MAX : kProbeBytes + kProbeBytes / 2);
+  }
+
+  static Status CheckStart(const RecordReader& reader) {
+    ARROW_ASSIGN_OR_RAISE(const bool misled, reader.IsMisled());
+    return misled ? Nesting() : Status();
+  }
+
+  Status Read(int64_t split, Piece& piece) const {
+    ARROW_ASSIGN_OR_RAISE(const auto reader, Open(split));
     piece.compressed = reader->compressed();
     const int64_t budget =
         piece.compressed ? plan_.compressed_budget[splits_.at(split).file] : plan_.plain_budget;
@@ -158,6 +191,7 @@ class Sampler {
       if (options_.raw) continue;
       Status status = RecordReader::Verify(record);
       if (status.ok()) status = profiler.Add(record.payload());
+      if (!status.ok() && all_parsed) ARROW_RETURN_NOT_OK(CheckStart(*reader));
       if (!status.ok() && !lenient) return reader->Locate(status, record);
       all_parsed = all_parsed && status.ok();
     }
@@ -165,6 +199,7 @@ class Sampler {
     piece.profile = profiler.Finish();
     // Protobuf would take any message whose fields are all unknown for an empty Example.
     if (piece.profile.features.empty() && profiler.met_unknown_fields() && all_parsed) {
+      ARROW_RETURN_NOT_OK(CheckStart(*reader));
       return reader->Locate(NotAnExample(), first);
     }
     return {};

@@ -19,6 +19,7 @@ struct Sample {
   std::vector<bool> may_be_plain;
   /// Some large payload holds record framing.
   bool nested = false;
+  bool saw_every_record = false;  ///< Of the plain files.
 };
 
 /// Reads all of a small dataset, and short stretches spread over a large one.

@@ -48,7 +48,17 @@ struct Dataset {
   BlockRule rule;
   Decoding decoding;
   std::vector<bool> may_be_plain;  ///< For each file.
+  bool may_search = false;         ///< For a split's first record, and not follow the headers.
 };
+
+/// Following the headers fetches an object's bytes twice, which would hold up a shuffled epoch of a
+/// large dataset for minutes.
+bool MaySearch(const FileList& files, const Sample& sample) {
+  constexpr int64_t kMostFollowedBytes = int64_t{1} << 30;
+  int64_t bytes = 0;
+  for (const FileEntry& file : files.files) bytes += file.size;
+  return files.storage->remote() && (sample.saw_every_record || bytes > kMostFollowedBytes);
+}
 
 class TFRecordReader final : public SplitReader {
  public:
@@ -197,8 +207,9 @@ class TFRecordSource final : public Source {
  private:
   Result<std::unique_ptr<RecordReader>> OpenRecords(int64_t split,
                                                     const ReadContext& context) const {
-    return RecordReader::Open(*dataset_->splits, split, dataset_->decoding.limits.record_bytes,
-                              context.io, *context.cancellation);
+    return RecordReader::Open(*dataset_->splits, split, dataset_->may_search,
+                              dataset_->decoding.limits.record_bytes, context.io,
+                              *context.cancellation);
   }
 
   std::shared_ptr<const Dataset> dataset_;
@@ -280,6 +291,7 @@ Result<std::shared_ptr<const Source>> OpenTFRecords(std::shared_ptr<const FileLi
       __int128_t{varying_bytes} * 1024 / std::max<int64_t>(1, sample.payload_bytes), kBlockBytes));
   rule.fewest_rows = FewestRowsOfWidth(std::ssize(columns), rule.Weight(rule.mean_length));
   const auto parts = ChooseParts(*files, sample.may_be_plain, rule.mean_length, context.num_splits);
+  dataset.may_search = MaySearch(*files, sample);
   dataset.splits = std::make_shared<SplitPlan>(std::move(files), parts, sample.nested);
   dataset.may_be_plain = std::move(sample.may_be_plain);
 

@@ -21,8 +21,6 @@ constexpr int64_t kFewestRecordsInSplit = 8;
 constexpr int64_t kSmallestRefinedSplit = int64_t{512} << 10;  // Twice what finding a start reads.
 constexpr int64_t kMostRefinedSplits = int64_t{1} << 18;
 
-constexpr int64_t kWalkReadBytes = int64_t{1} << 20;
-
 int64_t Share(int64_t whole, int64_t numerator, int64_t denominator) {
   return static_cast<int64_t>(static_cast<__int128_t>(whole) * numerator / denominator);
 }
@@ -73,7 +71,10 @@ std::shared_ptr<const SplitPlan> SplitPlan::Refined(const std::vector<bool>& may
   }
   // Where headers must be followed from a file's start, jumping about would read it twice.
   if (nested_ || std::reduce(parts.begin(), parts.end()) <= size()) return nullptr;
-  return std::make_shared<SplitPlan>(files_, parts, nested_);
+  auto finer = std::make_shared<const SplitPlan>(files_, parts, nested_);
+  const std::lock_guard lock(mutex_);
+  if (!refined_ || refined_->first_split_ != finer->first_split_) refined_ = std::move(finer);
+  return refined_;
 }
 
 Result<bool> SplitPlan::IsPlain(size_t index, arrow::io::RandomAccessFile& file) const {
@@ -86,35 +87,26 @@ Result<bool> SplitPlan::IsPlain(size_t index, arrow::io::RandomAccessFile& file)
   return content_[index] == Content::kPlain;
 }
 
-Result<std::optional<RecordPosition>> SplitPlan::WalkTo(
-    const Split& split, const std::shared_ptr<arrow::io::RandomAccessFile>& file,
-    const Cancellation& cancellation) const {
+Result<RecordPosition> SplitPlan::WalkTo(const Split& split, RecordChain& chain,
+                                         bool counted) const {
   int64_t id = first_split_[split.file];
-  std::optional<RecordPosition> position = RecordPosition{};
+  RecordPosition position;
   {
     const std::lock_guard lock(mutex_);
-    const auto after = walked_.upper_bound(split.id);
-    if (after != walked_.begin() && std::prev(after)->first > id) {
-      std::tie(id, position) = *std::prev(after);
+    for (auto known = std::make_reverse_iterator(walked_.upper_bound(split.id));
+         known != walked_.rend() && known->first > id; ++known) {
+      if (counted && !known->second.counted) continue;
+      std::tie(id, position) = *known;
+      break;
     }
   }
-  if (!position) return position;
-  ByteWindow window(file, files_->files[split.file].size, position->offset, kWalkReadBytes);
-  window.ExpectEnd(split.begin);
-  while (position && id < split.id) {
-    const int64_t boundary = at(++id).begin;
-    while (position && position->offset < boundary) {
-      ARROW_RETURN_NOT_OK(cancellation.Check());
-      ARROW_RETURN_NOT_OK(window.Need(kHeaderBytes));
-      const Bytes bytes = window.bytes();
-      if (const auto length =
-              bytes.size() < kHeaderBytes ? std::nullopt : ReadHeader(bytes.data())) {
-        window.Advance(*length + kFramingBytes);
-        position = {window.offset(), position->number + 1};
-      } else {
-        position.reset();
-      }
-    }
+  if (!counted && !nested_ && position.offset < split.begin - chain.reach()) {
+    position = {.counted = false};
+    ARROW_ASSIGN_OR_RAISE(position.offset, chain.Search(split.begin - chain.reach()));
+    id = split.id - 1;
+  }
+  while (id < split.id) {
+    ARROW_RETURN_NOT_OK(chain.Follow(position, at(++id).begin));
     const std::lock_guard lock(mutex_);
     walked_[id] = position;
   }

@@ -5,10 +5,9 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <vector>
 
-#include "feedrail/core/cancellation.h"
+#include "feedrail/formats/tfrecord/record_chain.h"
 #include "feedrail/storage/storage.h"
 
 namespace feedrail::internal::tfrecord {
@@ -20,11 +19,6 @@ struct Split {
   size_t file = 0;
   int64_t begin = 0;
   int64_t end = 0;
-};
-
-struct RecordPosition {
-  int64_t offset = 0;
-  int64_t number = 0;  ///< Within the file.
 };
 
 /// Files, cut into byte ranges. Thread-safe.
@@ -47,12 +41,10 @@ class SplitPlan {
   /// Looks at the start of a file, once.
   Result<bool> IsPlain(size_t index, arrow::io::RandomAccessFile& file) const;
 
-  /// The first record at or after a split's beginning, found by following the headers from the
-  /// start of the plain file; nothing if damage breaks that chain first. No stretch is walked
-  /// again for a later call.
-  Result<std::optional<RecordPosition>> WalkTo(
-      const Split& split, const std::shared_ptr<arrow::io::RandomAccessFile>& file,
-      const Cancellation& cancellation) const;
+  /// The first record at or after the beginning of a split in the middle of a plain file. It
+  /// follows the headers from the nearest such record that an earlier call found, or the file's
+  /// start. Unless the record must be `counted`, it goes back no further than the chain's reach.
+  Result<RecordPosition> WalkTo(const Split& split, RecordChain& chain, bool counted) const;
 
  private:
   std::shared_ptr<const FileList> files_;
@@ -61,7 +53,9 @@ class SplitPlan {
   enum class Content : uint8_t { kUnknown, kPlain, kCompressed };
   mutable std::vector<std::atomic<Content>> content_;
   mutable std::mutex mutex_;
-  mutable std::map<int64_t, std::optional<RecordPosition>> walked_;
+  mutable std::map<int64_t, RecordPosition> walked_;
+  /// The latest, whose records the next loader need not find again.
+  mutable std::shared_ptr<const SplitPlan> refined_;
 };
 
 /// How many parts to cut each file into. `wanted` is the user's total, or 0.

@@ -50,6 +50,10 @@ class Codec {
   }
 };
 
+/// A setting that is added to those of a version 3 filter: "<" or ">", the byte order of the
+/// elements that it is to decode. Those that it gives must be little-endian.
+constexpr const char* kEncodedByteOrder = "feedrail:byte_order";
+
 /// Supplies a codec that is not built in, given its numcodecs settings as JSON, "id" among them.
 /// Fails with DataError and the reason if it has none.
 using CodecProvider = std::function<Result<std::shared_ptr<const Codec>>(const std::string&)>;

@@ -17,6 +17,7 @@
 #include <utility>
 
 #include "feedrail/core/buffer_pool.h"
+#include "feedrail/core/marks.h"
 #include "feedrail/core/thread_pool.h"
 #include "feedrail/core/utf8.h"
 
@@ -54,6 +55,15 @@ TypePointer NumberType(Kind kind, int64_t size) {
   if (kind == Kind::kInt) return arrow::SignedIntTypes()[rank];
   if (kind == Kind::kUInt) return arrow::UnsignedIntTypes()[rank];
   return size == 2 ? arrow::float16() : size == 4 ? arrow::float32() : arrow::float64();
+}
+
+Result<Bytes> Widen(const SmallFloat& format, const arrow::Buffer& elements, int64_t count) {
+  ARROW_ASSIGN_OR_RAISE(Bytes floats, arrow::AllocateBuffer(count * sizeof(float), BufferPool()));
+  ARROW_RETURN_NOT_OK(InSlices(count, [&](int64_t first, int64_t end) {
+    format.Widen(elements.data() + first * format.size(), end - first,
+                 floats->mutable_data_as<float>() + first);
+  }));
+  return floats;
 }
 
 // Times.
@@ -212,6 +222,7 @@ TypePointer ValueType(const DataType& type, const Packing& packing) {
     const bool narrow = type.size <= (type.kind == Kind::kFloat ? 4 : 2);
     return narrow && !packing.scale && !packing.offset ? arrow::float32() : arrow::float64();
   }
+  if (type.small_float != nullptr) return arrow::float32();
   switch (type.kind) {
     case Kind::kBool:
       return arrow::boolean();
@@ -266,6 +277,18 @@ Result<ColumnType> ColumnType::Make(const std::string& name, const ArrayMetadata
       attributes.erase(applied);
     }
   }
+  attributes.erase(std::string(kDtypeMark));
+  if (const SmallFloat* format = column.stored_.small_float) {
+    // They are compared with the elements once those are widened.
+    for (std::string& missing : column.packing_.missing) {
+      float value = 0;
+      format->Widen(reinterpret_cast<const uint8_t*>(missing.data()), 1, &value);
+      missing.assign(reinterpret_cast<const char*>(&value), sizeof value);
+    }
+    if (format->is_bfloat16() && !column.packing_.scale && !column.packing_.offset) {
+      attributes[std::string(kDtypeMark)] = format->name;
+    }
+  }
   TypePointer type = column.value_type_ = ValueType(column.stored_, column.packing_);
 
   constexpr int64_t kLongestRow = std::numeric_limits<int32_t>::max();
@@ -303,10 +326,15 @@ Result<std::shared_ptr<ArrayData>> ColumnType::Values(Bytes elements, int64_t co
                 stored_.word_size());
     }));
   }
+  if (stored_.small_float != nullptr) {
+    ARROW_ASSIGN_OR_RAISE(elements, Widen(*stored_.small_float, *elements, count));
+  }
   if (Unpacks(packing_)) {
+    const DataType packed =
+        stored_.small_float != nullptr ? DataType{.kind = Kind::kFloat, .size = 4} : stored_;
     const auto unpack =
         value_type_->id() == arrow::Type::FLOAT ? UnpackAs<float> : UnpackAs<double>;
-    ARROW_ASSIGN_OR_RAISE(elements, unpack(stored_, packing_, *elements, count));
+    ARROW_ASSIGN_OR_RAISE(elements, unpack(packed, packing_, *elements, count));
   } else if (stored_.kind == Kind::kBool) {
     const uint8_t* flags = elements->data();
     ARROW_ASSIGN_OR_RAISE(elements, MakeBitmap(count, [&](int64_t i) { return flags[i] != 0; }));

@@ -85,6 +85,13 @@ std::optional<std::string> ParseFloat(const Json& value, int64_t size) {
   return size == 4 ? BytesOf(static_cast<float>(number)) : BytesOf(number);
 }
 
+std::optional<std::string> ParseSmallFloat(const Json& value, const SmallFloat& format) {
+  const std::optional<double> number = AsDouble(value);
+  if (!number) return ParseFloat(value, format.size());  // Its bits.
+  const std::optional<uint32_t> code = format.Encode(*number);
+  return code ? std::optional(BytesOf(*code, format.size())) : std::nullopt;
+}
+
 std::optional<std::string> ParseInteger(const Json& value, bool is_signed, int64_t size) {
   __int128_t number = 0;
   if (value.is_number_unsigned()) {
@@ -141,7 +148,10 @@ std::optional<std::string> Parse(const Json& value, const DataType& type) {
       if (value.is_boolean()) return BytesOf(value.get<bool>());
       return value == 0 || value == 1 ? std::optional(BytesOf(value == 1)) : std::nullopt;
     case Kind::kFloat:
-      return ParseFloat(value, type.size);
+      if (type.small_float == nullptr) return ParseFloat(value, type.size);
+      // In version 2, TensorStore writes that of a type of under 8 bits as base64.
+      if (AsText(value).ends_with('=')) return ParseBytes(value);
+      return ParseSmallFloat(value, *type.small_float);
     case Kind::kComplex: {
       if (!value.is_array() || value.size() != 2) return ParseFloat(value, type.size / 2);
       const auto real = ParseFloat(value[0], type.size / 2);
@@ -164,6 +174,10 @@ std::optional<std::string> Parse(const Json& value, const DataType& type) {
   }
 }
 
+DataType TypeOf(const SmallFloat& format) {
+  return {.kind = Kind::kFloat, .size = format.size(), .small_float = &format};
+}
+
 template <typename Word, typename Swap>
 void SwapWords(uint8_t* data, int64_t size, Swap swap) {
   for (Word word = 0; size > 0; size -= sizeof word, data += sizeof word) {
@@ -183,6 +197,7 @@ int64_t DataType::word_size() const {
 
 std::string DataType::ToString() const {
   if (is_variable()) return kind == Kind::kString ? "string" : "bytes";
+  if (small_float != nullptr) return std::string(small_float->name);
   std::string text = word_size() == 1 ? "|" : big_endian ? ">" : "<";
   text += static_cast<char>(kind) + std::to_string(kind == Kind::kUtf32 ? size / 4 : size);
   if (unit.empty() || unit == "generic") return text;
@@ -192,6 +207,7 @@ std::string DataType::ToString() const {
 Result<DataType> ParseTypeV2(const Json& dtype) {
   const std::string name = AsText(dtype);
   if (name == "|O") return DataType{.kind = Kind::kBytes, .size = sizeof(std::string_view)};
+  if (const SmallFloat* format = SmallFloat::Named(name)) return TypeOf(*format);
   if (name.size() < 3 || name.find_first_of("<>|") != 0) return Unsupported(dtype);
   std::string_view rest = std::string_view(name).substr(2);
   DataType type{.kind = static_cast<Kind>(name[1]), .big_endian = name[0] == '>'};
@@ -212,6 +228,7 @@ Result<DataType> ParseTypeV3(const Json& data_type) {
   const std::string name = NameOf(data_type);
   const Json& settings = Member(data_type, "configuration");
   if (name == "bool") return DataType{.kind = Kind::kBool};
+  if (const SmallFloat* format = SmallFloat::Named(name)) return TypeOf(*format);
   if (name == "string" || name == "bytes" || name == "variable_length_bytes") {
     return DataType{.kind = name == "string" ? Kind::kString : Kind::kBytes,
                     .size = sizeof(std::string_view)};

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "feedrail/core/status.h"
+#include "feedrail/formats/zarr/small_float.h"
 
 namespace feedrail::internal::zarr {
 
@@ -31,14 +32,15 @@ struct DataType {
   /// The bytes of a decoded element. One of any length is a std::string_view into its chunk.
   int64_t size = 1;
   bool big_endian = false;
-  std::string unit;   ///< Of a time: "ms".
-  int64_t scale = 1;  ///< Units per tick.
+  std::string unit;                         ///< Of a time: "ms".
+  int64_t scale = 1;                        ///< Units per tick.
+  const SmallFloat* small_float = nullptr;  ///< Set for a kFloat that NumPy lacks.
 
   bool is_variable() const { return kind == Kind::kString || kind == Kind::kBytes; }
   bool is_real() const { return kind == Kind::kInt || kind == Kind::kUInt || kind == Kind::kFloat; }
   /// The bytes that the byte order applies to.
   int64_t word_size() const;
-  /// As NumPy writes it: "<f4", "<M8[10ms]".
+  /// As NumPy writes it: "<f4", "<M8[10ms]". A small float has its name.
   std::string ToString() const;
 };
 

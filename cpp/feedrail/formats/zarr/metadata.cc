@@ -135,11 +135,21 @@ Status AddSharding(ChunkFormat& format, const Json& settings, const CodecProvide
   return {};
 }
 
+/// Version 3's filters pass on values, not bytes, so the byte orders in their own settings say
+/// nothing. Each gives little-endian elements, and takes those of the codec that follows it.
+Json WithByteOrder(const Json& settings, const Json& next_codec) {
+  Json request = settings.is_object() ? settings : Json::object();
+  const bool is_big = Member(Member(next_codec, "configuration"), "endian") == "big";
+  request[kEncodedByteOrder] = is_big ? ">" : "<";
+  return request;
+}
+
 Status AddCodecsV3(ChunkFormat& format, const Json& codecs, const CodecProvider& provider) {
   constexpr std::string_view kNumcodecs = "numcodecs.";
   if (!codecs.is_array()) return DataError("the codecs are not a list.");
   bool serialised = false;
-  for (const Json& codec : codecs) {
+  for (auto place = codecs.begin(); place != codecs.end(); ++place) {
+    const Json& codec = *place;
     const std::string name = NameOf(codec);
     const std::string id = name.starts_with(kNumcodecs) ? name.substr(kNumcodecs.size()) : name;
     const Json& settings = Member(codec, "configuration");
@@ -165,12 +175,17 @@ Status AddCodecsV3(ChunkFormat& format, const Json& codecs, const CodecProvider&
       ARROW_RETURN_NOT_OK(AddSharding(format, settings, provider));
     } else if (plain) {
       const Json& endian = Member(settings, "endian");
-      if (endian == "big" && format.codecs.empty()) {
-        SetBigEndian(format);
-      } else if (!endian.is_null() && endian != "little") {
-        return DataError("the byte order ", Excerpt(endian), " is not supported",
-                         endian == "big" ? " after a filter." : ".");
+      if (!endian.is_null() && endian != "little" && endian != "big") {
+        return DataError("the byte order ", Excerpt(endian), " is not supported.");
       }
+      if (endian == "big" && format.codecs.empty()) SetBigEndian(format);
+    } else if (!serialised) {
+      // Rounding leaves nothing to undo, so it takes no part.
+      const auto next = std::find_if(std::next(place), codecs.end(), [](const Json& each) {
+        return !NameOf(each).ends_with("bitround");
+      });
+      const Json request = WithByteOrder(settings, next == codecs.end() ? codec : *next);
+      ARROW_RETURN_NOT_OK(AddCodec(format, id, request, provider));
     } else if (!variable) {
       ARROW_RETURN_NOT_OK(AddCodec(format, id, settings, provider));
     }

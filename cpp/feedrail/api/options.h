@@ -122,11 +122,19 @@ struct CsvWriteOptions {
   std::string compression = {};  ///< "gzip", "zstd", "bz2", "lz4" or empty.
   char delimiter = ',';
   bool header = true;
+  /// What stands for null. If not set, an empty field does, and a row that this would lose fails.
+  std::optional<std::string> null_value = {};
+  /// Put an apostrophe before any text that a spreadsheet could run as a formula.
+  bool for_spreadsheet = false;
 };
+
+/// For NaN and the infinities, which JSON lacks. kLiteral writes them as Python does.
+enum class NonFinite : uint8_t { kRaise, kNull, kLiteral };
 
 struct JsonWriteOptions {
   WriteOptions write = {};
   std::string compression = {};  ///< "gzip", "zstd", "bz2", "lz4" or empty.
+  NonFinite non_finite = NonFinite::kRaise;
 };
 
 }  // namespace feedrail

@@ -27,13 +27,14 @@ class Paths {
   Paths(const char* path) : patterns_{path} {}
   Paths(std::string path) : patterns_{std::move(path)} {}
   Paths(const std::filesystem::path& path) : patterns_{path.string()} {}
-  Paths(std::vector<std::string> paths) : patterns_(std::move(paths)) {}
-  Paths(std::initializer_list<std::string> paths) : patterns_(paths) {}
+  Paths(std::vector<std::string> paths) : patterns_(std::move(paths)), is_list_(true) {}
+  Paths(std::initializer_list<std::string> paths) : patterns_(paths), is_list_(true) {}
 
  private:
   friend struct internal::Access;
 
   std::vector<std::string> patterns_;
+  bool is_list_ = false;
 };
 
 /// What every reader of files takes.
@@ -117,7 +118,7 @@ struct CsvOptions {
   ReadOptions read = {};
   std::optional<char> delimiter = {};
   std::optional<char> decimal = {};
-  std::string encoding = {};              ///< As iconv names it.
+  std::string encoding = {};              ///< As iconv names it. UTF-8 by default.
   std::optional<int64_t> skip_rows = {};  ///< The lines above the header, blank ones included.
   std::optional<bool> header = {};
   std::optional<int64_t> skip_rows_after_header = {};
@@ -127,10 +128,14 @@ struct CsvOptions {
   Infer infer = Infer::kSample;
   /// What stands for null beside an empty field. By default "NA" and the like, other than in text.
   std::optional<std::vector<std::string>> null_values = {};
-  std::string date_format = {};     ///< For strptime, if dates are not ISO 8601.
+  std::string date_format = {};     ///< For strptime, if dates have two readings.
   std::optional<char> quote = '"';  ///< std::nullopt if quotes are ordinary text.
-  std::optional<char> escape = {};  ///< Stands before a quote within quotes, unless it is doubled.
+  /// Stands before a quote within quotes, unless it is doubled. The quote itself says that none of
+  /// them is stray.
+  std::optional<char> escape = {};
   bool drop_empty_lines = true;
+  /// Cut files in a single-byte `encoding` into splits, as those in UTF-8 are.
+  bool splittable = false;
 };
 
 /// Files may be compressed with gzip, zstd, bz2 or lz4, here as for JSON and text.
@@ -143,6 +148,7 @@ struct JsonOptions {
   std::shared_ptr<arrow::Schema> schema = {};
   std::shared_ptr<arrow::Schema> column_types = {};
   Infer infer = Infer::kSample;
+  bool splittable = false;
 };
 
 /// A row for each object in JSON Lines or in a top-level array.
@@ -153,6 +159,7 @@ struct TextOptions {
   ReadOptions read = {};
   std::string encoding = {};
   bool drop_empty_lines = true;
+  bool splittable = false;
 };
 
 /// A row for each line, in the column "text".

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "feedrail/core/printable.h"
 #include "feedrail/core/random.h"
 #include "feedrail/exec/lower.h"
 #include "feedrail/exec/remote/cluster.h"
@@ -68,7 +69,7 @@ std::string Explain(const Bound& bound, const std::string& indent) {
     line += ": ";
     if (bound.pruned_splits > 0) line += std::to_string(splits - bound.pruned_splits) + " of ";
     line += std::to_string(splits) + " splits";
-    return line + (bound.schema ? ", columns " + Columns(bound.schema) : "") + "\n";
+    return Printable(line + (bound.schema ? ", columns " + Columns(bound.schema) : "")) + "\n";
   }
   std::string text;
   if (!bound.op || bound.is_in_source) {
@@ -76,7 +77,7 @@ std::string Explain(const Bound& bound, const std::string& indent) {
       text += Explain(input, bound.inputs.size() > 1 ? indent + "  " : indent);
     }
     const bool in_reader = bound.is_in_source && bound.as<step::Limit>() == nullptr;
-    return text + indent + bound.node->Describe() + (in_reader ? "  (in the reader)\n" : "\n");
+    return text + indent + bound.node->Show() + (in_reader ? "  (in the reader)\n" : "\n");
   }
   const Chain chain = ChainEndingAt(bound, 0);
   text = Explain(*chain.input, indent);
@@ -84,7 +85,7 @@ std::string Explain(const Bound& bound, const std::string& indent) {
   for (const std::vector<Step>& segment : Fuse(chain.steps)) {
     text += indent;
     for (size_t i = 0; i < segment.size(); ++i) {
-      text += (i > 0 ? " -> " : "") + chain.bounds[next++]->node->Describe();
+      text += (i > 0 ? " -> " : "") + chain.bounds[next++]->node->Show();
     }
     text += segment.size() > 1 ? "  (fused)\n" : "\n";
   }

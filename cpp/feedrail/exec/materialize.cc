@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "feedrail/core/cast.h"
 #include "feedrail/core/gather.h"
 #include "feedrail/core/random.h"
 #include "feedrail/exec/spill_file.h"

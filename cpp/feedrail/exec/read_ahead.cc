@@ -61,12 +61,13 @@ struct Part {
 
 class Reading : public std::enable_shared_from_this<Reading> {
  public:
-  Reading(SourceStep step, NextPart next_part, int lanes, const StreamContext& context)
+  Reading(SourceStep step, NextPart next_part, int lanes, const StreamContext& context,
+          std::shared_ptr<RunState> shared)
       : step_(std::move(step)),
         context_(context),
         run_(*context.run),
         lanes_(lanes),
-        shared_(step_.source->NewRunState()),
+        shared_(shared ? std::move(shared) : step_.source->NewRunState()),
         caches_(run_.Reserve(
             kNoOperator, std::min(FixedBytesOf(step_.source->info()), run_.budget->limit() / 4))),
         next_part_(std::move(next_part)),
@@ -357,7 +358,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
       ready_bytes_ += memory->bytes();
       part.ready.push_back(std::move(block));
     }
-    if (shared_ && AllAreRead()) {
+    if (shared_ && !has_warned_ && AllAreRead()) {
       for (std::string& warning : shared_->Warnings()) run_.stats->Warn(std::move(warning));
     }
     const bool wake = awaited_ != nullptr && (awaited_ == &part || !context_.ordered);
@@ -374,6 +375,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
   const int64_t lanes_;
   std::atomic<int64_t> claimed_ = 0;
   const std::shared_ptr<RunState> shared_;
+  const bool has_warned_ = shared_ && !shared_->Warnings().empty();  ///< As its node opened.
   /// At most a quarter of the limit, so that caches of a fixed size never stop the reading ahead.
   const std::shared_ptr<Reservation> caches_;
 
@@ -398,9 +400,11 @@ class Reading : public std::enable_shared_from_this<Reading> {
 }  // namespace
 
 std::unique_ptr<PartFeed> ReadAhead(SourceStep step, NextPart next_part, int lanes,
-                                    const StreamContext& context) {
+                                    const StreamContext& context,
+                                    std::shared_ptr<RunState> shared) {
   return std::make_unique<ReadingHandle<Reading>>(
-      std::make_shared<Reading>(std::move(step), std::move(next_part), lanes, context),
+      std::make_shared<Reading>(std::move(step), std::move(next_part), lanes, context,
+                                std::move(shared)),
       context.cancellation);
 }
 

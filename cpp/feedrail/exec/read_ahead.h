@@ -58,9 +58,11 @@ class PartFeed {
 using NextPart = std::function<std::optional<SplitPart>()>;
 
 /// Reads ahead on the run's threads, within its memory limit. The consumer takes from the first
-/// `lanes` unfinished parts in turn.
+/// `lanes` unfinished parts in turn. The readers share `shared`, or else a new state of the
+/// source's.
 std::unique_ptr<PartFeed> ReadAhead(SourceStep step, NextPart next_part, int lanes,
-                                    const StreamContext& context);
+                                    const StreamContext& context,
+                                    std::shared_ptr<RunState> shared = nullptr);
 
 /// For a rehearsal: the same blocks without columns, from the source's counts.
 std::unique_ptr<PartFeed> CountOnly(SourceStep step, NextPart next_part,

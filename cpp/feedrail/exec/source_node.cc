@@ -277,6 +277,10 @@ class SourceNode final : public ReadingNode {
     const int lanes = LanesFor(place, order_.lanes);
     // Lanes exist to mix the splits, which whatever is ready first would not do.
     const bool ordered = context.ordered || order_.lanes > 1;
+    // What a source knows before it is read is said at once, since the run may not get to the end.
+    if (const auto state = context.rehearsal ? nullptr : step_.source->NewRunState()) {
+      for (std::string& warning : state->Warnings()) context.run->stats->Warn(std::move(warning));
+    }
     std::unique_ptr<PartFeed> feed;
     BlockShape shape = shape_;
     if (context.rehearsal) {

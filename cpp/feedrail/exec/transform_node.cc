@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "feedrail/core/cast.h"
+#include "feedrail/core/marks.h"
 #include "feedrail/core/random.h"
 #include "feedrail/exec/chunked_node.h"
 #include "feedrail/exec/concurrency_tuner.h"
@@ -74,10 +76,9 @@ class ChunkCloser final : public Stream {
   Result<std::optional<Block>> Next() override {
     ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, input_->Next());
     if (!block) return block;
-    if (const Status admitted = Admit(keeper_, *block); !admitted.ok()) {
+    if (const Status admitted = Widen(*block); !admitted.ok()) {
       return SchemaError(name_, ": ", admitted.message(),
-                         " Return the same columns and types each time, or pass schema=. For rows "
-                         "of differing shape, return a list of arrays from map_batches.");
+                         " Return the same columns and types each time, or pass schema=.");
     }
     const Chunk chunk = Chunk::Of(*block);
     const int64_t end = offset_ + block->num_rows();
@@ -88,6 +89,25 @@ class ChunkCloser final : public Stream {
   }
 
  private:
+  /// Tensors and dicts keep the layout that their own block gave them. Another would change the
+  /// block's size, and so a shuffle's windows, by where the epoch was resumed.
+  Status Widen(Block& block) {
+    if (block.num_rows() == 0) return {};
+    const SchemaPtr own = block.schema();
+    ARROW_ASSIGN_OR_RAISE(SchemaPtr schema, keeper_.Widen(own));
+    if (schema == own || schema->Equals(*own, /*check_metadata=*/true)) return {};
+    arrow::FieldVector fields = schema->fields();
+    for (FieldPtr& field : fields) {
+      const FieldPtr before = own->GetFieldByName(field->name());
+      const bool varies = IsMarkedArray(*field) || !MarkOf(*field, kInferredMark).empty();
+      if (varies && before->type()->id() != arrow::Type::NA) field = before;
+    }
+    schema = arrow::schema(std::move(fields), schema->metadata());
+    if (!block.away) return Conform(block.rows, schema).Value(&block.rows);
+    block.away->schema = std::move(schema);
+    return {};
+  }
+
   StreamPtr input_;
   std::string name_;
   SchemaKeeper keeper_;

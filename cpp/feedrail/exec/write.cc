@@ -20,7 +20,7 @@ Status WriteHere(Distribution rows, const std::shared_ptr<Run>& run,
   rows.forecast = [&](const Block& block) { return forecast.BytesPerRow(*block.rows); };
   Destination destination{
       [folder, extension = sink->extension()](const FileWriters::File& file) {
-        return folder->Create(file.partition + FileStem(folder->token(), file.number) + extension);
+        return folder->Create(file.partition.Of(FileStem(folder->token(), file.number), extension));
       },
       [folder](const Status& failure) { return folder->Explain(failure); }};
   return Distribute(rows, *run, *WriteOnThreads(run, rows.op, sink, std::move(destination)));

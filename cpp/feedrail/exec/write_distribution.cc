@@ -36,7 +36,7 @@ class Distributor {
       if (!block) break;
       has_rows = true;
       ARROW_RETURN_NOT_OK(Admit(keeper, *block));
-      ARROW_RETURN_NOT_OK(is_partitioned_ ? Scatter(*block) : Append("", *std::move(block)));
+      ARROW_RETURN_NOT_OK(is_partitioned_ ? Scatter(*block) : Append({}, *std::move(block)));
     }
     while (!open_.empty()) ARROW_RETURN_NOT_OK(Close(open_.begin()));
     // Even without rows there is a file, which keeps the columns where the format can.
@@ -54,12 +54,12 @@ class Distributor {
     std::vector<BatchPtr> waiting;
     std::shared_ptr<Reservation> memory;
   };
-  using OpenFiles = std::map<std::string, OpenFile>;
+  using OpenFiles = std::map<PartitionName, OpenFile>;
 
   Status Scatter(const Block& block) {
     ARROW_ASSIGN_OR_RAISE(auto parts, SplitByPartition(block.rows, options_.partition_columns));
     for (PartitionRows& part : parts) {
-      ARROW_RETURN_NOT_OK(Append(part.folder, {.rows = std::move(part.rows)}));
+      ARROW_RETURN_NOT_OK(Append(part.name, {.rows = std::move(part.rows)}));
     }
     while (waiting_bytes_ > run_.budget->limit() / 2) {
       ARROW_RETURN_NOT_OK(Close(std::ranges::max_element(
@@ -87,7 +87,7 @@ class Distributor {
     return static_cast<int64_t>(std::max(room, 0.0));
   }
 
-  Status Append(const std::string& partition, Block block) {
+  Status Append(const PartitionName& partition, Block block) {
     double row_bytes = static_cast<double>(block.bytes()) / block.num_rows();
     if (options_.target_file_bytes > 0) {
       ARROW_ASSIGN_OR_RAISE(row_bytes, options_.forecast(block));

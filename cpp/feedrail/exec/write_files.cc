@@ -110,7 +110,7 @@ FileWriters::File::~File() {
   if (stream && !stream->closed()) ARROW_UNUSED(stream->Abort());
 }
 
-std::shared_ptr<FileWriters::File> FileWriters::Begin(SchemaPtr schema, std::string partition) {
+std::shared_ptr<FileWriters::File> FileWriters::Begin(SchemaPtr schema, PartitionName partition) {
   auto file = std::make_shared<File>();
   file->partition = std::move(partition);
   file->number = files_++;

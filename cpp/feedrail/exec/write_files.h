@@ -6,6 +6,7 @@
 #include <string>
 
 #include "feedrail/exec/stream.h"
+#include "feedrail/formats/partitions.h"
 #include "feedrail/formats/sink.h"
 
 namespace feedrail::internal {
@@ -14,7 +15,7 @@ namespace feedrail::internal {
 class FileWriters {
  public:
   struct File {
-    std::string partition;  ///< Its folder, or nothing.
+    PartitionName partition;
     int64_t number = 0;
     SchemaPtr schema;
 
@@ -29,7 +30,7 @@ class FileWriters {
 
   virtual ~FileWriters() = default;
 
-  std::shared_ptr<File> Begin(SchemaPtr schema, std::string partition = "");
+  std::shared_ptr<File> Begin(SchemaPtr schema, PartitionName partition = {});
 
   /// A block without rows ends the file.
   virtual void Add(const std::shared_ptr<File>& file, Block block) = 0;

@@ -9,8 +9,8 @@
 
 #include <algorithm>
 
+#include "feedrail/core/cast.h"
 #include "feedrail/core/gather.h"
-#include "feedrail/formats/partitions.h"
 
 namespace feedrail::internal {
 namespace {
@@ -69,8 +69,7 @@ Result<std::vector<PartitionRows>> SplitByPartition(const BatchPtr& batch,
     PartitionRows& part = parts.emplace_back();
     for (size_t key = 0; key < columns.size(); ++key) {
       ARROW_ASSIGN_OR_RAISE(const auto value, keys[key].make_array()->GetScalar(rows[0].row));
-      ARROW_ASSIGN_OR_RAISE(const std::string folder, PartitionFolder(columns[key], *value));
-      part.folder += folder + "/";
+      ARROW_RETURN_NOT_OK(part.name.Add(columns[key], *value, columns.size() - key));
     }
     ARROW_ASSIGN_OR_RAISE(part.rows, Gather({stored}, rows));
   }

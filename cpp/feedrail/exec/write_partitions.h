@@ -4,12 +4,13 @@
 #include <vector>
 
 #include "feedrail/core/batches.h"
+#include "feedrail/formats/partitions.h"
 
 namespace feedrail::internal {
 
 /// The rows of a batch that belong in one Hive-style folder, without the columns that name it.
 struct PartitionRows {
-  std::string folder;  ///< "year=2024/city=Oslo/".
+  PartitionName name;
   BatchPtr rows;
 };
 

@@ -10,6 +10,7 @@
 #include "feedrail/api/dataset.h"
 #include "feedrail/api/impl/user_function.h"
 #include "feedrail/api/readers.h"
+#include "feedrail/core/printable.h"
 #include "feedrail/exec/drain.h"
 
 namespace feedrail::internal {
@@ -37,10 +38,11 @@ struct Access {
   static const DatasetImpl& ImplOf(const Dataset& dataset) { return *dataset.impl_; }
 
   static const std::vector<std::string>& PatternsOf(const Paths& paths) { return paths.patterns_; }
+  static bool IsList(const Paths& paths) { return paths.is_list_; }
 
   static Dataset MakeDataset(Result<Plan> plan, Callbacks callbacks = {}) {
-    return Dataset(
-        std::make_shared<const DatasetImpl>(DatasetImpl{std::move(plan), std::move(callbacks)}));
+    return Dataset(std::make_shared<const DatasetImpl>(
+        DatasetImpl{Presented(std::move(plan)), std::move(callbacks)}));
   }
 
   /// Fails if `run` is null.

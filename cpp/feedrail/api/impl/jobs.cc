@@ -31,7 +31,7 @@ auto RunJob(const DatasetImpl& dataset, const Work& work) -> decltype(work(std::
   });
   dataset.callbacks.AwaitStoppedCalls();
   if (const auto stats = own_run->Get()) dataset.callbacks.PassOnWarnings(*stats);
-  return result;
+  return internal::Presented(std::move(result));
 }
 
 Result<internal::SchemaPtr> FindSchema(Job job) {
@@ -60,6 +60,12 @@ Result<std::shared_ptr<arrow::Table>> Collect(const Job& job) {
 internal::WriteMode ModeOf(WriteMode mode) {
   if (mode == WriteMode::kOverwrite) return internal::WriteMode::kOverwrite;
   return mode == WriteMode::kAppend ? internal::WriteMode::kAppend : internal::WriteMode::kError;
+}
+
+internal::text::NonFinite NonFiniteOf(NonFinite choice) {
+  using Inner = internal::text::NonFinite;
+  if (choice == NonFinite::kNull) return Inner::kNull;
+  return choice == NonFinite::kLiteral ? Inner::kLiteral : Inner::kRaise;
 }
 
 Status Write(const DatasetImpl& dataset, const std::string& folder, const WriteOptions& given,
@@ -114,11 +120,16 @@ Status Dataset::WriteParquet(const std::string& folder, const ParquetWriteOption
 
 Status Dataset::WriteCsv(const std::string& folder, const CsvWriteOptions& options) const {
   return Write(*impl_, folder, options.write,
-               internal::MakeCsvSink({options.delimiter}, options.header, options.compression));
+               internal::MakeCsvSink({.delimiter = {options.delimiter},
+                                      .header = options.header,
+                                      .compression = options.compression,
+                                      .null_value = options.null_value,
+                                      .for_spreadsheet = options.for_spreadsheet}));
 }
 
 Status Dataset::WriteJson(const std::string& folder, const JsonWriteOptions& options) const {
-  return Write(*impl_, folder, options.write, internal::MakeJsonSink(options.compression));
+  return Write(*impl_, folder, options.write,
+               internal::MakeJsonSink(options.compression, NonFiniteOf(options.non_finite)));
 }
 
 Result<Stats> Dataset::stats() const { return internal::Access::MakeStats(impl_->last_run->Get()); }

@@ -12,6 +12,7 @@ using arrow::Result;
 using arrow::Status;
 using internal::BatchPtr;
 using internal::Guarded;
+using internal::Presented;
 
 /// Drives the engine's loader from one pass to the next.
 class Loader::Impl {
@@ -26,7 +27,7 @@ class Loader::Impl {
 
   Result<BatchPtr> Next() {
     ARROW_RETURN_NOT_OK(failure_);
-    Result<BatchPtr> batch = Guarded([&] { return Advance(); });
+    Result<BatchPtr> batch = Presented(Guarded([&] { return Advance(); }));
     if (!batch.ok()) Close();
     failure_ = batch.status();
     if (last_run_) dataset_->callbacks.PassOnWarnings(*last_run_);
@@ -52,17 +53,17 @@ class Loader::Impl {
   }
 
   Result<std::string> Save() {
-    return Guarded([&] { return engine_->Save(rank_, 0, never_); });
+    return Presented(Guarded([&] { return engine_->Save(rank_, 0, never_); }));
   }
 
   Status Load(const std::vector<std::string>& states) {
-    ARROW_RETURN_NOT_OK(Guarded([&] { return engine_->Load(states, rank_, *never_); }));
+    ARROW_RETURN_NOT_OK(Presented(Guarded([&] { return engine_->Load(states, rank_, *never_); })));
     EndPass();
     return {};
   }
 
   Result<std::optional<int64_t>> Length() {
-    return Guarded([&] { return engine_->Length(rank_, never_); });
+    return Presented(Guarded([&] { return engine_->Length(rank_, never_); }));
   }
 
   Result<Stats> stats() const { return internal::Access::MakeStats(last_run_); }

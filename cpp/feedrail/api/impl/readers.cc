@@ -21,6 +21,7 @@ namespace {
 using arrow::Result;
 using arrow::Status;
 using internal::Access;
+using internal::Contents;
 using internal::OpenContext;
 using internal::OpenFiles;
 using internal::Plan;
@@ -38,24 +39,26 @@ Result<internal::ReadOptions> Translate(const ReadOptions& given) {
 }
 
 Result<Plan> FilePlan(std::string name, const Paths& paths, const ReadOptions& given,
-                      OpenFiles open) {
+                      OpenFiles open, Contents contents) {
   ARROW_ASSIGN_OR_RAISE(const internal::ReadOptions options, Translate(given));
   ARROW_ASSIGN_OR_RAISE(auto place, internal::Locate(Access::PatternsOf(paths), given.filesystem));
-  return internal::ReadFiles(
-      std::move(name), std::make_shared<internal::FileSet>(place.storage, std::move(place.paths)),
-      options, std::move(open));
+  const auto files = std::make_shared<internal::FileSet>(
+      place.storage, std::move(place.paths), Access::IsList(paths),
+      internal::ListOptions{.ignores_tables = contents == Contents::kUnknown});
+  return internal::ReadFiles(std::move(name), files, options, std::move(open), contents);
 }
 
 /// `open` is a format's function that takes files, `format` and a context.
 template <typename Open, typename Format>
 Dataset ReadFormat(std::string name, const Paths& paths, const ReadOptions& read, Open open,
-                   Result<Format> format) {
+                   Result<Format> format, Contents contents) {
   if (!format.ok()) return Access::MakeDataset(format.status());
-  return Access::MakeDataset(
-      FilePlan(std::move(name), paths, read,
-               [open, format = *std::move(format)](auto files, const OpenContext& context) {
-                 return open(std::move(files), format, context);
-               }));
+  return Access::MakeDataset(FilePlan(
+      std::move(name), paths, read,
+      [open, format = *std::move(format)](auto files, const OpenContext& context) {
+        return open(std::move(files), format, context);
+      },
+      contents));
 }
 
 std::optional<std::vector<std::string>> UnlessEmpty(const std::vector<std::string>& names) {
@@ -78,7 +81,7 @@ Result<internal::TextOptions> TypingOf(const CsvOrJson& given) {
   }
   ARROW_ASSIGN_OR_RAISE(std::string encoding, Encoding(given.encoding));
   return internal::TextOptions{std::move(encoding), given.schema, given.column_types,
-                               given.infer == Infer::kAll};
+                               given.infer == Infer::kAll, given.splittable};
 }
 
 Result<internal::CsvOptions> Translate(const CsvOptions& given) {
@@ -170,7 +173,7 @@ Dataset ReadTFRecords(const Paths& paths, const TFRecordOptions& options) {
   const internal::TFRecordOptions format{
       .schema = options.schema, .infer_from_all = options.infer == Infer::kAll, .raw = options.raw};
   return ReadFormat("read_tfrecords", paths, options.read, internal::OpenTFRecords,
-                    Result<internal::TFRecordOptions>(format));
+                    Result<internal::TFRecordOptions>(format), Contents::kTFRecord);
 }
 
 Dataset ReadParquet(const Paths& paths, const ParquetOptions& options) {
@@ -178,7 +181,7 @@ Dataset ReadParquet(const Paths& paths, const ParquetOptions& options) {
                                         .schema = options.schema,
                                         .infer_from_all = options.infer == Infer::kAll};
   return ReadFormat("read_parquet", paths, options.read, internal::OpenParquet,
-                    Result<internal::ParquetOptions>(format));
+                    Result<internal::ParquetOptions>(format), Contents::kParquet);
 }
 
 Dataset ReadZarr(const std::string& store, const ZarrOptions& options) {
@@ -186,31 +189,33 @@ Dataset ReadZarr(const std::string& store, const ZarrOptions& options) {
 }
 
 Dataset ReadCsv(const Paths& paths, const CsvOptions& options) {
-  return ReadFormat("read_csv", paths, options.read, internal::OpenCsv, Translate(options));
+  return ReadFormat("read_csv", paths, options.read, internal::OpenCsv, Translate(options),
+                    Contents::kCsv);
 }
 
 Dataset ReadJson(const Paths& paths, const JsonOptions& options) {
-  return ReadFormat("read_json", paths, options.read, internal::OpenJson, TypingOf(options));
+  return ReadFormat("read_json", paths, options.read, internal::OpenJson, TypingOf(options),
+                    Contents::kJson);
 }
 
 Dataset ReadText(const Paths& paths, const TextOptions& options) {
-  const auto open = [drop_empty = options.drop_empty_lines](auto files, const std::string& encoding,
-                                                            const OpenContext& context) {
-    return internal::OpenLines(std::move(files), encoding, drop_empty, context);
+  const auto open = [drop_empty = options.drop_empty_lines, splittable = options.splittable](
+                        auto files, const std::string& encoding, const OpenContext& context) {
+    return internal::OpenLines(std::move(files), encoding, drop_empty, context, splittable);
   };
-  return ReadFormat("read_text", paths, options.read, open, Encoding(options.encoding));
+  return ReadFormat("read_text", paths, options.read, open, Encoding(options.encoding),
+                    Contents::kLines);
 }
 
 Dataset ReadNumPy(const Paths& paths, const NumPyOptions& options) {
-  internal::FileFilter filter{.endings = {".npy", ".npz"}};
-  for (const std::string& path : Access::PatternsOf(paths)) {
-    filter.named.push_back(path.substr(path.rfind('/') + 1));
-  }
+  const internal::FileFilter filter{.endings = {".npy", ".npz"}};
   const internal::NumPyOptions format{.arrays = UnlessEmpty(options.arrays)};
-  return Access::MakeDataset(
-      FilePlan("read_numpy", paths, options.read, [=](auto files, const OpenContext& context) {
+  return Access::MakeDataset(FilePlan(
+      "read_numpy", paths, options.read,
+      [=](auto files, const OpenContext& context) {
         return internal::OpenNumPy(filter.Apply(std::move(files)), format, context);
-      }));
+      },
+      Contents::kUnknown));
 }
 
 Dataset Range(int64_t rows, const MemoryOptions& options) {

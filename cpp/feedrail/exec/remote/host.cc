@@ -6,10 +6,12 @@
 #include <deque>
 #include <utility>
 
+#include "feedrail/core/cast.h"
 #include "feedrail/core/random.h"
 #include "feedrail/exec/executable.h"
 #include "feedrail/exec/lower.h"
 #include "feedrail/exec/recutter.h"
+#include "feedrail/formats/joint_check.h"
 #include "feedrail/stats/task_clock.h"
 
 namespace feedrail::internal {
@@ -116,12 +118,14 @@ Status ReadAll(Assignment& work, const SourceStep& source, const std::vector<Ste
   StreamContext context = work.context();
   // Short parts wait for storage side by side. A skip in one that is given up would count twice.
   context.read_ahead = parts.size() > 1 && !source.errors.skip;
+  const std::shared_ptr<RunState> shared = source.source->NewRunState();
+  auto* const check = dynamic_cast<JointCheck*>(shared.get());
   const auto feed = ReadAhead(
       source,
       [&parts, next = size_t{0}]() mutable {
         return next < parts.size() ? std::optional(parts[next++].range) : std::nullopt;
       },
-      1, context);
+      1, context, shared);
   for (int64_t part = 0; part < std::ssize(parts); ++part) {
     // A part that is not begun can go to any worker.
     if (part > 0 && 2 * work.spent() >= order.credit) break;
@@ -130,6 +134,7 @@ Status ReadAll(Assignment& work, const SourceStep& source, const std::vector<Ste
     for (bool ended = false; !ended;) {
       ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, feed->Take(part));
       ended = !block;
+      if (check != nullptr) work.answer().findings += check->TakeFindings();
       skips.HoldThoseBefore(block);
       cutter.Push(std::move(block));
       while (true) {

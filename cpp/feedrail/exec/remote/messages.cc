@@ -33,7 +33,8 @@ void Fields(auto& io, Answer::Output& x) { io(x.key, x.rows, x.bytes, x.schema, 
 void Fields(auto& io, Answer::Skip& x) { io(x.op, x.error, x.what); }
 void Fields(auto& io, Answer::File& x) { io(x.name, x.path); }
 void Fields(auto& io, Answer& x) {
-  io(x.outputs, x.cuts, x.parts_done, x.files, x.status, x.skips, x.warnings, x.work, x.io);
+  io(x.outputs, x.cuts, x.parts_done, x.files, x.status, x.skips, x.warnings, x.findings, x.work,
+     x.io);
 }
 
 enum class SchemaForm : uint8_t { kNull, kAsBefore, kNew };

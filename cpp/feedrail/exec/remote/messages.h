@@ -108,6 +108,7 @@ struct Answer {
 
   std::vector<Skip> skips;
   std::vector<std::string> warnings;  ///< See RunState.
+  std::string findings;               ///< See JointCheck.
   std::vector<Work> work;
   IoReport io;
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "feedrail/exec/reading_handle.h"
+#include "feedrail/formats/joint_check.h"
 
 namespace feedrail::internal {
 namespace {
@@ -41,6 +42,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
         credit_(cluster_.Credit(std::max(cluster_.width(), read_.lanes))),
         owner_(read_.steps.empty() ? read_.step.id : read_.steps.back().id),
         waiters_(run_.threads, "feedrail-task", cluster_.width() + read_.lanes + 1),
+        check_(std::dynamic_pointer_cast<JointCheck>(read_.step.source->NewRunState())),
         next_part_(std::move(next_part)),
         // User code may give other rows when it is started again.
         pauses_(read_.step.source->info().runs_user_code) {
@@ -247,6 +249,10 @@ class Reading : public std::enable_shared_from_this<Reading> {
       // Starting again inside a part may mean reading up to there, so it happens once at most.
       pauses_ = pauses_ || (!answer.cuts.empty() && answer.cuts.back().part == answer.parts_done);
     }
+    if (const Status checked = check_ ? check_->AddFindings(answer.findings) : Status();
+        !checked.ok()) {
+      parts_.at(numbers.front()).result = checked;
+    }
     if (answer.parts_done > 0) KeepCommonWarnings(answer.warnings);
     parts_done_ += answer.parts_done;
     bytes_done_ += reply.bytes;
@@ -273,6 +279,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
   const int64_t credit_;
   const int owner_;
   ThreadPool waiters_;
+  const std::shared_ptr<JointCheck> check_;  ///< May be null.
 
   std::mutex mutex_;
   std::condition_variable news_;

@@ -105,7 +105,7 @@ class TaskFiles {
   Result<std::shared_ptr<arrow::io::OutputStream>> Create(const FileWriters::File& file) {
     const std::string stem =
         order_.stem + (order_.partition_columns.empty() ? "" : "-" + FileNumber(file.number));
-    const std::string name = file.partition + stem + extension_;
+    const std::string name = file.partition.Of(stem, extension_);
     // A lost attempt may still be writing. An object appears whole, but a file has to be apart.
     const std::string path = order_.staging.empty()
                                  ? order_.folder + "/" + name

@@ -95,6 +95,17 @@ def test_a_missing_marker_never_stands_for_a_category(frame, params):
     np.testing.assert_array_equal(found, model.inplace_predict(features))
 
 
+def test_a_model_brings_its_missing_marker(frame, params, tmp_path):
+    features = frame[["a", "b"]]
+    ds = fr.from_pandas(frame[["a", "b", "label"]].fillna(999))
+    model = frx.train(params, ds, label_column="label", missing=999).booster
+    model.save_model(tmp_path / "model.ubj")
+    found = values(frx.predict(tmp_path / "model.ubj", ds))
+    np.testing.assert_array_equal(found, model.inplace_predict(features))
+    found = values(frx.predict(model, ds, missing=None))
+    np.testing.assert_array_equal(found, model.inplace_predict(features.fillna(999)))
+
+
 @pytest.mark.parametrize("patience", [None, 2])
 def test_an_estimator_brings_its_missing_marker_and_best_iteration(frame, patience):
     pytest.importorskip("sklearn")

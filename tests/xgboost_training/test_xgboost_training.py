@@ -241,6 +241,54 @@ def test_a_checkpoint_is_for_the_same_labels_in_any_order(frame, params, tmp_pat
         run(frame.assign(label=frame.label.where(frame.a > 0, 0)))
 
 
+CHANGES = {
+    "feature": lambda rows: rows.assign(x=rows.x.where(rows.index != 5, 9)),
+    "sign": lambda rows: rows.assign(x=-rows.x, y=-rows.y),
+    "swapped columns": lambda rows: rows.assign(x=rows.y, y=rows.x),
+    "other labels' rows": lambda rows: rows.assign(label=rows.label.to_numpy()[::-1]),
+    "other categories' rows": lambda rows: rows.assign(kind=rows.kind.to_numpy()[::-1]),
+    "weight": lambda rows: rows.assign(w=rows.w + 1),
+    "margin": lambda rows: rows.assign(margin=rows.x),
+    "queries": lambda rows: rows.assign(qid=rows.qid // 2),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_checkpoint_is_for_the_same_values_in_any_order(queries, change, tmp_path):
+    rows = queries.assign(w=1.0, margin=0.5, kind=np.where(queries.x > 0, "high", "low"))
+
+    def run(training, held_out):
+        roles = {"weight_column": "w", "qid_column": "qid", "base_margin_column": "margin"}
+        return frx.train(
+            {"objective": "rank:ndcg", "nthread": 1},
+            fr.from_pandas(training.reset_index(drop=True)),
+            label_column="label",
+            evals={"valid": fr.from_pandas(held_out.reset_index(drop=True))},
+            num_boost_round=1,
+            checkpoint_dir=tmp_path,
+            verbose_eval=False,
+            **roles,
+        )
+
+    assert run(rows, rows).metrics == run(rows[::-1], rows[::-1]).metrics
+    with pytest.raises(fr.UsageError, match="other values in the training set"):
+        run(CHANGES[change](rows), rows)
+    with pytest.raises(fr.UsageError, match="other values in the evaluation sets"):
+        run(rows, CHANGES[change](rows))
+
+
+def test_a_checkpoint_is_for_the_same_earlier_model(frame, params, tmp_path):
+    def run(eta):
+        earlier = plain(params | {"eta": eta}, frame.iloc[:, :4], 1, label=frame.label)
+        options = {"num_boost_round": 1, "checkpoint_dir": tmp_path, "xgb_model": earlier}
+        frx.train(params, fr.from_pandas(frame), label_column="label", **options)
+
+    run(0.1)
+    run(0.1)
+    with pytest.raises(fr.UsageError, match="other trees in xgb_model"):
+        run(0.2)
+
+
 def test_a_resumed_job_keeps_to_its_schedule_of_learning_rates(frame, params, tmp_path):
     def run(*callbacks, **options):
         schedule = xgboost.callback.LearningRateScheduler(lambda epoch: 0.1 / (1 + epoch))

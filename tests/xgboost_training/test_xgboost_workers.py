@@ -134,6 +134,26 @@ def test_after_a_kill_training_resumes_from_the_checkpoint(frame, folder, params
     assert not any(map(psutil.pid_exists, trainers(tmp_path)))
 
 
+def test_a_checkpoint_holds_for_any_number_of_workers(folder, params, tmp_path):
+    def run(ds, rounds, workers):
+        options = {"num_boost_round": rounds, "num_workers": workers, "checkpoint_dir": tmp_path}
+        return frx.train(params, ds, label_column="label", **options).booster.get_dump()
+
+    first = run(fr.read_parquet(folder), 1, 2)
+    assert run(fr.read_parquet(folder).shuffle(seed=1), 2, 1)[:1] == first
+
+
+def test_trainers_that_start_again_may_draw_other_features(params, tmp_path):
+    def noisy(batch):
+        return {"x": np.random.default_rng().random(len(batch["id"])), "label": batch["id"] % 2}
+
+    options = {"checkpoint_dir": tmp_path / "saved", "callbacks": [killer(tmp_path, 1, 1)]}
+    ds = fr.range(1000).map_batches(noisy)
+    with pytest.warns(UserWarning, match="Resuming"):
+        result = frx.train(params, ds, label_column="label", num_workers=2, **options)
+    assert result.booster.num_boosted_rounds() == 10
+
+
 @pytest.mark.filterwarnings("ignore:.*Resuming")
 @pytest.mark.parametrize("checkpoints", [False, True])
 def test_kills_that_cannot_be_made_good_end_the_job(folder, params, tmp_path, checkpoints):

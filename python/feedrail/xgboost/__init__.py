@@ -10,7 +10,8 @@ except ModuleNotFoundError as error:
     ) from None
 
 from feedrail.xgboost._matrix import dmatrix
+from feedrail.xgboost._models import restore_categories
 from feedrail.xgboost._prediction import predict
 from feedrail.xgboost._training import Result, train
 
-__all__ = ["Result", "dmatrix", "predict", "train"]
+__all__ = ["Result", "dmatrix", "predict", "restore_categories", "train"]

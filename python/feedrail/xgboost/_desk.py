@@ -5,6 +5,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from feedrail._printable import printable
 from feedrail._saving import replace_file
 
 CHECKPOINT_FILE = "checkpoint.ubj"
@@ -32,7 +33,7 @@ class Desk:
 
     def print(self, line: str) -> None:
         with tqdm.external_write_mode():
-            print(line.strip(), flush=True)
+            print(*map(printable, line.strip().split("\t")), sep="\t", flush=True)
 
     def show_progress(self, done: int, rounds: int) -> None:
         if self._bar is None:

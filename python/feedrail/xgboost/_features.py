@@ -2,18 +2,17 @@
 
 import collections
 import itertools
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import xgboost
 from numpy.typing import NDArray
 
 from feedrail import _core
 from feedrail._errors import DataError, SchemaError
+from feedrail.xgboost._garbling import UNCERTAIN, Readings
 
 Matrix = NDArray[np.float32]
 
@@ -87,8 +86,8 @@ def numbers(batch: pa.RecordBatch, names: Sequence[str], role: str) -> Matrix:
     matrix = _stack([(name, batch[name]) for name in names], batch.num_rows)
     if not np.isfinite(matrix).all():
         raise DataError(
-            f"the {role} {_listed(names)} is null, NaN or infinite in some rows. "
-            "Filter them out, or use fill_null."
+            f"the {role} {_listed(names)} is null, NaN or infinite in some rows, or too large for "
+            "float32. Filter them out, or use fill_null."
         )
     return matrix
 
@@ -120,21 +119,9 @@ class Features:
         self.names = list(names)
         self.categories = dict(categories)
         self.learning = learning
+        self.doubts: dict[str, Readings] = {}  # of those whose categories may be garbled
         self.numeric: set[str] = set()  # seen with numbers, while learning
         self._plain: pa.Schema | None = None  # one in which every feature is a column of numbers
-
-    @classmethod
-    def of(cls, known: xgboost.Booster | xgboost.DMatrix) -> "Features | None":
-        """None if the features have no names."""
-        if not known.feature_names:
-            return None
-        categories = {}
-        if "c" in (known.feature_types or ()):
-            # The arrays lie in XGBoost's memory.
-            exported = known.get_categories(export_to_arrow=True)
-            pairs = () if exported.empty() else exported.to_arrow()
-            categories = {name: pa.array(each.to_pylist()) for name, each in pairs if each}
-        return cls(known.feature_names, categories)
 
     def columns_in(self, schema: pa.Schema) -> list[str]:
         """The columns that hold the features."""
@@ -196,6 +183,8 @@ class Features:
             values = column.dictionary.cast(known.type)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise SchemaError(f"feature '{name}' has {known.type} categories: {error}") from None
+        if name in self.doubts:
+            return _doubted_codes(name, self.doubts[name], values, column.indices)
         codes = pc.index_in(values, known)
         if self.learning and codes.null_count > values.null_count:
             fresh = values.filter(codes.is_null()).drop_null().unique()
@@ -218,7 +207,7 @@ class Features:
                 raise SchemaError(f"feature '{name}' is numeric in some rows and not in others.")
             if found:
                 categories[name] = _checked(name, pa.concat_arrays(found).unique().sort())
-        return cls(first.names, _storable(categories))
+        return cls(first.names, storable(categories))
 
     def frame(self, matrix: Matrix) -> Any:
         """The matrix in a form from which XGBoost takes the categories into the model."""
@@ -236,24 +225,17 @@ class Features:
         return table.to_pandas() if _has_integers(self.categories) else table
 
 
-def with_categories(booster: xgboost.Booster, features: Features | None) -> xgboost.Booster:
-    """A copy that holds these features' categories, or none. The former cannot be made inside a
-    collective."""
-    model = json.loads(booster.save_raw("json"))
-    trees = _trees_of(model)
-    if features is None:
-        trees["cats"] = {key: [] for key in trees["cats"]}
-    else:
-        row = features.frame(np.zeros((1, len(features.names)), np.float32))
-        matrix = xgboost.DMatrix(row, [0], enable_categorical=True, nthread=1)
-        donor = xgboost.train({"nthread": 1}, matrix, 1)
-        trees["cats"] = _trees_of(json.loads(donor.save_raw("json")))["cats"]
-    return xgboost.Booster(model_file=bytearray(json.dumps(model).encode()))
-
-
-def _trees_of(model: Any) -> Any:
-    booster = model["learner"]["gradient_booster"]
-    return booster.get("gbtree", booster)["model"]
+def _doubted_codes(name: str, readings: Readings, values: pa.Array, indices: pa.Array) -> pa.Array:
+    column = values.take(indices).dictionary_encode()  # without nulls and unused values
+    codes = pa.array(readings.codes_of(column.dictionary.to_pylist()), pa.int32())
+    if (first := pc.index(codes, UNCERTAIN).as_py()) >= 0:
+        raise DataError(
+            f"the model cannot tell which category of the feature {name!r} the value "
+            f"{column.dictionary[first].as_py()!r} is, since XGBoost garbles non-ASCII "
+            "categories that a pandas frame brings. Give the model its true ones with "
+            "feedrail.xgboost.restore_categories."
+        )
+    return codes.take(column.indices)
 
 
 def _checked(name: str, categories: pa.Array) -> pa.Array:
@@ -269,7 +251,7 @@ def _has_integers(categories: Mapping[str, pa.Array]) -> bool:
     return any(pa.types.is_integer(each.type) for each in categories.values())
 
 
-def _storable(categories: dict[str, pa.Array]) -> dict[str, pa.Array]:
+def storable(categories: dict[str, pa.Array]) -> dict[str, pa.Array]:
     """XGBoost needs a category in each feature, and garbles non-ASCII ones that pandas brings."""
     strings = [each for each in categories.values() if pa.types.is_string(each.type)]
     if any(pc.string_is_ascii(each).false_count for each in strings):

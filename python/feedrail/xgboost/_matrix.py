@@ -17,9 +17,11 @@ import xgboost
 from feedrail._arguments import integer
 from feedrail._dataset import Dataset
 from feedrail._errors import UsageError
+from feedrail._printable import printable
 from feedrail.xgboost import _engine
 from feedrail.xgboost._collective import gather
-from feedrail.xgboost._features import Features
+from feedrail.xgboost._garbling import vouch_for
+from feedrail.xgboost._models import features_of
 from feedrail.xgboost._roles import Roles
 from feedrail.xgboost._rows import Rows
 
@@ -101,7 +103,7 @@ def temp_folder(temp_dir: str | os.PathLike[str] | None) -> str:
     """The folder for temporary files on the machine that calls it."""
     folder = os.fspath(temp_dir or tempfile.gettempdir())
     if not os.path.isdir(folder):
-        raise FileNotFoundError(f"{folder}: temp_dir is not a folder")
+        raise FileNotFoundError(f"{printable(folder)}: temp_dir is not a folder")
     return folder
 
 
@@ -189,8 +191,11 @@ def dmatrix(
     )
     folder = temp_folder(temp_dir)
     how = Quantising(sketch_rows, external_memory, max_bin, nthread, folder)
-    features = None if ref is None else Features.of(ref)
+    features = None if ref is None else features_of(ref, to_train=True)
     roles.refuse_label(features.names if features else ())
     with contextlib.closing(Rows(roles, features, folder)) as rows:
         rows.read(ds, "the dataset")
-        return how.settled([rows], _engine.room_for_matrices(ds)).build(rows, ref)
+        matrix = how.settled([rows], _engine.room_for_matrices(ds)).build(rows, ref)
+    if not rows.features.doubts:
+        vouch_for(matrix, rows.features.categories)
+    return matrix

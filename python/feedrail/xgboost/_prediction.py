@@ -17,6 +17,7 @@ from feedrail._dataset import Dataset
 from feedrail._errors import DataError, Error, SchemaError, UsageError
 from feedrail.xgboost import _engine
 from feedrail.xgboost._features import Features, Matrix, expand, find_field, numbers
+from feedrail.xgboost._models import features_of, missing_of
 from feedrail.xgboost._roles import as_names
 
 Model = xgboost.Booster | xgboost.XGBModel | str | os.PathLike[str] | bytearray
@@ -63,13 +64,13 @@ class _Predictor:
         options: dict[str, Any],
     ) -> None:
         self._model = booster.save_raw("ubj")
-        self._features = Features.of(booster)
+        self._features = features_of(booster, to_train=False)
         self._width = booster.num_features()
         self._columns = columns
         self._kept = kept
         self._margin = margin
         self._options = dict(options)
-        missing = self._options.pop("missing", None)
+        missing = self._options.pop("missing", missing_of(booster))
         self._missing = math.nan if missing is None else float(missing)
         self._lock = threading.Lock()
         self._booster: xgboost.Booster | None = None
@@ -139,8 +140,8 @@ def predict(
     that training never saw counts as a missing value.
 
     Args:
-        model: A booster, or the path of a saved one. It is copied now. A scikit-learn estimator
-            brings its `missing` and its best iteration.
+        model: A booster, or the path of a saved one. It is copied now. One from `train` brings
+            its `missing`, and a scikit-learn estimator also its best iteration.
         keep_columns: Columns of `ds` to put in front of the predictions, such as an id.
         feature_columns: For a model whose features have no names: the columns, in order.
         inplace_predict_kwargs: Those of `Booster.inplace_predict`, such as `iteration_range`.

@@ -21,8 +21,16 @@ _TRAINING_PER_SAVING = 20
 class Checkpoint:
     """The latest model of one training job, in a plain model file, with its metrics so far."""
 
-    def __init__(self, desk: Desk, folder: str | None, job: Mapping[str, Any]) -> None:
-        """`job` is what a checkpoint must have been made with to be resumed.
+    def __init__(
+        self,
+        desk: Desk,
+        folder: str | None,
+        call: str,
+        job: Mapping[str, Any],
+        values: Mapping[str, Any],
+    ) -> None:
+        """`job` is what a checkpoint must have been made with to be resumed, and `values` too
+        unless the same `call` made it: trainers that start again may draw other random features.
 
         Without a `folder` nobody asked for checkpoints, so saves are skipped to keep them cheap.
         """
@@ -30,6 +38,8 @@ class Checkpoint:
         self._asked_for = folder is not None
         self._path = os.path.join(folder, CHECKPOINT_FILE) if folder else "the checkpoint"
         self._job = json.loads(json.dumps(job, default=str))
+        self._call = call
+        self._values = dict(values)
         self._next_save = 0.0
 
     def load(self) -> tuple[xgboost.Booster, History] | None:
@@ -43,8 +53,10 @@ class Checkpoint:
             state = json.loads(booster.attr(_STATE) or "")
         except ValueError:  # XGBoostError is one
             raise DataError(f"{self._path} is damaged, or is no checkpoint. {remedy}") from None
-        recorded = self._job | state["job"]  # What a checkpoint does not say cannot differ.
-        if changed := [key for key in self._job if self._job[key] != recorded[key]]:
+        changed = _differences(self._job, state["job"])
+        if not changed and state.get("call") != self._call:
+            changed = _differences(self._values, state["job"])[:1]
+        if changed:
             raise UsageError(
                 f"{self._path} is from a job with other {' and '.join(changed)}. {remedy}"
             )
@@ -55,12 +67,18 @@ class Checkpoint:
         began = time.monotonic()
         if began < self._next_save:
             return
-        booster.set_attr(**{_STATE: json.dumps({"job": self._job, "history": history})})
+        state = {"job": self._job | self._values, "call": self._call, "history": history}
+        booster.set_attr(**{_STATE: json.dumps(state)})
         content = booster.save_raw("ubj")
         booster.set_attr(**{_STATE: None})
         self._desk.save(bytes(content))
         if not self._asked_for:
             self._next_save = began + _TRAINING_PER_SAVING * (time.monotonic() - began)
+
+
+def _differences(wanted: Mapping[str, Any], recorded: Mapping[str, Any]) -> list[str]:
+    """What a checkpoint does not say cannot differ."""
+    return [key for key, value in wanted.items() if recorded.get(key, value) != value]
 
 
 class Rounds(TrainingCallback):

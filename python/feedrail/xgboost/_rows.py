@@ -15,11 +15,13 @@ from feedrail._dataset import Dataset
 from feedrail._errors import DataError
 from feedrail.xgboost import _engine
 from feedrail.xgboost._collective import gather
+from feedrail.xgboost._digest import MODULUS, digest_of
 from feedrail.xgboost._features import Features, Matrix, find_field, numbers
 from feedrail.xgboost._roles import Roles
 from feedrail.xgboost._spool import Spool
 
 _SAMPLING_BYTES = 8 << 20
+_DIGEST_BYTES = 1 << 20
 _VALUES_PER_BIN = 32
 
 
@@ -221,6 +223,16 @@ class Rows:
                 if "weight" in targets:
                     targets["weight"] = _per_query(targets["weight"], starts)
             yield self._batch(self._final(self._matrix.read(start, stop)), **targets)
+
+    def digest(self) -> int:
+        """Of this trainer's values, as XGBoost gets them. The trainers' add up to that of all."""
+        total = 0
+        for start, stop in self._ranges(_DIGEST_BYTES) if self.count else ():
+            parts = [self._final(self._matrix.read(start, stop))]
+            parts += [spool.read(start, stop) for spool in self._targets.values()]
+            first, last = np.searchsorted(self._query_starts, [start, stop])
+            total += digest_of(parts, self._query_starts[first:last] - start if last else None)
+        return total % MODULUS
 
     def sample(self, share: float, bins: int) -> dict[str, Any]:
         """A uniform sample, with each feature's extremes so that the bins span every value."""

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import math
+import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -16,8 +17,10 @@ from feedrail._errors import UsageError
 from feedrail.xgboost import _engine
 from feedrail.xgboost._collective import gather
 from feedrail.xgboost._desk import Desk
-from feedrail.xgboost._features import Features, with_categories
+from feedrail.xgboost._digest import MODULUS
+from feedrail.xgboost._features import Features
 from feedrail.xgboost._matrix import Quantising, temp_folder
+from feedrail.xgboost._models import annotate, features_of, with_categories
 from feedrail.xgboost._roles import Roles
 from feedrail.xgboost._rounds import Checkpoint, History, Rounds
 from feedrail.xgboost._rows import Rows
@@ -51,6 +54,7 @@ class Job:
     progress: bool
     options: dict[str, Any]  # the rest of `xgboost.train`'s
     room: int = 0  # bytes, for one trainer's matrices; set by `on_machine`
+    call: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)  # of `train`
 
     def temp_folder(self) -> str:
         return temp_folder(self.quantising.temp_dir)
@@ -93,19 +97,19 @@ def run_trainer(
             rows.read(ds, name)
             return rows
 
-        known = None if job.start_from is None else Features.of(job.start_from)
+        known = None if job.start_from is None else features_of(job.start_from, to_train=True)
         job.roles.refuse_label(known.names if known else ())
         rows = read(job.ds, "the training set", known)
         # A trainer without rows never learns the features' names, so one with rows speaks for all.
         leader = next(rank for rank, count in enumerate(rows.counts) if count)
         leads = leader == collective.get_rank()
-        checkpoint = _checkpoint_of(job, desk, rows)
-        resumed = gather(checkpoint.load() if checkpoint and leads else None)[leader]
         others = {
             name: read(ds, f"the evaluation set '{name}'", rows.features)
             for name, ds in job.evals.items()
             if ds is not None
         }
+        checkpoint = _checkpoint_of(job, desk, rows, others)
+        resumed = gather(checkpoint.load() if checkpoint and leads else None)[leader]
         outputs = int(job.params.get("num_class") or 1)
         how = job.quantising.settled([rows, *others.values()], job.room, outputs)
         matrix = how.build(rows, None)
@@ -132,6 +136,7 @@ def run_trainer(
 
     callbacks = _take_callbacks(options, leader, desk)
     saved = checkpoint if leads else None
+    callbacks.insert(0, _Annotating(rows.features, job.roles.missing))
     rounds = Rounds(callbacks, done, history, saved, job.checkpoint_interval, progress)
     try:
         progress(done)
@@ -156,15 +161,27 @@ def run_trainer(
 
 def _has_lost_categories(booster: xgboost.Booster, features: Features) -> bool:
     """A slice of a booster has none, and `EarlyStopping(save_best=True)` returns one."""
-    kept = Features.of(booster) if features.categories else None
-    return kept is not None and not kept.categories
+    return bool(features.categories) and booster.get_categories().empty()
+
+
+class _Annotating(TrainingCallback):
+    """Before the first round, so that checkpoints and slices are annotated too."""
+
+    def __init__(self, features: Features, missing: float) -> None:
+        super().__init__()
+        self._features = features
+        self._missing = missing
+
+    def before_training(self, model: xgboost.Booster) -> xgboost.Booster:
+        annotate(model, self._features, self._missing)
+        return model
 
 
 def _rounds_of(model: xgboost.Booster | None) -> int:
     return 0 if model is None else model.num_boosted_rounds()
 
 
-def _checkpoint_of(job: Job, desk: Desk, rows: Rows) -> Checkpoint | None:
+def _checkpoint_of(job: Job, desk: Desk, rows: Rows, evals: dict[str, Rows]) -> Checkpoint | None:
     if not job.resumable:
         return None
     categories = {name: each.to_pylist() for name, each in rows.features.categories.items()}
@@ -179,7 +196,18 @@ def _checkpoint_of(job: Job, desk: Desk, rows: Rows) -> Checkpoint | None:
         "evaluation sets": list(job.evals),
         "earlier rounds": _rounds_of(job.start_from),
     }
-    return Checkpoint(desk, job.checkpoint_dir, described)
+    values: dict[str, Any] = {}
+    if job.checkpoint_dir is not None:  # otherwise only this call will see the checkpoint
+        reports = gather([each.digest() for each in (rows, *evals.values())])
+        training, *others = (sum(digests) % MODULUS for digests in zip(*reports, strict=True))
+        by_name = dict(zip(evals, others, strict=True))
+        trees = [] if job.start_from is None else job.start_from.get_dump()
+        values = {
+            "values in the training set": training,
+            "values in the evaluation sets": [by_name.get(name, training) for name in job.evals],
+            "trees in xgb_model": hashlib.sha256("".join(trees).encode()).hexdigest(),
+        }
+    return Checkpoint(desk, job.checkpoint_dir, job.call, described, values)
 
 
 def _take_callbacks(options: dict[str, Any], leader: int, desk: Desk) -> list[TrainingCallback]:

@@ -10,6 +10,7 @@
 #include "bindings/module.h"
 #include "bindings/waiting.h"
 #include "feedrail/formats/content_start.h"
+#include "feedrail/formats/text/encoding.h"
 #include "feedrail/formats/zarr/catalog.h"
 #include "feedrail/plan/plan.h"
 #include "feedrail/storage/io.h"
@@ -58,6 +59,17 @@ Start StartOf(const StoragePtr& storage, const nb::bytes& path, int64_t size, in
     ARROW_RETURN_NOT_OK(start.status());
     return Start(start->bytes, start->compression, start->is_tfrecord);
   });
+}
+
+/// A file's first bytes as the readers of text would convert them, or as they are if none would.
+nb::bytes TextOfStart(const nb::bytes& start, const std::string& given) {
+  std::string_view bytes(start.c_str(), start.size());
+  const text::Encoding encoding = text::EncodingOf(bytes, {given}).ValueOr(text::Encoding());
+  bytes.remove_prefix(encoding.mark_bytes);
+  if (encoding.name.empty()) return nb::bytes(bytes.data(), bytes.size());
+  std::string converted;
+  Unwrap(text::Transcoder::Open(encoding.name))->Convert(bytes, false, converted);
+  return ToBytes(converted);
 }
 
 bool IsZarrStore(const StoragePtr& storage, const std::string& store) {
@@ -129,6 +141,7 @@ void BindCommand(nb::module_& m) {
   m.def("kind_at", KindAt, "storage"_a, "path"_a);
   m.def("removable_files", RemovableFiles, "storage"_a, "folder"_a);
   m.def("content_start", StartOf, "storage"_a, "path"_a, "size"_a, "length"_a);
+  m.def("text_of_start", TextOfStart, "start"_a, "encoding"_a);
   m.def("is_zarr_store", IsZarrStore, "storage"_a, "store"_a);
   m.def("zarr_arrays", ZarrArrays, "storage"_a, "store"_a, "paths"_a);
   m.def("source_facts", FactsOf, "plan"_a);

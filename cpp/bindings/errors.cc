@@ -4,6 +4,8 @@
 
 #include <memory>
 
+#include "feedrail/core/printable.h"
+
 namespace feedrail::internal {
 namespace {
 
@@ -67,12 +69,12 @@ void Raise(const Status& status) {
     std::string where = status.message();
     if (where.ends_with(": ")) where.resize(where.size() - 2);
     const nb::handle exception = detail->exception();
-    if (!where.empty()) exception.attr("add_note")(ToStr("Raised in " + where));
+    if (!where.empty()) exception.attr("add_note")(ToStr("Raised in " + Printable(where)));
     PyErr_SetObject(exception.type().ptr(), exception.ptr());
   } else if (arrow::py::IsPyError(status)) {
     arrow::py::RestorePyError(status);
   } else {
-    PyErr_SetObject(ClassOf(status).ptr(), ToStr(status.message()).ptr());
+    PyErr_SetObject(ClassOf(status).ptr(), ToStr(Printable(status.message())).ptr());
   }
   throw nb::python_error();
 }

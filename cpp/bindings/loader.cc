@@ -129,7 +129,9 @@ std::shared_ptr<Batches> Start(const LoaderPtr& loader, RankPair rank, BaseForma
                                const Callable& convert, bool convert_is_trivial,
                                const Callable& collate, const Callable& finalize,
                                bool finalize_only_copies) {
-  const auto numpy = std::make_shared<NumpyFormatter>(base == BaseFormat::kNumpyOrArrow);
+  const auto numpy = std::make_shared<NumpyFormatter>(
+      NumpyOptions{.keeps_arrow = base == BaseFormat::kNumpyOrArrow,
+                   .plain_masks = base == BaseFormat::kNumpyOrArrow});
   Hooks hooks{.collate = Hook(collate, "collate_fn"), .finalize = Hook(finalize, "finalize_fn")};
   hooks.format = [base, numpy,
                   then = convert ? std::optional(WeakCallable(*convert))

@@ -4,9 +4,13 @@
 #include <arrow/compute/expression.h>
 #include <nanobind/stl/pair.h>
 
+#include <map>
+
+#include "bindings/bytes.h"
 #include "bindings/module.h"
 #include "feedrail/formats/files/files.h"
 #include "feedrail/formats/files/names.h"
+#include "feedrail/formats/files/notes.h"
 #include "feedrail/formats/numpy/numpy.h"
 #include "feedrail/formats/tar/webdataset.h"
 #include "feedrail/operators/decode_images.h"
@@ -47,9 +51,10 @@ class PillowCodec final : public ImageCodec {
         return nb::cast<bool>(result[0]) ? DataError(message) : SchemaError(message);
       }
       const nb::object pixels = result[0];
-      Picture picture{.format = {nb::cast<TypePtr>(result[1]), nb::cast<int64_t>(result[2])},
-                      .size = {nb::cast<int64_t>(result[3]), nb::cast<int64_t>(result[4])},
-                      .is_padded_rgb = nb::cast<bool>(result[5]),
+      Picture picture{.format = {nb::cast<TypePtr>(result[1]), nb::cast<int64_t>(result[2]),
+                                 nb::cast<std::string>(result[3])},
+                      .size = {nb::cast<int64_t>(result[4]), nb::cast<int64_t>(result[5])},
+                      .is_padded_rgb = nb::cast<bool>(result[6]),
                       .owner = Keep(pixels)};
       const int64_t pixel_bytes =
           picture.is_padded_rgb
@@ -75,24 +80,35 @@ class PillowCodec final : public ImageCodec {
 /// A reader whose folders may hold other files too.
 Plan ReadFiltered(std::string name, const Files& files, const ReadOptions& read,
                   const FileFilter& filter, const OpenFiles& open) {
-  return ReadFiles(std::move(name), files, read, [=](auto list, const OpenContext& context) {
-    return open(filter.Apply(std::move(list)), context);
-  });
+  return ReadFiles(
+      std::move(name), files, read,
+      [=](auto list, const OpenContext& context) {
+        return open(filter.Apply(std::move(list)), context);
+      },
+      filter.endings.empty() ? Contents::kAnything : Contents::kUnknown);
 }
 
 void BindReaders(nb::module_& m) {
-  nb::class_<FileFilter>(m, "FileFilter")
-      .def("__init__", [](FileFilter* self, Strings endings, const std::vector<nb::bytes>& named) {
-        new (self) FileFilter{std::move(endings)};
-        for (const nb::bytes& name : named) self->named.emplace_back(name.c_str(), name.size());
-      });
+  nb::class_<FileFilter>(m, "FileFilter").def(nb::init<Strings>(), "endings"_a);
+  m.def(
+      "is_note",
+      [](const nb::bytes& path, const std::string& format) {
+        const std::map<std::string, Contents> formats = {{"parquet", Contents::kParquet},
+                                                         {"tfrecord", Contents::kTFRecord},
+                                                         {"csv", Contents::kCsv},
+                                                         {"json", Contents::kJson},
+                                                         {"binary", Contents::kAnything}};
+        const auto found = formats.find(format);
+        return IsNote(FromBytes(path), found != formats.end() ? found->second : Contents::kUnknown);
+      },
+      "path"_a, "format"_a, "Whether the name is that of a note beside data of this format.");
   m.def(
       "read_whole_files",
       [](const Files& files, ReadOptions read, const FileFilter& filter, bool as_images,
          std::optional<Strings> labels) {
         WholeFileOptions options{as_images ? "image" : "bytes", std::move(labels)};
-        if (std::exchange(read.include_paths, false)) options.path_columns.emplace_back("path");
-        if (as_images) options.path_columns.emplace_back(kImageFileColumn);
+        options.include_paths = std::exchange(read.include_paths, false);
+        if (as_images) options.origin_column = kImageFileColumn;
         read.errors = {};  // Any bytes will do, so nothing is skipped and the count is known.
         return ReadFiltered(as_images ? "read_images" : "read_binary_files", files, read, filter,
                             [options](auto list, const OpenContext& context) {
@@ -141,7 +157,8 @@ void BindMedia(nb::module_& m) {
         if (const nb::object mode = decoder.attr("mode"); !mode.is_none()) {
           const nb::object format = decoder.attr("format");
           options.mode = nb::cast<std::string>(mode);
-          options.format = {nb::cast<TypePtr>(format[0]), nb::cast<int64_t>(format[1])};
+          options.format = {nb::cast<TypePtr>(format[0]), nb::cast<int64_t>(format[1]),
+                            nb::cast<std::string>(format[2])};
         }
         return plan.Apply(Unwrap(DecodeImages(std::make_shared<PillowCodec>(decoder), options)));
       },

@@ -14,6 +14,7 @@ NB_MODULE(_core, m) {
   BindStorage(m);
   BindPlan(m);
   BindArrays(m);
+  BindValues(m);
   BindSources(m);
   BindFunction(m);
   BindJobs(m);

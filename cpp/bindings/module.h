@@ -29,6 +29,7 @@
 FEEDRAIL_ARROW_CASTER(Array, array, "pyarrow.Array");
 FEEDRAIL_ARROW_CASTER(Buffer, buffer, "pyarrow.Buffer");
 FEEDRAIL_ARROW_CASTER(DataType, data_type, "pyarrow.DataType");
+FEEDRAIL_ARROW_CASTER(Field, field, "pyarrow.Field");
 FEEDRAIL_ARROW_CASTER(RecordBatch, batch, "pyarrow.RecordBatch");
 FEEDRAIL_ARROW_CASTER(Scalar, scalar, "pyarrow.Scalar");
 FEEDRAIL_ARROW_CASTER(Schema, schema, "pyarrow.Schema");
@@ -43,6 +44,7 @@ void BindStats(nb::module_& m);
 void BindStorage(nb::module_& m);
 void BindPlan(nb::module_& m);
 void BindArrays(nb::module_& m);
+void BindValues(nb::module_& m);
 void BindSources(nb::module_& m);
 void BindFunction(nb::module_& m);
 void BindJobs(nb::module_& m);

@@ -16,10 +16,12 @@ void BindParquet(nb::module_& m) {
          std::optional<std::vector<std::string>> columns, const std::optional<SchemaPtr>& schema,
          bool infer_from_all) {
         const ParquetOptions options{std::move(columns), schema.value_or(nullptr), infer_from_all};
-        return ReadFiles("read_parquet", files, read,
-                         [options](auto list, const OpenContext& context) {
-                           return OpenParquet(std::move(list), options, context);
-                         });
+        return ReadFiles(
+            "read_parquet", files, read,
+            [options](auto list, const OpenContext& context) {
+              return OpenParquet(std::move(list), options, context);
+            },
+            Contents::kParquet);
       },
       "files"_a, "options"_a, "columns"_a.none(), "schema"_a.none(), "infer_from_all"_a);
   m.def(

@@ -135,7 +135,7 @@ void BindPlan(nb::module_& m) {
                      if (!self.sharding()->rank) return std::nullopt;
                      return std::pair(*self.sharding()->rank, *self.sharding()->world);
                    })
-      .def("describe", [](const Plan& self) { return ToStr(self.root().Describe()); })
+      .def("describe", [](const Plan& self) { return self.root().Show(); })
       .def("explain", [](const Plan& self) { return ToStr(Compiled(self)->explanation); })
       .def("splits_are_chosen", [](const Plan& self) { return Compiled(self)->splits_are_chosen; })
       .def("schema", [](const Plan& self) {

@@ -1,7 +1,9 @@
 #include <nanobind/stl/tuple.h>
 
+#include "bindings/bytes.h"
 #include "bindings/module.h"
 #include "feedrail/core/byte_sizes.h"
+#include "feedrail/core/printable.h"
 #include "feedrail/exec/drain.h"
 #include "feedrail/stats/views.h"
 #include "feedrail/stats/wording.h"
@@ -21,6 +23,7 @@ void BindStats(nb::module_& m) {
   m.def("format_time", wording::Time, "seconds"_a);
   m.def("format_bytes", FormatBytes, "count"_a);
   m.def("format_percent", wording::Percent, "part"_a, "whole"_a);
+  m.def("printable", [](const nb::bytes& text) { return Printable(FromBytes(text)); }, "text"_a);
 
   nb::class_<RunStats>(m, "RunStats")
       .def("text", [](const RunStats& self) { return ToStr(ToText(self.Snapshot())); })

@@ -14,24 +14,35 @@
 namespace feedrail::internal {
 namespace {
 
-using Entry = std::tuple<nb::bytes, int64_t, nb::bytes>;
+using Entry = std::tuple<nb::bytes, int64_t, nb::bytes, bool>;
+using ListedFiles = std::tuple<std::vector<Entry>, std::vector<Entry>, bool>;
 
-std::vector<Entry> List(const std::shared_ptr<FileSet>& files) {
-  const auto list = Interruptibly([files](const CancellationPtr&) { return files->List(); });
+std::vector<Entry> ToEntries(const std::vector<FileEntry>& files) {
   std::vector<Entry> entries;
-  entries.reserve(list->files.size());
-  for (const FileEntry& file : list->files) {
-    entries.emplace_back(ToBytes(file.path), file.size, ToBytes(file.relative_path));
+  entries.reserve(files.size());
+  for (const FileEntry& file : files) {
+    entries.emplace_back(ToBytes(file.path), file.size, ToBytes(file.relative_path), file.is_named);
   }
   return entries;
 }
 
-void Fix(FileSet& files, const std::vector<Entry>& entries) {
-  std::vector<FileEntry> list;
-  list.reserve(entries.size());
-  for (const auto& [path, size, relative] : entries)
-    list.push_back({FromBytes(path), size, FromBytes(relative)});
-  files.Fix(std::move(list));
+std::vector<FileEntry> FromEntries(const std::vector<Entry>& entries) {
+  std::vector<FileEntry> files;
+  files.reserve(entries.size());
+  for (const auto& [path, size, relative, is_named] : entries) {
+    files.push_back({FromBytes(path), size, FromBytes(relative), is_named});
+  }
+  return files;
+}
+
+ListedFiles List(const std::shared_ptr<FileSet>& files) {
+  const auto list = Interruptibly([files](const CancellationPtr&) { return files->List(); });
+  return {ToEntries(list->files), ToEntries(list->folders), list->is_selection};
+}
+
+void Fix(FileSet& set, const ListedFiles& listed) {
+  const auto& [files, folders, is_selection] = listed;
+  set.Fix({nullptr, FromEntries(files), FromEntries(folders), is_selection});
 }
 
 using FileSystemPointer = std::shared_ptr<arrow::fs::FileSystem>;
@@ -109,13 +120,28 @@ void BindStorage(nb::module_& m) {
 
   nb::class_<FileSet>(m, "FileSet")
       .def(nb::new_([](std::shared_ptr<Storage> storage, std::vector<std::string> patterns,
-                       bool underscores) {
-             return std::make_shared<FileSet>(std::move(storage), std::move(patterns), underscores);
+                       bool is_list, bool underscores, bool classes, bool ignores_tables) {
+             return std::make_shared<FileSet>(std::move(storage), std::move(patterns), is_list,
+                                              ListOptions{underscores, classes, ignores_tables});
            }),
-           "storage"_a, "patterns"_a, "underscores"_a = false)
+           "storage"_a, "patterns"_a, "is_list"_a = false, "underscores"_a = false,
+           "classes"_a = false, "ignores_tables"_a = false)
       .def("describe", &FileSet::Describe)
-      .def("entries", List)
-      .def("fix", Fix, "entries"_a);
+      .def(
+          "entries", [](const std::shared_ptr<FileSet>& set) { return std::get<0>(List(set)); },
+          "Each file's path, size and path below the folder, and whether it was named itself.")
+      .def("listing", List, "All that `fix` needs.")
+      .def("fix", Fix, "listing"_a);
+
+  m.def(
+      "check_outside_tables",
+      [](const std::shared_ptr<Storage>& storage, const std::string& folder, bool replaced) {
+        Interruptibly([=](const CancellationPtr&) -> Result<bool> {
+          ARROW_RETURN_NOT_OK(CheckOutsideTables(*storage, folder, replaced));
+          return true;
+        });
+      },
+      "storage"_a, "folder"_a, "replaced"_a);
 }
 
 }  // namespace feedrail::internal

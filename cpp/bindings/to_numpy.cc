@@ -16,7 +16,11 @@
 #include <optional>
 #include <span>
 
+#include "bindings/dense.h"
 #include "bindings/module.h"
+#include "feedrail/core/cast.h"
+#include "feedrail/core/marks.h"
+#include "feedrail/core/tensors.h"
 
 namespace feedrail::internal {
 namespace {
@@ -26,11 +30,6 @@ using arrow::Type;
 using Shape = std::vector<npy_intp>;
 
 PyArrayObject* AsArray(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
-
-bool IsValid(const ArrayData& data, int64_t row) {
-  return !data.MayHaveNulls() ||
-         arrow::bit_util::GetBit(data.buffers[0]->data(), data.offset + row);
-}
 
 /// The dtype whose memory layout the type shares; empty if there is none.
 std::string DtypeName(const arrow::DataType& type) {
@@ -55,6 +54,18 @@ nb::object Dtype(const std::string& name) {
   return Checked(reinterpret_cast<PyObject*>(dtype));
 }
 
+/// Null if no dtype shares the type's memory layout.
+nb::object DtypeOf(const TypePtr& type, const NumpyOptions& options) {
+  const std::string name = DtypeName(*type);
+  if (name.empty()) return {};
+  const auto* timestamp = dynamic_cast<const arrow::TimestampType*>(type.get());
+  const bool hides = type->id() == Type::DATE64 || (timestamp && !timestamp->timezone().empty());
+  if (!options.names_types || !hides) return Dtype(name);
+  nb::dict metadata;
+  metadata["arrow"] = type;
+  return nb::module_::import_("numpy").attr("dtype")(name, "metadata"_a = metadata);
+}
+
 /// A view of `data`, which `owner` keeps alive, or without them a new array.
 nb::object MakeArray(nb::handle dtype, std::span<const npy_intp> shape,
                      const uint8_t* data = nullptr, nb::handle owner = {}) {
@@ -73,68 +84,34 @@ nb::object OwnerOf(const std::shared_ptr<arrow::Buffer>& buffer) {
   });
 }
 
-/// A column seen through its fixed-size lists and tensors, as one run of values.
-struct Dense {
-  struct Level {
-    const ArrayData* data;
-    int64_t first;   ///< Its entry at which row 0 begins.
-    int64_t length;  ///< Its entries for each row.
-  };
-
-  std::vector<Level> levels;  ///< From the column down to the values.
-  Shape row_shape;
-  Shape axes;  ///< For a tensor that is stored in another order than it is seen in.
-
-  explicit Dense(const ArrayData& column) {
-    levels.push_back({&column, 0, 1});
-    while (true) {
-      const auto [data, first, length] = levels.back();
-      const arrow::DataType* type = data->type.get();
-      const auto* tensor = dynamic_cast<const arrow::extension::FixedShapeTensorType*>(type);
-      if (tensor != nullptr) type = tensor->storage_type().get();
-      if (type->id() != Type::FIXED_SIZE_LIST) return;
-      const int64_t size = static_cast<const arrow::FixedSizeListType*>(type)->list_size();
-      if (tensor != nullptr && row_shape.empty() && !tensor->permutation().empty()) {
-        axes = {0};
-        for (const int64_t axis : tensor->permutation()) axes.push_back(axis + 1);
-      }
-      if (tensor != nullptr) {
-        row_shape.insert(row_shape.end(), tensor->shape().begin(), tensor->shape().end());
-      } else {
-        row_shape.push_back(size);
-      }
-      levels.push_back({data->child_data[0].get(), (data->offset + first) * size, length * size});
+/// Whether integers that may be masked include one that float64 would round.
+bool HasHugeIntegers(const ArrayData& data, bool under_nulls = false) {
+  const Type::type id = data.type->id();
+  const bool may_be_masked = under_nulls || data.MayHaveNulls();
+  if (id == Type::INT64 || id == Type::UINT64) {
+    constexpr int64_t kExact = int64_t{1} << 53;
+    const int64_t least = id == Type::INT64 ? -kExact : 0;
+    for (int64_t i = 0; may_be_masked && i < data.length; ++i) {
+      const int64_t value = data.GetValues<int64_t>(1)[i];
+      if ((value < least || value > kExact) && IsValid(data, i)) return true;
     }
+    return false;
   }
+  if (data.dictionary) return HasHugeIntegers(*data.dictionary, may_be_masked);
+  const bool masks_its_values = may_be_masked && Dense(data).levels.size() > 1;
+  return std::ranges::any_of(data.child_data, [&](const auto& child) {
+    return HasHugeIntegers(*child, masks_its_values);
+  });
+}
 
-  const Level& values() const { return levels.back(); }
-
-  bool MayHaveNulls() const {
-    return std::ranges::any_of(levels,
-                               [](const Level& level) { return level.data->MayHaveNulls(); });
-  }
-
-  /// Where row 0 lies, if the values have a fixed width.
-  const uint8_t* Address() const {
-    const ArrayData& data = *values().data;
-    if (!data.buffers[1]) return nullptr;
-    return data.buffers[1]->data() + (data.offset + values().first) * (data.type->bit_width() / 8);
-  }
-
-  /// Calls `mark(first, count)` for each run of values that are null or lie under a null.
-  template <typename Mark>
-  void ForEachNull(int64_t start, int64_t rows, const Mark& mark) const {
-    for (const auto& [data, first, length] : levels) {
-      if (!data->MayHaveNulls() || length == 0) continue;
-      const int64_t each = values().length / length;
-      for (int64_t i = 0; i < rows * length; ++i) {
-        if (!IsValid(*data, first + start * length + i)) mark(i * each, each);
-      }
-    }
-  }
+/// How one column of one block is shown, so that all of its batches are alike.
+struct Showing {
+  NumpyOptions options;
+  bool has_huge_integers = false;
 };
 
-nb::object Convert(const ArrayData& data, int64_t start, int64_t rows);
+nb::object Convert(const FieldPtr& field, const ArrayData& data, int64_t start, int64_t rows,
+                   const Showing& how);
 
 /// An object array with None for each null and `make(i)` for the others.
 template <typename Make>
@@ -175,30 +152,60 @@ nb::object Strings(const ArrayData& data, int64_t start, int64_t rows, bool is_t
   });
 }
 
+/// With `stacks`, rows of one length make one array.
 template <typename Offset>
-nb::object Lists(const ArrayData& data, int64_t start, int64_t rows) {
+nb::object Lists(const ArrayData& data, int64_t start, int64_t rows, const Showing& how,
+                 bool stacks) {
   if (rows == 0) return MakeArray(Dtype("O"), Shape{0});
   const Offset* offsets = data.GetValues<Offset>(1) + start;
-  const nb::object values = Convert(*data.child_data[0], offsets[0], offsets[rows] - offsets[0]);
+  const nb::object values =
+      Convert(WithMark(data.type->field(0), kValueMark, ""), *data.child_data[0], offsets[0],
+              offsets[rows] - offsets[0], how);
+  const int64_t length = offsets[1] - offsets[0];
+  for (int64_t i = 0; stacks && i < rows; ++i) {
+    stacks = offsets[i + 1] - offsets[i] == length && IsValid(data, start + i);
+  }
+  if (stacks) return values.attr("reshape")(rows, length);
   return Objects(data, start, rows, [&](int64_t i) {
     return Checked(
         PySequence_GetSlice(values.ptr(), offsets[i] - offsets[0], offsets[i + 1] - offsets[0]));
   });
 }
 
-nb::object RaggedTensors(const ArrayData& data, int64_t start, int64_t rows) {
-  const nb::object values = Convert(*data.child_data[0], data.offset + start, rows);
-  const nb::object shapes =
-      Convert(*data.child_data[1], data.offset + start, rows).attr("tolist")();
-  const auto& order =
-      static_cast<const arrow::extension::VariableShapeTensorType&>(*data.type).permutation();
-  return Objects(data, start, rows, [&](int64_t i) -> nb::object {
-    nb::object tensor = values[nb::int_(i)].attr("reshape")(shapes[i]);
-    return order.empty() ? tensor : tensor.attr("transpose")(order);
+/// For tensors that each have their shape beside them. With `stacks`, those of one shape make one
+/// array.
+nb::object RaggedTensors(const ArrayData& data, int64_t start, int64_t rows, const Showing& how,
+                         bool stacks) {
+  const auto part = [&](int index, const Showing& showing) {
+    const ArrayData& child = *data.child_data[index];
+    return Convert(arrow::field("", child.type), child, data.offset + start, rows, showing);
+  };
+  const nb::object values = part(0, how);
+  const nb::object sizes = part(1, {{.plain_masks = true}});
+  const auto* type =
+      dynamic_cast<const arrow::extension::VariableShapeTensorType*>(data.type.get());
+  const nb::object shapes = type != nullptr ? sizes.attr("tolist")() : sizes;
+  nb::object tensors = Objects(data, start, rows, [&](int64_t i) -> nb::object {
+    nb::object tensor = values[nb::int_(i)].attr("reshape")(shapes[nb::int_(i)]);
+    return type == nullptr || type->permutation().empty()
+               ? tensor
+               : tensor.attr("transpose")(type->permutation());
   });
+  if (!stacks) return tensors;
+  return nb::module_::import_("feedrail._conversion.formats").attr("stacked_if_alike")(tensors);
 }
 
-nb::object ConvertToObjects(const ArrayData& data, int64_t start, int64_t rows) {
+/// A tuple of tensors is no array itself.
+bool HoldsSeparateTensors(const arrow::Field& field) {
+  if (!IsList(*field.type()) || IsMarkedArray(field) || MarkOf(field, kValueMark).empty()) {
+    return false;
+  }
+  const arrow::Field& item = *field.type()->field(0);
+  return IsTensor(*item.type()) || IsMarkedArray(item);
+}
+
+nb::object ConvertToObjects(const FieldPtr& field, const ArrayData& data, int64_t start,
+                            int64_t rows, const Showing& how) {
   const Type::type id = data.type->id();
   switch (id) {
     case Type::STRING:
@@ -207,22 +214,22 @@ nb::object ConvertToObjects(const ArrayData& data, int64_t start, int64_t rows) 
     case Type::LARGE_STRING:
     case Type::LARGE_BINARY:
       return Strings<arrow::LargeBinaryArray>(data, start, rows, id == Type::LARGE_STRING);
-    case Type::LIST:
-      return Lists<int32_t>(data, start, rows);
-    case Type::LARGE_LIST:
-      return Lists<int64_t>(data, start, rows);
     default:
       break;
   }
-  if (dynamic_cast<const arrow::extension::VariableShapeTensorType*>(data.type.get()) != nullptr) {
-    return RaggedTensors(data, start, rows);
+  const bool stacks = IsMarkedArray(*field);
+  if (IsTensor(*data.type)) return RaggedTensors(data, start, rows, how, stacks);
+  if (IsList(*data.type) && !HoldsSeparateTensors(*field)) {
+    return id == Type::LIST ? Lists<int32_t>(data, start, rows, how, stacks)
+                            : Lists<int64_t>(data, start, rows, how, stacks);
   }
-  const nb::object items = nb::cast(arrow::MakeArray(data.Slice(start, rows))).attr("to_pylist")();
+  const nb::object items = nb::module_::import_("feedrail._conversion.formats")
+                               .attr("to_python")(field, arrow::MakeArray(data.Slice(start, rows)));
   return Objects(data, start, rows, [&](int64_t i) -> nb::object { return items[i]; });
 }
 
 /// The values of the rows, as they are under the nulls; nothing if they are no numbers.
-nb::object Numbers(const Dense& dense, int64_t start, const Shape& shape) {
+nb::object Numbers(const Dense& dense, int64_t start, const Shape& shape, const Showing& how) {
   const auto& [data, first, length] = dense.values();
   const int64_t begin = first + start * length;
   const int64_t count = shape[0] * length;
@@ -240,16 +247,17 @@ nb::object Numbers(const Dense& dense, int64_t start, const Shape& shape) {
                 static_cast<int64_t*>(PyArray_DATA(AsArray(array))));
     return array;
   }
-  const std::string dtype = DtypeName(*data->type);
-  if (dtype.empty()) return {};
-  if (count == 0) return MakeArray(Dtype(dtype), shape);
-  return MakeArray(Dtype(dtype), shape,
-                   dense.Address() + start * length * (data->type->bit_width() / 8),
+  const nb::object dtype = DtypeOf(data->type, how.options);
+  if (!dtype.is_valid()) return {};
+  if (count == 0) return MakeArray(dtype, shape);
+  return MakeArray(dtype, shape, dense.Address() + start * length * (data->type->bit_width() / 8),
                    OwnerOf(data->buffers[1]));
 }
 
-/// NaN, NaT or a mask for the nulls of an array of numbers.
-nb::object ShowNulls(nb::object array, const Dense& dense, int64_t start, const Shape& shape) {
+/// NaN, NaT or a mask for the nulls of an array of numbers. The NaN has a payload, by which
+/// python/feedrail/_conversion/masked.py knows it again.
+nb::object ShowNulls(nb::object array, const Dense& dense, int64_t start, const Shape& shape,
+                     const Showing& how) {
   const auto fill = [&]<typename T>(nb::handle target, T value) {
     auto* out = static_cast<T*>(PyArray_DATA(AsArray(target)));
     dense.ForEachNull(start, shape[0], [&](int64_t first, int64_t count) {
@@ -258,11 +266,11 @@ nb::object ShowNulls(nb::object array, const Dense& dense, int64_t start, const 
   };
   const Type::type id = dense.values().data->type->id();
   if (id == Type::DOUBLE) {
-    fill(array, std::numeric_limits<double>::quiet_NaN());
+    fill(array, uint64_t{0x7FFD540000000000});
   } else if (id == Type::FLOAT) {
-    fill(array, std::numeric_limits<float>::quiet_NaN());
+    fill(array, uint32_t{0x7FEAA000});
   } else if (id == Type::HALF_FLOAT) {
-    fill(array, uint16_t{0x7E00});
+    fill(array, uint16_t{0x7F55});
   } else if (id != Type::BOOL && !arrow::is_integer(id)) {
     fill(array, std::numeric_limits<int64_t>::min());
   } else {
@@ -274,30 +282,33 @@ nb::object ShowNulls(nb::object array, const Dense& dense, int64_t start, const 
     dense.ForEachNull(start, shape[0], [&](int64_t first, int64_t count) {
       std::fill_n(PyArray_BYTES(AsArray(array)) + first * width, count * width, 0);
     });
-    return nb::module_::import_("numpy.ma").attr("MaskedArray")(array, mask);
+    array = nb::module_::import_("numpy.ma").attr("MaskedArray")(array, mask);
+    if (how.options.plain_masks) return array;
+    return nb::module_::import_("feedrail._conversion.masked")
+        .attr("shown")(array, how.has_huge_integers);
   }
   return array;
 }
 
-nb::object Convert(const ArrayData& data, int64_t start, int64_t rows) {
+nb::object Convert(const FieldPtr& field, const ArrayData& data, int64_t start, int64_t rows,
+                   const Showing& how) {
   if (data.type->id() == Type::DICTIONARY) {
     const TypePtr& type = static_cast<const arrow::DictionaryType&>(*data.type).value_type();
-    // pyarrow's own method, because it loads the kernels that decoding needs.
-    const nb::object decoded =
-        nb::cast(arrow::MakeArray(data.Slice(start, rows))).attr("cast")(type);
-    return Convert(*nb::cast<ArrayPtr>(decoded)->data(), 0, rows);
+    const ArrayPtr decoded = Unwrap(CastArray(arrow::MakeArray(data.Slice(start, rows)), type));
+    return Convert(field->WithType(type), *decoded->data(), 0, rows, how);
   }
   const Dense dense(data);
   Shape shape = {rows};
   shape.insert(shape.end(), dense.row_shape.begin(), dense.row_shape.end());
-  nb::object array = Numbers(dense, start, shape);
+  nb::object array = Numbers(dense, start, shape, how);
   if (array.is_valid()) {
-    if (dense.MayHaveNulls()) array = ShowNulls(std::move(array), dense, start, shape);
+    if (dense.MayHaveNulls()) array = ShowNulls(std::move(array), dense, start, shape, how);
   } else if (dense.levels.size() == 1) {
-    return ConvertToObjects(data, start, rows);
+    return ConvertToObjects(field, data, start, rows, how);
   } else {
     const auto& [values, first, length] = dense.values();
-    array = Convert(*values, first + start * length, rows * length);
+    array = Convert(arrow::field("", values->type), *values, first + start * length, rows * length,
+                    how);
     dense.ForEachNull(start, rows, [&](int64_t at, int64_t count) {
       array[nb::slice(at, at + count)] = nb::none();
     });
@@ -315,6 +326,14 @@ bool HoldsNumbers(const std::shared_ptr<arrow::Field>& field) {
   return type->id() == Type::BOOL || type->id() == Type::DATE32 || !DtypeName(*type).empty();
 }
 
+/// Whether it holds small floats, or a function's dicts or tuples.
+bool HasMarksForTorch(const FieldPtr& field) {
+  const bool is_container = !MarkOf(*field, kInferredMark).empty() ||
+                            (!MarkOf(*field, kValueMark).empty() && !IsMarkedArray(*field));
+  return !MarkOf(*field, kDtypeMark).empty() || (is_container && field->type()->num_fields() > 0) ||
+         (IsList(*field->type()) && HasMarksForTorch(field->type()->field(0)));
+}
+
 }  // namespace
 
 bool NeedsNoObjects(const arrow::Schema& schema) {
@@ -325,6 +344,7 @@ bool NeedsNoObjects(const arrow::Schema& schema) {
 struct NumpyFormatter::Columns {
   struct Column {
     nb::object name;
+    bool keeps_field = false;
     // These are set for a column whose batches can be plain views.
     nb::object dtype;
     Shape row_shape;
@@ -335,17 +355,18 @@ struct NumpyFormatter::Columns {
   std::vector<Column> list;
   nb::dict keys;  ///< Copying it is faster than growing a dict.
 
-  explicit Columns(const arrow::RecordBatch& rows) : schema(rows.schema()) {
+  Columns(const arrow::RecordBatch& rows, const NumpyOptions& options) : schema(rows.schema()) {
     for (int c = 0; c < rows.num_columns(); ++c) {
       Column& column = list.emplace_back(Column{.name = ToStr(rows.column_name(c))});
       keys[column.name] = nb::none();
       const Dense dense(*rows.column_data()[c]);
-      const arrow::DataType& type = *dense.values().data->type;
-      const std::string dtype = DtypeName(type);
-      if (dtype.empty() || !dense.axes.empty() || dense.row_shape.size() >= kMostAxes) continue;
-      column.dtype = Dtype(dtype);
+      const TypePtr& type = dense.values().data->type;
+      column.keeps_field = options.keeps_arrow && HasMarksForTorch(schema->field(c));
+      if (column.keeps_field || !dense.axes.empty() || dense.row_shape.size() >= kMostAxes)
+        continue;
+      column.dtype = DtypeOf(type, options);
       column.row_shape = dense.row_shape;
-      column.row_bytes = dense.values().length * (type.bit_width() / 8);
+      column.row_bytes = dense.values().length * (type->bit_width() / 8);
     }
   }
 
@@ -357,21 +378,24 @@ struct NumpyFormatter::Layout {
   struct View {
     const uint8_t* address = nullptr;  ///< Null if the column's batches are no plain views.
     nb::object owner;
+    bool has_huge_integers = false;
   };
 
   std::weak_ptr<arrow::RecordBatch> block;
   std::shared_ptr<const Columns> columns;
   std::vector<View> views;
 
-  Layout(const BatchPtr& rows, const Layout* last)
+  Layout(const BatchPtr& rows, const Layout* last, const NumpyOptions& options)
       : block(rows),
         columns(last != nullptr && last->columns->schema == rows->schema()
                     ? last->columns
-                    : std::make_shared<const Columns>(*rows)) {
+                    : std::make_shared<const Columns>(*rows, options)) {
     views.reserve(columns->list.size());
     for (const auto& data : rows->column_data()) {
       const Columns::Column& column = columns->list[views.size()];
-      views.push_back(column.dtype.is_valid() ? ViewOf(*data, column) : View());
+      View& view = views.emplace_back(column.dtype.is_valid() ? ViewOf(*data, column) : View());
+      view.has_huge_integers =
+          view.address == nullptr && !options.plain_masks && HasHugeIntegers(*data);
     }
   }
 
@@ -394,7 +418,7 @@ nb::object NumpyFormatter::Format(const BatchPtr& block, int64_t offset, int64_t
       const Gil gil;
       if (gil.Check().ok()) delete dropped;
     };
-    layout = std::shared_ptr<const Layout>(new Layout(block, layout.get()), drop);
+    layout = std::shared_ptr<const Layout>(new Layout(block, layout.get(), options_), drop);
     layout_ = layout;
   }
   nb::object batch = Checked(PyDict_Copy(layout->columns->keys.ptr()));
@@ -405,10 +429,13 @@ nb::object NumpyFormatter::Format(const BatchPtr& block, int64_t offset, int64_t
       std::ranges::copy(column.row_shape, shape.begin() + 1);
       array = MakeArray(column.dtype, std::span(shape).first(column.row_shape.size() + 1),
                         view.address + offset * column.row_bytes, view.owner);
-    } else if (keeps_arrow_ && !HoldsNumbers(block->schema()->field(c))) {
+    } else if (column.keeps_field) {
+      array = nb::cast(Unwrap(block->SelectColumns({c}))->Slice(offset, rows));
+    } else if (options_.keeps_arrow && !HoldsNumbers(block->schema()->field(c))) {
       array = nb::cast(block->column(c)->Slice(offset, rows));
     } else {
-      array = Convert(*block->column_data(c), offset, rows);
+      array = Convert(block->schema()->field(c), *block->column_data(c), offset, rows,
+                      {options_, view.has_huge_integers});
     }
     if (PyDict_SetItem(batch.ptr(), column.name.ptr(), array.ptr()) != 0) throw nb::python_error();
     ++c;
@@ -420,12 +447,14 @@ void BindArrays(nb::module_& m) {
   if (PyArray_ImportNumPyAPI() != 0) throw nb::python_error();
   m.def(
       "to_numpy",
-      [](const BatchPtr& batch) { return NumpyFormatter().Format(batch, 0, batch->num_rows()); },
-      nb::sig("def to_numpy(batch: pyarrow.RecordBatch, /) -> dict[str, typing.Any]"),
+      [](const BatchPtr& batch, bool plain_masks, bool names_types) {
+        return NumpyFormatter({.plain_masks = plain_masks, .names_types = names_types})
+            .Format(batch, 0, batch->num_rows());
+      },
+      "batch"_a, "plain_masks"_a = false, "names_types"_a = false,
+      nb::sig("def to_numpy(batch: pyarrow.RecordBatch, plain_masks: bool = False, "
+              "names_types: bool = False) -> dict[str, typing.Any]"),
       "Writes to the batch's memory, which must be the caller's own.");
-  m.def("variable_shape_tensor", [](const TypePtr& type, int32_t axes) {
-    return arrow::extension::variable_shape_tensor(type, axes);
-  });
 }
 
 }  // namespace feedrail::internal

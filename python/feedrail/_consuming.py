@@ -11,13 +11,14 @@ import pyarrow as pa
 
 from . import _core
 from ._arguments import explains_ray_arguments, integer, optional_integer, seed_of
+from ._conversion.formats import BatchFormat, Row, format_named, to_lists, to_pandas, to_rows
+from ._conversion.kinds import INFERRED, TENTATIVE, any_field, holds_arrays, mark
+from ._conversion.results import Results
 from ._errors import SchemaError, UsageError, warn
-from ._formats import BatchFormat, Row, format_named, to_lists, to_pandas, to_rows
 from ._loader import Batching, Delivery, Loader
 from ._rank import rank_for
 from ._recipe import Planned
 from ._report.progress import showing_job
-from ._results import Results
 from ._stats import Stats
 from ._torch import require_torch
 
@@ -175,20 +176,18 @@ class Consumable(Planned):
 
     def _head(self, limit: int | None) -> pa.Table:
         left = float("inf") if limit is None else limit
-        tables = []
+        parts = []
         loader = self._block_loader(left > _FEW_ROWS, self._stats)
         with contextlib.closing(iter(loader)) as blocks:
             while left > 0 and (block := next(blocks, None)) is not None:
-                tables.append(pa.Table.from_batches([block.slice(0, min(left, block.num_rows))]))
+                parts.append(block.slice(0, min(left, block.num_rows)))
                 left -= block.num_rows
-        if not tables:
+        if not parts:
             schema = self.schema() if limit == 0 else self._plan.schema()
             return pa.Table.from_batches([], schema or loader._empty_schema or pa.schema([]))
         # A column's type may widen from one block to the next.
-        last = tables[-1].schema
-        return pa.concat_tables(
-            [table if table.schema == last else table.cast(last) for table in tables]
-        )
+        schema = functools.reduce(_core.common_schema, (part.schema for part in parts))
+        return pa.Table.from_batches([_core.widen(part, schema) for part in parts], schema)
 
     def iter_rows(self) -> Iterator[Row]:
         """Each row as a dict of Python values. Tensors are NumPy arrays."""
@@ -258,16 +257,18 @@ class Consumable(Planned):
     def _stream_schema(self) -> pa.Schema:
         """Kept, since DuckDB opens several streams for one query only to see their columns.
 
-        A stream's types cannot widen, so this looks on while a column has held nothing but nulls.
+        A stream's types cannot widen, so this looks on while a column has held nothing but nulls,
+        or holds a function's dicts or tensors, whose keys and shapes may differ later.
         """
         if (known := self._plan.schema()) is not None:
             return known
         loader = self._block_loader(False, _core.StatsSlot())
+        by_rows = any(each.function.kind in ("map", "flat_map") for each in self._functions())
         schema = None
         with contextlib.closing(iter(loader)) as blocks:
             for block in itertools.islice(blocks, _MOST_TRIAL_BLOCKS):
                 schema = block.schema
-                if not any(map(_is_unsettled, schema.types)):
+                if not any(_is_unsettled(field, by_rows) for field in schema):
                     break
         return schema or loader._empty_schema or pa.schema([])
 
@@ -279,12 +280,13 @@ class Consumable(Planned):
             with self._blocks() as blocks:
                 for block in blocks:
                     try:
-                        yield block if block.schema == schema else block.cast(schema)
-                    except pa.ArrowException as error:
+                        fitted = _core.widen(block, schema)
+                    except SchemaError as error:
                         raise SchemaError(
                             f"a column's type changed in mid-stream ({error}). Pass schema= to "
                             "the reader or function that makes it, or use to_arrow()."
                         ) from None
+                    yield fitted
 
         return pa.RecordBatchReader.from_batches(schema, batches()).__arrow_c_stream__(
             requested_schema
@@ -317,9 +319,14 @@ class _Text(str):
         return str.__str__(self)
 
 
-def _is_unsettled(kind: pa.DataType) -> bool:
-    inner = (kind.field(index).type for index in range(kind.num_fields))
-    return pa.types.is_null(kind) or any(map(_is_unsettled, inner))
+def _is_unsettled(field: pa.Field, by_rows: bool) -> bool:
+    def may_widen(each: pa.Field) -> bool:
+        is_marked = (
+            mark(each, INFERRED) or mark(each, TENTATIVE) or (by_rows and holds_arrays(each))
+        )
+        return bool(is_marked or pa.types.is_null(each.type))
+
+    return any_field(field, may_widen)
 
 
 def _rows(batch: pa.RecordBatch) -> list[Row]:

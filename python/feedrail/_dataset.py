@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import datetime
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -20,6 +21,7 @@ from ._arguments import (
     size_of,
 )
 from ._consuming import Consumable
+from ._conversion.results import Results
 from ._decoding import Decoding
 from ._errors import UsageError
 from ._mapping import Mappable, serialised
@@ -315,4 +317,6 @@ def _arrow_type(kind: Any) -> pa.DataType:
 def _scalar(value: Any) -> pa.Scalar:
     if value is None:
         raise UsageError("fill_null needs a value to put in, not None.")
+    if isinstance(value, datetime.datetime | datetime.time | datetime.timedelta):
+        return Results().from_batch({"value": [value]})["value"][0]  # with its nanoseconds
     return value if isinstance(value, pa.Scalar) else pa.scalar(value)

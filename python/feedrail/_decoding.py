@@ -35,6 +35,12 @@ def _may_precede(maker: str, arguments: Sequence[Any], decoding: Sequence[Any]) 
     return maker in _REORDERING or (maker in ("Plan.limit", "Plan.repeat") and not skips)
 
 
+def decoders_of(dataset: Planned) -> list[Decoder]:
+    """Those of the plan's steps, in an order that a pickled copy has too."""
+    steps = dataset._steps()
+    return list({step._recipe[1][1]: None for step in steps if step._recipe[0] == "decode_images"})
+
+
 class Decoding(Planned):
     def decode_images(
         self,
@@ -56,7 +62,8 @@ class Decoding(Planned):
             size: (height, width) to resize to, bilinearly, so that a batch is one array. JPEGs
                 are decoded at 1/2, 1/4 or 1/8 scale where that is still as large.
             mode: Pillow's mode to convert to, such as "RGB" or "L". By default each image keeps
-                its own, and they must agree in type and channels.
+                its values, and they must agree in type, channels and meaning. "P" gives the
+                indices of masks, some of which are stored as gray.
             concurrency: How many threads decode. By default as many as help.
             on_error: "skip" drops a row whose image is bad, warns and counts, up to `max_errors`
                 times.

@@ -1,15 +1,24 @@
 """Feedrail's exceptions and warnings."""
 
+import logging
 import os
 import sys
 import warnings
 from types import FrameType
+
+from ._printable import Lines, printable
 
 
 class Error(Exception):
     """The base of Feedrail's own exceptions."""
 
     __module__ = "feedrail"
+
+    def __str__(self) -> str:
+        text = super().__str__()
+        if self.args and isinstance(self.args[0], Lines):
+            return "\n".join(map(printable, text.split("\n")))
+        return printable(text)
 
 
 class DataError(Error, ValueError):
@@ -54,4 +63,12 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame = frame.f_back
         level += 1
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(printable(message), stacklevel=level)
+
+
+def _escape(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), None
+    return True
+
+
+logging.getLogger("feedrail").addFilter(_escape)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ._conversion.annotations import with_range_index
 from ._errors import SchemaError
 
 _GATHERED_ROWS = 1 << 14
@@ -25,7 +26,7 @@ def is_hugging_face(data: Any, name: str) -> bool:
 
 def table_of(data: Any) -> pa.Table:
     if isinstance(data, pa.Table):
-        return data
+        return with_range_index(data)
     if is_hugging_face(data, "Dataset"):
         return _hugging_face_table(data)
     if is_hugging_face(data, "DatasetDict") or is_hugging_face(data, "IterableDatasetDict"):

@@ -9,9 +9,10 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import pyarrow as pa
 
 from ._arguments import error_policy, integer, optional_integer, optional_schema
+from ._conversion.formats import format_named
 from ._errors import UsageError
-from ._formats import format_named
 from ._placement import Demand, Placed
+from ._printable import printable
 from ._recipe import Constant, Planned
 from ._runner import Function, body_of
 
@@ -27,22 +28,18 @@ def name_of(fn: Any) -> str:
 
 
 def _check_callable(kind: str, fn: Any, has_constructor_arguments: bool) -> None:
-    is_class = isinstance(fn, type)
+    is_class, name = isinstance(fn, type), printable(name_of(fn))
     if not callable(fn):
         raise TypeError(f"{kind} needs a function or a class, not {type(fn).__name__}.")
     if is_class and not any("__call__" in vars(base) for base in fn.__mro__):
-        raise TypeError(
-            f"{kind} calls the instances of a class, but {name_of(fn)} has no __call__."
-        )
+        raise TypeError(f"{kind} calls the instances of a class, but {name} has no __call__.")
     if has_constructor_arguments and not is_class:
         raise UsageError(
             "fn_constructor_args and fn_constructor_kwargs are for a class; use fn_args."
         )
     body = body_of(fn)
     if inspect.iscoroutinefunction(body) or inspect.isasyncgenfunction(body):
-        raise TypeError(
-            f"{name_of(fn)} is async. Pass a plain function: waiting ones get more threads."
-        )
+        raise TypeError(f"{name} is async. Pass a plain function: waiting ones get more threads.")
     if kind in ("map", "filter") and inspect.isgeneratorfunction(body):
         raise TypeError(f"{kind} cannot take a generator function; use flat_map.")
 

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from . import _core
 from ._arguments import integer, optional_callable, optional_integer
+from ._conversion.formats import format_named, to_pandas
 from ._errors import UsageError
-from ._formats import format_named, to_pandas
 from ._rank import rank_for
 from ._recipe import Planned
 from ._report.progress import Bar, is_wanted

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 import pyarrow as pa
 
 from ._arguments import explains_ray_arguments
+from ._conversion.formats import BatchFormat
 from ._errors import UsageError
-from ._formats import BatchFormat
 from ._function import Compute, OnError, apply_function
 from ._recipe import Planned
 

@@ -1,7 +1,5 @@
 """Reading whole files, images, WebDataset shards and NumPy files."""
 
-import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -13,12 +11,9 @@ from ._recipe import Constant
 from ._storage import Files, Paths, path_list, read_options
 
 
-def _only(endings: Iterable[str], paths: list[str]) -> Constant:
+def _only(endings: Iterable[str]) -> Constant:
     """Has folders and globs yield just the files with these endings."""
-    names = [os.fsencode(path).rpartition(b"/")[2] for path in paths]
-    # A URL's query is no part of its name, and may be a credential.
-    plain = [re.sub(rb"\?.*", b"", name) for name in names]
-    return Constant("FileFilter", ([f".{ending}" for ending in endings], plain))
+    return Constant("FileFilter", ([f".{ending}" for ending in endings],))
 
 
 def _distinct(name: str, values: str | Iterable[str] | None) -> list[str] | None:
@@ -47,9 +42,9 @@ def read_binary_files(
     """
     return Dataset._build(
         "read_whole_files",
-        Files(paths, storage_options, filesystem, underscores=True),
+        Files(paths, storage_options, filesystem, underscores=True, ignores_tables=True),
         read_options(on_error, max_errors, override_num_blocks, include_paths),
-        _only((), []),
+        _only(()),
         False,
         None,
     )
@@ -77,20 +72,27 @@ def read_images(
             passed over, by their extension.
         size, mode, concurrency: See `Dataset.decode_images`.
         labels: True takes each folder in `paths` as a class: `label` is its number among the
-            sorted names, and `label_name` its name. A list of the names fixes the numbers.
+            sorted names, empty folders included, and `label_name` its name. A list of the names
+            fixes the numbers.
         on_error: "skip" drops a bad image, warns and counts, up to `max_errors` times.
 
     The other arguments are those of `read_tfrecords`.
     """
-    paths = path_list(paths)
     if isinstance(labels, str):
         raise TypeError(f"labels must be True or a list of class names, not {labels!r}.")
     classes = ([] if labels else None) if isinstance(labels, bool) else _distinct("labels", labels)
     encoded = Dataset._build(
         "read_whole_files",
-        Files(paths, storage_options, filesystem, underscores=True),
+        Files(
+            paths,
+            storage_options,
+            filesystem,
+            underscores=True,
+            classes=classes is not None,
+            ignores_tables=True,
+        ),
         read_options(on_error, max_errors, override_num_blocks, include_paths),
-        _only(IMAGE_ENDINGS, paths),
+        _only(IMAGE_ENDINGS),
         True,
         classes,
     )
@@ -129,9 +131,9 @@ def read_webdataset(
     paths = [each for path in path_list(paths) for each in expand_ranges(path)]
     return Dataset._build(
         "read_webdataset",
-        Files(paths, storage_options, filesystem),
+        Files(paths, storage_options, filesystem, ignores_tables=True),
         read_options(on_error, max_errors, override_num_blocks, include_paths),
-        _only(SHARD_ENDINGS, paths),
+        _only(SHARD_ENDINGS),
         _distinct("suffixes", suffixes),
         bool(decode),
     )
@@ -162,11 +164,10 @@ def read_numpy(
 
     The other arguments are those of `read_tfrecords`.
     """
-    paths = path_list(paths)
     return Dataset._build(
         "read_numpy",
-        Files(paths, storage_options, filesystem),
+        Files(paths, storage_options, filesystem, ignores_tables=True),
         read_options(on_error, max_errors, override_num_blocks, include_paths),
-        _only(NUMPY_ENDINGS, paths),
+        _only(NUMPY_ENDINGS),
         _distinct("arrays", arrays),
     )

@@ -28,6 +28,7 @@ def read_parquet(
 
     Args:
         paths: A file, folder or glob, or a list of them. Files are taken in sorted order.
+            A README and the like are passed over. A Delta, Iceberg or Hudi folder is refused.
         columns: The columns to read, in this order.
         schema: The columns to read and their types. Without it, the files' schemas are merged.
         infer: Of more than 10,000 files, merge the schemas of a "sample", or of "all".

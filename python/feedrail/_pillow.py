@@ -2,21 +2,26 @@
 
 import functools
 import io
+import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ._errors import UsageError
+from ._conversion.kinds import PLAIN_MODES
+from ._errors import SchemaError, UsageError
+from ._image_values import OTHER_DECODER, Values, examine
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 # Pillow tells formats by content, and for some others (EPS) it runs a program on the bytes.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
-_MODES = ("RGB", "RGBA", "L", "LA", "CMYK", "YCbCr", "HSV", "I", "I;16", "F")
+_MODES = ("RGB", "RGBA", "L", "LA", "CMYK", "YCbCr", "HSV", "I", "I;16", "F", "P")
+_LUMA = (0.299, 0.587, 0.114)
 
 _ORIENTATION_TAG = 0x0112
+_METADATA_TAGS = (0x8769, 0x8825, 0xA005)
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
     3: "ROTATE_180",
@@ -31,15 +36,28 @@ _TURNS = {
 class Format(NamedTuple):
     type: pa.DataType
     channels: int  # 0 for one value a pixel, with no axis for it
+    meaning: str = "light"  # or the mode, if it has a column to itself
 
 
 class Picture(NamedTuple):
     pixels: object  # bytes, or the capsule of an Arrow array
     type: pa.DataType
     channels: int
+    meaning: str
     height: int
     width: int
     is_padded_rgb: bool
+
+
+class Kind(NamedTuple):
+    """Of an image that is left in its own mode."""
+
+    name: str
+    layout: tuple[str, str, int]  # What all the images of a column must share.
+
+
+class _Refused(Exception):
+    """The image is sound, but its values would not come out."""
 
 
 class Failure(NamedTuple):
@@ -61,7 +79,8 @@ def _pillow() -> Any:
 @functools.cache
 def _format_of(mode: str) -> Format:
     pixel = np.asarray(_pillow().new(mode, (1, 1)))
-    return Format(pa.from_numpy_dtype(pixel.dtype), pixel.shape[2] if pixel.ndim == 3 else 0)
+    form = Format(pa.from_numpy_dtype(pixel.dtype), pixel.shape[2] if pixel.ndim == 3 else 0)
+    return form if mode in PLAIN_MODES else form._replace(meaning=mode)
 
 
 @functools.cache
@@ -80,22 +99,69 @@ def _open(data: bytes) -> "Image":
 def _orientation(image: "Image") -> Any:
     try:
         return image.getexif().get(_ORIENTATION_TAG)
-    except (SyntaxError, ValueError):  # Viewers show an image whose metadata is damaged.
+    except Exception:  # Viewers show an image whose metadata is damaged.
         return None
 
 
-def _converted(image: "Image", mode: str | None, is_pgm16: bool) -> "Image":
-    # Pillow opens a 16-bit PGM file as 32-bit integers.
-    if is_pgm16 or (image.mode.startswith("I;16") and image.mode != "I;16"):
+def _without_exif(data: bytes) -> bytes:
+    """For the damage that Pillow trips over before it gets to the pixels."""
+    if data.startswith(b"\x89PNG") and (name := data.find(b"eXIf")) >= 12:
+        return data[: name - 4] + data[name + 8 + int.from_bytes(data[name - 4 : name]) :]
+    if data.startswith(b"\xff\xd8"):
+        return re.sub(rb"(?s)(?<=\xff\xe1..)Exif", b"None", data)
+    if data[4:8] == b"ftyp":
+        return re.sub(rb"(?s)(?<=infe.{8})Exif", b"None", data)
+    return data
+
+
+def _fitted(values: Values, mode: str, white: int | None) -> "Image":
+    """Wide or signed values in the type of `mode`: scaled if they end at `white`, else exactly."""
+    kind = np.asarray(_pillow().new(mode, (1, 1))).dtype
+    if kind == np.uint8 and white is not None:
+        fitted = (values.astype(np.uint32) * 256 // (white + 1)).astype(np.uint8)
+    elif values.ndim == 3:
+        gray = values[..., :3] @ _LUMA if values.shape[2] > 2 else values[..., 0]
+        fitted = (gray if mode == "F" else np.rint(gray)).astype(kind)
+    else:
+        with np.errstate(invalid="ignore"):
+            fitted = values.astype(kind)
+        if not np.array_equal(fitted, values, equal_nan=True):
+            raise _Refused(
+                f"mode={mode!r} cannot hold its {values.dtype} values, which run from "
+                f"{values.min()} to {values.max()}. Leave out mode, and scale them in map()."
+            )
+    image: Image = _pillow().fromarray(fitted)
+    return image
+
+
+def _converted(image: "Image", mode: str | None) -> "Image":
+    if image.mode.startswith("I;16") and image.mode != "I;16":
         image = _pillow().fromarray(np.asarray(image).astype(np.uint16))
-    if mode is None:
+    if image.mode == "La":
+        image = image.convert("LA")
+    if mode is None or mode == image.mode:
         return image.convert("L") if image.mode == "1" else image
-    if image.mode == "I;16" and _format_of(mode).type == pa.uint8():
-        # Pillow would clip at 255, which leaves nearly all of it white.
-        image = _pillow().fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.mode == "P" and "transparency" in image.info:
+    if mode == "P":
+        if image.mode != "L":
+            raise _Refused(f"mode='P' gives indices, but this image's mode is {image.mode}.")
+        return _pillow().frombytes("P", image.size, image.tobytes())  # type: ignore[no-any-return]
+    if image.mode in ("I", "I;16", "F"):
+        image = _fitted(np.asarray(image), mode, 65535 if image.mode == "I;16" else None)
+    if image.mode == "P" and ("transparency" in image.info or mode == "I;16"):
         image = image.convert("RGBA")
     return image if image.mode == mode else image.convert(mode)
+
+
+def _resized(values: Values, size: tuple[int, int]) -> Values:
+    """Integers for which Pillow has no mode, each band by itself."""
+    middle = 1 << 31 if values.dtype == np.uint32 else 0
+    signed = (np.atleast_3d(values).astype(np.int64) - middle).astype(np.int32)
+    bands = [
+        _pillow().fromarray(band).resize(size[::-1], _pillow().Resampling.BILINEAR)
+        for band in np.moveaxis(signed, 2, 0)
+    ]
+    resized: Values = np.dstack(bands).astype(np.int64) + middle
+    return resized.astype(values.dtype).reshape(size + values.shape[2:])
 
 
 def _padded(image: "Image") -> object:
@@ -115,48 +181,96 @@ class Decoder:
             raise UsageError(f"mode must be one of {', '.join(_MODES)} or None, not {mode!r}.")
         self.size, self.mode = size, mode
         self.format = None if mode is None else _format_of(mode)
-        self._first: dict[None, str] = {}
+        self._first: dict[None, Kind] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Decoder, (self.size, self.mode)
 
+    @property
+    def kind(self) -> Kind | None:
+        """That of the images so far, unless they are converted."""
+        return self._first.get(None)
+
+    def admit(self, kind: Kind) -> None:
+        """Raises unless such an image may share a column with those so far."""
+        first = self._first.setdefault(None, kind)
+        if first.layout != kind.layout:
+            has_indices = {first.name, kind.name} == {"P", "L"}
+            raise SchemaError(
+                f"an image's mode is {kind.name}, but another's is {first.name}. Pass mode='RGB', "
+                "or another mode, to convert them all"
+                + (", or mode='P' if the gray values are indices too." if has_indices else ".")
+            )
+
     def __call__(self, data: bytes, most_pixels: int) -> Picture | Failure | int:
         """For an image that has too many pixels, gives their number."""
         try:
-            image = _open(data)
-            if image.width * image.height > most_pixels:
-                return image.width * image.height
-            image = self._load(image, len(data))
+            return self._decode(data, most_pixels)
         except MemoryError:
             raise
+        except (SchemaError, _Refused) as error:
+            return Failure(isinstance(error, _Refused), str(error))
         except _pillow().DecompressionBombError as error:
             return Failure(
                 True,
                 f"{error} If the image is sound, raise both PIL.Image.MAX_IMAGE_PIXELS and "
                 "with_options(max_image_pixels=...).",
             )
-        except _pillow().UnidentifiedImageError:
-            if not data:
-                return Failure(True, "it is empty, not an image.")
-            return Failure(True, f"this is no image, or not one of {', '.join(_formats())}.")
         except Exception as error:  # What a damaged file raises differs from format to format.
-            cause = ascii(str(error))[1:-1].rstrip(".")
-            return Failure(True, f"the image cannot be decoded: {cause}.")
-        first = self._first.setdefault(None, image.mode)
-        if first != image.mode and self._layout(first) != self._layout(image.mode):
-            return Failure(
-                False,
-                f"this image's mode is {image.mode}, but another's is {first}. Pass mode='RGB', "
-                "or another mode, to convert them all.",
-            )
-        is_rgb = image.mode == "RGB"
-        pixels = _padded(image) if is_rgb else image.tobytes()
-        return Picture(pixels, *_format_of(image.mode), image.height, image.width, is_rgb)
+            return Failure(True, _explain(error, data))
 
-    def _layout(self, mode: str) -> object:
-        """What all the images of a column must share."""
-        kind, channels = _format_of(mode)
-        return kind, channels if self.size else channels > 0
+    def _decode(self, data: bytes, most_pixels: int) -> Picture | int:
+        try:
+            image = _open(data)
+        except Exception:
+            image = _open(data := _without_exif(data))
+        if image.width * image.height > most_pixels:
+            return image.width * image.height
+        decoded = self._pixels_of(image, data)
+        if isinstance(decoded, np.ndarray):
+            values = _resized(decoded, self.size) if self.size else decoded
+            channels = values.shape[2] if values.ndim == 3 else 0
+            form = Format(pa.from_numpy_dtype(values.dtype), channels)
+            self._note(f"{max(channels, 1)} x {values.dtype}", form)
+            return Picture(values.tobytes(), *form, values.shape[0], values.shape[1], False)
+        image, form = decoded, _format_of(decoded.mode)
+        if self.mode is None:
+            self._note(image.mode, form)
+        if image.mode == "RGB":
+            return Picture(_padded(image), *form, image.height, image.width, True)
+        if self.size:
+            kernel = "NEAREST" if image.mode.startswith("P") else "BILINEAR"
+            image = image.resize(self.size[::-1], _pillow().Resampling[kernel])
+        return Picture(image.tobytes(), *form, image.height, image.width, False)
+
+    def _note(self, name: str, form: Format) -> None:
+        channels = form.channels if self.size else min(form.channels, 1)
+        self.admit(Kind(name, (form.meaning, str(form.type), channels)))
+
+    def _pixels_of(self, image: "Image", data: bytes) -> "Image | Values":
+        """In the mode that is wanted. Values for which Pillow has no mode come as an array."""
+        load = functools.partial(self._load, encoded_bytes=len(data))
+        unusual = examine(image, data, load, lambda: _open(data))
+        if unusual is None:
+            return _converted(load(image), self.mode)
+        is_narrow = self.format is not None and self.format.type == pa.uint8()
+        if self.mode and (
+            unusual.converts_to == "any" or (unusual.converts_to == "8 bits" and is_narrow)
+        ):
+            return _converted(load(image), self.mode)
+        if unusual.read is None:
+            fewer = "" if unusual.converts_to == "none" else " mode='RGB' gives 8-bit colour."
+            raise _Refused(
+                f"it has {unusual.what}, which Pillow cannot give as they are stored. "
+                f"To have them, {OTHER_DECODER}.{fewer}"
+            )
+        values = unusual.read()
+        if self.mode == "P":
+            raise _Refused(f"mode='P' gives indices, but this image has {unusual.what}.")
+        if self.mode:
+            return _converted(_fitted(values, self.mode, unusual.white), self.mode)
+        is_gray16 = values.ndim == 2 and values.dtype == np.uint16
+        return _pillow().fromarray(values) if is_gray16 else values
 
     def _load(self, image: "Image", encoded_bytes: int) -> "Image":
         if self.size and image.format in ("JPEG", "MPO"):
@@ -165,11 +279,24 @@ class Decoder:
             image.draft(None, (height, width) if lies_on_its_side else (width, height))
         # In one piece, since each has to take the GIL again.
         image.decodermaxblock = max(encoded_bytes, 1 << 16)  # type: ignore[attr-defined]
+        if image.format == "TIFF":  # Loading would follow these, and fail if they are damaged.
+            for tag in _METADATA_TAGS:
+                image.getexif().pop(tag, None)
         image.load()
         # Only now, since loading a TIFF turns it and removes the tag.
         if turn := _TURNS.get(_orientation(image)):
             image = image.transpose(_pillow().Transpose[turn])
-        image = _converted(image, self.mode, image.format == "PPM" and image.mode == "I")
-        if self.size and image.mode != "RGB":
-            image = image.resize(self.size[::-1], _pillow().Resampling.BILINEAR)
         return image
+
+
+def _explain(error: Exception, data: bytes) -> str:
+    if not isinstance(error, _pillow().UnidentifiedImageError):
+        return f"the image cannot be decoded: {ascii(str(error))[1:-1].rstrip('.')}."
+    if not data:
+        return "it is empty, not an image."
+    if data.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"\0\0\0\x0cjP", b"\xff\x4f")):
+        return (
+            "it is damaged, or has more bands or other types of values than Pillow reads. In that "
+            f"case {OTHER_DECODER}."
+        )
+    return f"this is no image, or not one of {', '.join(_formats())}."

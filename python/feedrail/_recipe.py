@@ -115,14 +115,19 @@ class Planned:
             function.check_locally()
         return self._plan
 
-    def _functions(self) -> Iterator[Placed]:
-        """Those of the plan's steps, each step once."""
-        seen, pending = set(), [self]
+    def _steps(self) -> Iterator["Planned"]:
+        """This one and all that lead to it, each once."""
+        seen: set[int] = set()
+        pending: list[Planned] = [self]
         while pending:
             if id(dataset := pending.pop()) not in seen:
                 seen.add(id(dataset))
                 pending += dataset._inputs()
-                yield from (each for each in dataset._recipe[1] if isinstance(each, Placed))
+                yield dataset
+
+    def _functions(self) -> Iterator[Placed]:
+        for step in self._steps():
+            yield from (each for each in step._recipe[1] if isinstance(each, Placed))
 
     def _inputs(self) -> list["Planned"]:
         first = self._recipe[1][0] if self._recipe[1] else None

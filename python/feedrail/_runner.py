@@ -1,7 +1,6 @@
 """Runs a user's function on a batch, in the calling thread."""
 
 import contextlib
-import copy
 import dataclasses
 import inspect
 import os
@@ -12,11 +11,11 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ._columns import take
+from ._conversion.arrays import copy_rows, take
+from ._conversion.formats import Row
+from ._conversion.results import CopiedRow, Results
 from ._errors import CallStopped
-from ._formats import Row, to_lists, to_rows
 from ._random import RandomScope
-from ._results import Results
 
 T = TypeVar("T")
 
@@ -189,15 +188,15 @@ class _Work:
         function, fn, scope, call = self.function, self.fn, self.scope, self.call
         kind, args, kwargs = function.kind, function.args, function.kwargs
         careful = function.skip or function.max_retries > 0
-        columns = to_lists(batch)
         results = Results(batch, function.schema)
-        outputs: list[Row] = []
+        outputs: list[CopiedRow] = []
         origins: list[int] = []
-        for number, row in enumerate(to_rows(columns, batch.num_rows)):
+        copy_row = results.copy_row
+        for number, row in enumerate(results.present_rows(for_filter=kind == "filter")):
             if call.cancelled:
                 raise CallStopped
             if careful:
-                outcome = self._guarded(lambda: [self._settled(row)], number, "a row")  # noqa: B023
+                outcome = self._guarded(lambda: [self._settled(row, results)], number, "a row")  # noqa: B023
                 if outcome is None:
                     continue
                 output = outcome[0]
@@ -208,26 +207,27 @@ class _Work:
                 if output:
                     origins.append(number)
                 continue
-            for part in (output,) if kind == "map" else _rows_of(output):
-                outputs.append(part.copy() if type(part) is dict else _as_row(part, kind))
+            parts = (output,) if kind == "map" else _rows_of(output)
+            for copied in parts if type(output) is _CopiedRows else map(copy_row, parts):
+                if type(copied[0]) is not dict:
+                    raise _not_a_row(copied[0], kind)
+                outputs.append(copied)
                 origins.append(number)
                 if len(outputs) == _MOST_ROWS:
-                    self.emit_early(results.from_rows(outputs, columns, origins))
+                    self.emit_early(results.from_rows(outputs, origins))
                     outputs, origins = [], []
         if kind != "filter":
-            return results.from_rows(outputs, columns, origins)
-        if len(origins) == batch.num_rows or batch.num_columns == 0:
-            return batch.slice(0, len(origins))
-        return take(batch, origins)
+            return results.from_rows(outputs, origins)
+        return batch.slice(0, len(origins)) if batch.num_columns == 0 else take(batch, origins)
 
-    def _settled(self, row: Row) -> Any:
+    def _settled(self, row: Row, results: Results) -> Any:
         """The output for one row, with any generator run to its end."""
         function = self.function
         if function.max_retries:
-            row = {name: _fresh(value) for name, value in row.items()}
+            row = results.spare_row(row)
         output = self.fn(row, *function.args, **function.kwargs)
         if function.kind == "flat_map" and isinstance(output, Iterator):
-            return [part.copy() if type(part) is dict else part for part in output]
+            return _CopiedRows(map(results.copy_row, output))
         return output
 
     def _guarded(self, attempt: Callable[[], T], row: int, unit: str) -> T | None:
@@ -244,12 +244,12 @@ class _Work:
         return None
 
 
+class _CopiedRows(list[CopiedRow]):
+    """What a generator has yielded."""
+
+
 def _copy(batch: pa.RecordBatch) -> pa.RecordBatch:
-    return take(batch, np.arange(batch.num_rows)) if batch.num_columns else batch
-
-
-def _fresh(value: Any) -> Any:
-    return copy.deepcopy(value) if isinstance(value, list | dict | np.ndarray) else value
+    return copy_rows(batch, np.arange(batch.num_rows)) if batch.num_columns else batch
 
 
 def _rows_of(output: Any) -> Iterable[Any]:
@@ -260,10 +260,8 @@ def _rows_of(output: Any) -> Iterable[Any]:
     return output
 
 
-def _as_row(output: Any, kind: str) -> Row:
-    if not isinstance(output, Mapping):
-        advice = " For several rows, use flat_map." if isinstance(output, list | Iterator) else ""
-        raise TypeError(
-            f"a {kind} function must give a dict for each row, not {type(output).__name__}.{advice}"
-        )
-    return dict(output)
+def _not_a_row(output: Any, kind: str) -> TypeError:
+    advice = " For several rows, use flat_map." if isinstance(output, list | Iterator) else ""
+    return TypeError(
+        f"a {kind} function must give a dict for each row, not {type(output).__name__}.{advice}"
+    )

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from ._arguments import explains_ray_arguments, integer, split_count
-from ._columns import is_array
+from ._conversion.frames import is_frame
+from ._conversion.results import Results
+from ._conversion.snapshots import is_array
 from ._dataset import Dataset
 from ._foreign import batches_of_iterable, is_hugging_face, table_of
 from ._function import name_of
 from ._random import RandomScope
-from ._results import Results, is_frame
 from ._runner import Function
 
 if TYPE_CHECKING:
@@ -42,8 +43,11 @@ def from_items(items: Iterable[Any], *, override_num_blocks: int | None = None) 
     """A row for each dict. Any other item goes into the column `item`."""
     if isinstance(items, Mapping | str | bytes):
         raise TypeError(f"from_items takes a list of rows, not a {type(items).__name__}.")
-    rows = [dict(item) if isinstance(item, Mapping) else {"item": item} for item in items]
-    return _from_tables("from_items", Results().from_rows(rows), pa.table, override_num_blocks)
+    results = Results()
+    rows = [
+        results.copy_row(each if isinstance(each, Mapping) else {"item": each}) for each in items
+    ]
+    return _from_tables("from_items", results.from_rows(rows), pa.table, override_num_blocks)
 
 
 @explains_ray_arguments
@@ -68,7 +72,7 @@ def from_numpy(ndarrays: Any, *, override_num_blocks: int | None = None) -> Data
 def from_pandas(
     dfs: "pd.DataFrame | Sequence[pd.DataFrame]", *, override_num_blocks: int | None = None
 ) -> Dataset:
-    """The rows of a DataFrame, without its index. A list of them gives a block each."""
+    """The rows of a DataFrame, and its index if that has a name. A list gives a block each."""
 
     def table(frame: Any) -> pa.Table:
         if not is_frame(frame):

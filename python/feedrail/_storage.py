@@ -222,7 +222,7 @@ def _zipped(path: str) -> _core.Storage:
 class Files(Portable):
     """A reader's files. They are listed once, and a pickled copy reads the same ones.
 
-    With `underscores`, folders and wildcards also take files such as "_DSC0001.JPG".
+    `listing` is what the engine's `ListOptions` has: `underscores`, `classes`, `ignores_tables`.
     """
 
     def __init__(
@@ -230,21 +230,21 @@ class Files(Portable):
         paths: Paths,
         storage_options: Mapping[str, Any] | None,
         filesystem: Any,
-        *,
-        underscores: bool = False,
+        **listing: bool,
     ) -> None:
         location = locate(path_list(paths), storage_options, filesystem)
         self._arguments = (location.portable, storage_options, filesystem)
-        self._files = _core.FileSet(location.storage, location.paths, underscores)
+        is_list = not isinstance(paths, str | os.PathLike)
+        self._files = _core.FileSet(location.storage, location.paths, is_list, **listing)
 
     def native(self) -> _core.FileSet:
         return self._files
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(Files, *self._arguments), (), self._files.entries()
+        return functools.partial(Files, *self._arguments), (), self._files.listing()
 
-    def __setstate__(self, entries: list[tuple[bytes, int, bytes]]) -> None:
-        self._files.fix(entries)
+    def __setstate__(self, listing: Any) -> None:
+        self._files.fix(listing)
 
 
 def read_options(

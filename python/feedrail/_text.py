@@ -31,7 +31,7 @@ def _optional_text(name: str, value: Any) -> str | None:
     return value
 
 
-def _iconv_name(encoding: str | None) -> str:
+def iconv_name(encoding: str | None) -> str:
     if encoding is None:
         return ""
     _optional_text("encoding", encoding)
@@ -46,8 +46,8 @@ def _iconv_name(encoding: str | None) -> str:
 
 
 def _typing(
-    encoding: str | None, schema: Any, column_types: Any, infer: str
-) -> tuple[str, pa.Schema | None, pa.Schema | None, bool]:
+    encoding: str | None, splittable: bool, schema: Any, column_types: Any, infer: str
+) -> tuple[str, bool, pa.Schema | None, pa.Schema | None, bool]:
     """The arguments that CSV and JSON share, as the engine takes them."""
     choice("infer", infer, ("sample", "all"))
     if column_types is not None:
@@ -56,7 +56,13 @@ def _typing(
         if not isinstance(column_types, Mapping):
             raise TypeError(f"column_types must map names to pyarrow types, not {column_types!r}.")
         column_types = pa.schema(list(column_types.items()))
-    return _iconv_name(encoding), optional_schema(schema), column_types, infer == "all"
+    return (
+        iconv_name(encoding),
+        bool(splittable),
+        optional_schema(schema),
+        column_types,
+        infer == "all",
+    )
 
 
 @explains_ray_arguments
@@ -66,6 +72,7 @@ def read_csv(
     delimiter: str | None = None,
     decimal: Literal[".", ","] | None = None,
     encoding: str | None = None,
+    splittable: bool = False,
     skip_rows: int | None = None,
     header: bool | None = None,
     skip_rows_after_header: int | None = None,
@@ -94,7 +101,8 @@ def read_csv(
         paths: A file, folder or glob, or a list of them. Files are taken in sorted order.
         delimiter: One character. Comma, semicolon, tab and "|" are found by themselves.
         decimal: The decimal mark. Once it is given, the other mark may set thousands apart.
-        encoding: As Python names it. UTF-8, UTF-16 and Windows-1252 are found by themselves.
+        encoding: As Python names it. Without it a file is UTF-8, or what its byte-order mark says.
+        splittable: Cut files in a single-byte `encoding` into splits, as those in UTF-8 are.
         skip_rows: The number of lines above the header, blank ones included.
         header: Whether there is one. Without it the columns are `schema`'s, or f0, f1 and so on.
         skip_rows_after_header: The number of rows, of units say, between it and the data.
@@ -104,9 +112,10 @@ def read_csv(
         infer: From a "sample" spread over the files, or from "all" rows.
         null_values: What stands for null in any column, beside an empty field. By default "NA",
             "null" and the like do, other than in columns of text.
-        date_format: A `strptime` format for dates that are not ISO 8601, such as "%d/%m/%Y".
+        date_format: A `strptime` format for dates with two readings, such as "%d/%m/%Y".
         quote: The character around values that hold delimiters, or None if there is none.
         escape: The character before a quote within quotes, if that is not simply doubled.
+            The quote itself says that none of them is stray.
         drop_empty_lines: False reads blank lines and bare delimiters as rows of nulls.
         storage_options: fsspec's keys for an object store, such as `anon` and `endpoint_url`.
         filesystem: A pyarrow or fsspec filesystem that holds the paths.
@@ -129,7 +138,7 @@ def read_csv(
         "read_csv",
         Files(paths, storage_options, filesystem),
         read_options(on_error, max_errors, override_num_blocks, include_paths),
-        *_typing(encoding, schema, column_types, infer),
+        *_typing(encoding, splittable, schema, column_types, infer),
         _optional_text("delimiter", delimiter),
         _optional_text("decimal", decimal),
         header,
@@ -152,6 +161,7 @@ def read_json(
     column_types: Mapping[str, pa.DataType] | None = None,
     infer: Literal["sample", "all"] = "sample",
     encoding: str | None = None,
+    splittable: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     filesystem: Any = None,
     include_paths: bool = False,
@@ -168,7 +178,7 @@ def read_json(
         "read_json",
         Files(paths, storage_options, filesystem),
         read_options(on_error, max_errors, override_num_blocks, include_paths),
-        *_typing(encoding, schema, column_types, infer),
+        *_typing(encoding, splittable, schema, column_types, infer),
     )
 
 
@@ -177,6 +187,7 @@ def read_text(
     paths: Paths,
     *,
     encoding: str | None = None,
+    splittable: bool = False,
     drop_empty_lines: bool = True,
     storage_options: Mapping[str, Any] | None = None,
     filesystem: Any = None,
@@ -196,6 +207,7 @@ def read_text(
         "read_text",
         Files(paths, storage_options, filesystem),
         read_options(on_error, max_errors, override_num_blocks, include_paths),
-        _iconv_name(encoding),
+        iconv_name(encoding),
+        bool(splittable),
         bool(drop_empty_lines),
     )

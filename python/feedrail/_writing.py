@@ -93,6 +93,8 @@ class Writable(Planned):
         *,
         delimiter: str = ",",
         header: bool = True,
+        null_value: str | None = None,
+        for_spreadsheet: bool = False,
         compression: TextCompression = None,
         partition_cols: str | Sequence[str] | None = None,
         target_file_size: int | str | None = None,
@@ -103,16 +105,24 @@ class Writable(Planned):
     ) -> None:
         """Writes UTF-8 CSV files in the folder `path`. See `write_parquet` for the rest.
 
-        A null is an empty field, and a list or struct is written as JSON.
+        A list or struct is written as JSON. What would not read back as it was raises.
 
         Args:
             delimiter: One character.
             header: Begin each file with the column names.
+            null_value: What stands for null, such as "NA". By default an empty field does.
+            for_spreadsheet: Put an apostrophe before any text that a spreadsheet could run as a
+                formula. Programs then read that text with the apostrophe.
             compression: "gzip", "zstd", "bz2", "lz4" or None.
         """
         if not isinstance(delimiter, str):
             raise TypeError(f"delimiter must be a string, not {delimiter!r}.")
-        sink = Constant("csv_sink", (delimiter, bool(header), _text_compression(compression)))
+        if null_value is not None and not isinstance(null_value, str):
+            raise TypeError(f"null_value must be a string, not {null_value!r}.")
+        packing = _text_compression(compression)
+        sink = Constant(
+            "csv_sink", (delimiter, bool(header), packing, null_value, bool(for_spreadsheet))
+        )
         layout = _file_layout(partition_cols, target_file_size, max_rows_per_file)
         self._write(sink, path, mode, storage_options, filesystem, *layout)
 
@@ -121,6 +131,7 @@ class Writable(Planned):
         self,
         path: Path,
         *,
+        non_finite: Literal["raise", "null", "literal"] = "raise",
         compression: TextCompression = None,
         partition_cols: str | Sequence[str] | None = None,
         target_file_size: int | str | None = None,
@@ -131,9 +142,13 @@ class Writable(Planned):
     ) -> None:
         """Writes JSON Lines files in the folder `path`. See `write_csv` for the rest.
 
-        JSON has no NaN or infinity, so they are written as null.
+        Args:
+            non_finite: For NaN and infinity, which JSON lacks: "raise", write "null" in their
+                place, or write them as Python's "literal" words, which strict parsers refuse.
         """
-        sink = Constant("json_sink", (_text_compression(compression),))
+        choice("non_finite", non_finite, ("raise", "null", "literal"))
+        spelling = _core.NonFinite[non_finite.upper()]
+        sink = Constant("json_sink", (_text_compression(compression), spelling))
         layout = _file_layout(partition_cols, target_file_size, max_rows_per_file)
         self._write(sink, path, mode, storage_options, filesystem, *layout)
 

@@ -5,6 +5,8 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from ._arguments import choice, explains_ray_arguments
 from ._dataset import Dataset
 from ._errors import UsageError
@@ -17,6 +19,14 @@ _FAR = 2**62  # Beyond any axis, and safe to add to.
 
 # These make Python objects, not bytes, and "pickle" would run the store's code.
 _OBJECT_CODECS = ("pickle", "json", "json2", "msgpack", "msgpack2", "vlen-array", "categorize")
+
+# The settings in which a filter names its decoded and its encoded type.
+_FILTER_TYPES = {
+    "astype": ("decode_dtype", "encode_dtype"),
+    "delta": ("dtype", "astype"),
+    "fixedscaleoffset": ("dtype", "astype"),
+    "quantize": ("dtype", "astype"),
+}
 
 
 @explains_ray_arguments
@@ -131,7 +141,15 @@ def _find_codec(settings: str) -> Callable[[Any], bytes | str] | str:
         from numcodecs.compat import ensure_bytes
     except ImportError:
         return "it is not built in. If numcodecs has it, run: pip install numcodecs"
+    order = config.pop("feedrail:byte_order", None)  # the engine's kEncodedByteOrder
+    if order == ">" and name not in (*_FILTER_TYPES, "packbits"):
+        return "it is not known to take big-endian elements."
     try:
+        if order and name in _FILTER_TYPES:
+            decoded, encoded = _FILTER_TYPES[name]
+            stored = np.dtype(config.get(encoded) or config[decoded])
+            config[encoded] = stored.newbyteorder(order).str
+            config[decoded] = np.dtype(config[decoded]).newbyteorder("<").str
         codec = numcodecs.get_codec(config)
     except Exception as error:
         return f"numcodecs says {type(error).__name__}: {error}"

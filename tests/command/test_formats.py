@@ -64,7 +64,6 @@ SAMPLES = {
     "tfrecord zlib": (lambda: records("zlib"), IDS),
     "csv": (CSV.encode(), ROWS),
     "csv of tabs in UTF-16": (CSV.replace(",", "\t").encode("utf-16"), ROWS),
-    "csv in UTF-16 without a mark": (CSV.encode("utf-16-be"), ROWS),
     "csv below a title": (("Report\n\n" + CSV.replace(",", ";")).encode("utf-8-sig"), ROWS),
     "csv bz2": (bz2.compress(CSV.encode()), ROWS),
     "csv lz4": (packed(CSV.encode(), "lz4"), ROWS),
@@ -191,6 +190,8 @@ def test_flags_become_the_readers_arguments(feedrail):
         (saved(lambda file: zipfile.ZipFile(file, "w").writestr("a.csv", CSV)), [], "Unpack"),
         (b"version https://git-lfs.github.com/spec/v1\n", [], "git lfs pull"),
         (b"1,2\n3,4\n", [], "--option header="),
+        (CSV.encode("utf-16-be"), [], "encoding="),
+        (CSV.encode("cp1252"), [], "--encoding NAME"),
         (PARQUET, ["--delimiter", ";"], "read_parquet has no option 'delimiter'"),
         (PARQUET, ["--array", "a"], "no option 'arrays'"),
         (PARQUET, ["--format", "zarr"], "Zarr"),
@@ -242,3 +243,29 @@ def test_inspect_counts_the_files_with_an_underscore_that_the_reader_takes(feedr
     for folder, count in (("photos", 2), ("table", 1)):
         facts = feedrail.json("inspect", folder)
         assert (facts["files"], facts["rows"]) == (count, count)
+
+
+def test_convert_takes_the_options_that_decide_what_a_value_becomes(feedrail):
+    Path("a.csv").write_text("x,cell\ninf,=1+1\n")
+    assert "non_finite=" in feedrail.refusal("convert", "a.csv", "a.jsonl")
+    feedrail("convert", "a.csv", "a.jsonl", "--to-option", "non_finite=null")
+    assert json.loads(Path("a.jsonl").read_text()) == {"x": None, "cell": "=1+1"}
+    feedrail(
+        "convert",
+        "a.jsonl",
+        "b.csv",
+        "--to-option=for_spreadsheet=True",
+        "--to-option=null_value=null",
+    )
+    assert Path("b.csv").read_text() == '"x","cell"\nnull,"\'=1+1"\n'
+
+
+def test_head_says_why_dates_stay_text(feedrail):
+    Path("a.csv").write_text("n,day\n" + "1,01/02/2024\n" * 400_000)
+    status, _, said = feedrail.run("head", "a.csv")
+    assert status == 0 and "date_format=" in said
+
+
+def test_the_encoding_that_is_given_helps_to_tell_the_format(feedrail):
+    Path("a").write_bytes(CSV.encode("utf-16-be"))
+    assert feedrail.json("head", "a", "--encoding", "utf-16-be") == ROWS

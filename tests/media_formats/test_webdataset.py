@@ -88,9 +88,22 @@ def test_long_and_foreign_names_are_kept(read, form):
     assert column(read(content), "__key__") == keys
 
 
-def test_a_name_that_is_no_utf8_is_read_as_latin1(read):
-    content = archive([("größe.cls", b"1")], tarfile.GNU_FORMAT, encoding="latin-1")
-    assert column(read(content), "__key__") == ["größe"]
+@pytest.mark.parametrize("name", ["größe.cls", "a.größe"])
+def test_a_name_that_is_no_utf8_is_an_error(read, name):
+    content = archive([(name, b"1")], tarfile.GNU_FORMAT, encoding="latin-1")
+    with pytest.raises(fr.DataError, match="is not UTF-8. Make the archive anew"):
+        read(content).to_arrow()
+
+
+def test_halves_of_a_sample_are_found_late_in_a_shard_and_across_its_splits(read):
+    names = [*(f"{n}.bin" for n in range(70_000)), "69000.txt"]
+    headers = [tarfile.TarInfo(name).tobuf() for name in names]
+    content = gzip.compress(b"".join(headers) + bytes(1024), 1)
+    with pytest.raises(fr.DataError, match="'69000' are not next to each other"):
+        read(content, suffixes=["bin", "txt"]).to_arrow()
+    content = archive([*samples(range(40)), ("001.txt", b"stray")])
+    with pytest.raises(fr.DataError, match="'001' are not next to each other"):
+        read(content, override_num_blocks=4).to_arrow()
 
 
 def test_sizes_in_binary_and_in_pax_headers_are_read(read):

@@ -75,9 +75,9 @@ def test_every_type_comes_back_from_a_worker_that_read_it(tmp_path):
 def test_a_slice_without_nulls_keeps_its_blocks_container_on_a_worker(tmp_path):
     pq.write_table(pa.table({"n": [1, 2, 3, None]}), tmp_path / "a.parquet")
     kinds = fr.read_parquet(tmp_path).map_batches(
-        lambda batch: {"id": [type(batch["n"]).__name__]}, batch_size=1
+        lambda batch: {"id": [np.ma.isMaskedArray(batch["n"])]}, batch_size=1
     )
-    assert all_ids(on_ray(kinds)) == all_ids(kinds) == ["MaskedArray"] * 4
+    assert all_ids(on_ray(kinds)) == all_ids(kinds) == [True] * 4
 
 
 def test_batches_are_the_loops_own_to_change():

@@ -39,13 +39,13 @@ def test_a_batch_without_nulls_has_the_container_of_its_block():
     rows = fr.from_arrow(pa.table({"plain": [1, 2, 3], "gappy": [1, None, 3]}))
 
     def containers(batch):
-        return {"kinds": [[type(array).__name__ for array in batch.values()]]}
+        return {"kinds": [list(map(np.ma.isMaskedArray, batch.values()))]}
 
     seen = [
         column(rows.map_batches(containers, batch_size=1, compute=compute), "kinds")
         for compute in ("threads", "processes")
     ]
-    assert seen[0] == seen[1] == [["ndarray", "MaskedArray"]] * 3
+    assert seen[0] == seen[1] == [[False, True]] * 3
 
 
 def test_a_function_may_keep_the_batches_that_it_was_given():

@@ -16,7 +16,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from .._errors import Error, WorkerError
-from .._report.values import printable
+from .._printable import Lines, printable
 from . import bench_job
 
 _SCRIPT = "bench_job.py"
@@ -113,4 +113,4 @@ def _explained(problem: str) -> Iterator[None]:
         yield
     except (OSError, RuntimeError, ValueError, ClientError, RayError) as error:
         said = re.sub(r"://\S*@", "://", str(error))  # an address may hold a password
-        raise Error(f"{problem}. Ray says: {said}") from None
+        raise Error(Lines(f"{problem}. Ray says: {said}")) from None

@@ -72,7 +72,12 @@ def add_parser(commands: Any) -> None:
     add("--compression", metavar="NAME", help="such as gzip or zstd (default: by DST's extension)")
     add("--partition-by", type=names, metavar="A,B", help="columns that name subfolders")
     repeated: dict[str, Any] = {"action": "append", "default": [], "metavar": "KEY=VALUE"}
-    add("--to-option", type=pair, **repeated, help="any other argument of the writer")
+    add(
+        "--to-option",
+        type=pair,
+        **repeated,
+        help="any other argument of the writer, such as for_spreadsheet=True",
+    )
     add(
         "--to-storage-option",
         type=setting,

@@ -22,6 +22,7 @@ def check_overwrite(folder: Location) -> None:
     """Refuses a folder from which a writer's mode="overwrite" would remove more than a dataset."""
     if _core.kind_at(folder.storage, folder.paths[0]) != "folder":
         return
+    _core.check_outside_tables(folder.storage, folder.paths[0], replaced=True)
     for file in map(os.fsdecode, _core.removable_files(folder.storage, folder.paths[0])):
         if not posixpath.basename(file).startswith("part-"):
             shown = folder.storage.show(folder.paths[0]).rstrip("/")
@@ -32,7 +33,7 @@ def check_overwrite(folder: Location) -> None:
 
 
 def _files_in(folder: Location) -> list[str]:
-    entries = _core.FileSet(folder.storage, [folder.paths[0]]).entries()
+    entries = _core.FileSet(folder.storage, [folder.paths[0]], ignores_tables=True).entries()
     return [os.fsdecode(entry[2]) for entry in entries]
 
 
@@ -70,6 +71,8 @@ class Destination:
             raise UsageError("partitions and file sizes need a folder: end DST with a slash.")
         if self._mode == "append":
             raise UsageError("--mode append adds files to a folder: end DST with a slash.")
+        if not self.is_stream:
+            _core.check_outside_tables(self._storage, posixpath.dirname(self._path), replaced=False)
         if self._kind and self._mode == "error":
             raise self._exists()
 
@@ -80,13 +83,19 @@ class Destination:
         if self._mode == "overwrite":
             check_overwrite(self._location)
             return
+        _core.check_outside_tables(self._storage, self._path, replaced=False)
         for file in _files_in(self._location):
             if self._mode == "error":
                 raise FileExistsError(
                     f"{self.shown} already holds data ({file}). Name another folder or a file, or "
                     "pass --overwrite or --mode append."
                 )
-            if self._mode == "append" and Name.of(file).format not in (written, None):
+            is_note = _core.is_note(os.fsencode(file), written)
+            if (
+                self._mode == "append"
+                and not is_note
+                and Name.of(file).format not in (written, None)
+            ):
                 raise UsageError(
                     f"{self.shown} holds {file}, so adding {written} would mix formats. Pass --to, "
                     "or name another folder."

@@ -28,7 +28,7 @@ from .zarr_store import Store
 _MOST_SAMPLES = 16
 _ZARR_MARKS = {"zarr.json", ".zarray", ".zgroup", ".zmetadata"}
 
-Entry = tuple[bytes, int, bytes]  # Path, size, and path below the folder.
+Entry = tuple[bytes, int, bytes, bool]  # Path, size, path below the folder, and if it was named.
 
 
 @dataclasses.dataclass
@@ -50,7 +50,8 @@ class Input:
     @property
     def paths(self) -> str | list[str]:
         """What to give the reader."""
-        return self.path if self.store else expand_ranges(self.path)
+        paths = [self.path] if self.store else expand_ranges(self.path)
+        return self.path if paths == [self.path] else paths
 
     def read(self, options: argparse.Namespace) -> Dataset:
         arguments = arguments_for(self.reader, options.option or ())
@@ -84,6 +85,7 @@ def find(
     storage_options: dict[str, Any],
     wanted: str | None = None,
     arrays: list[str] | None = None,
+    encoding: str | None = None,
 ) -> Input:
     location = location_of(path, storage_options)
     shown = location.storage.show(location.paths[0])
@@ -93,7 +95,10 @@ def find(
         return Input(path, shown, storage_options, "zarr", store=store)
 
     def listing(underscores: bool) -> list[Entry]:
-        found = Files(expand_ranges(path), storage_options, None, underscores=underscores)
+        raw = wanted is not None and (wanted == "binary" or FORMATS[wanted].picks_its_files)
+        found = Files(
+            expand_ranges(path), storage_options, None, underscores=underscores, ignores_tables=raw
+        )
         return found.native().entries()
 
     files = listing(underscores=True)
@@ -102,14 +107,22 @@ def find(
         files = files if named in ("images", "binary") else listing(underscores=False)
     if not files:
         raise DataError(f"{shown} holds no data files.")
-    found, files = (Finding(wanted), files) if wanted else _sort_out(location.storage, files, shown)
+    files = _without_notes(files, wanted or _main_format(_without_notes(files, None)))
+    found = Finding(wanted or "")
+    if not wanted:
+        found, files = _sort_out(location.storage, files, shown, encoding)
     return Input(path, shown, storage_options, found.format, found.compression, files)
+
+
+def _without_notes(files: list[Entry], form: str | None) -> list[Entry]:
+    """What is left beside a README and the like, if anything is."""
+    return [each for each in files if each[3] or not _core.is_note(each[2], form or "")] or files
 
 
 def _main_format(files: list[Entry]) -> str | None:
     """The one that the names say of most of the bytes."""
     formats: collections.Counter[str | None] = collections.Counter()
-    for _, size, name in files:
+    for _, size, name, _ in files:
         formats[Name.of(os.fsdecode(name)).format] += size
     return formats.most_common(1)[0][0]
 
@@ -138,7 +151,7 @@ def _store_at(
 
 
 def _sort_out(
-    storage: _core.Storage, files: list[Entry], shown: str
+    storage: _core.Storage, files: list[Entry], shown: str, encoding: str | None
 ) -> tuple[Finding, list[Entry]]:
     """The files' format, and those of them that its reader will take."""
     kinds = collections.defaultdict(list)
@@ -150,9 +163,9 @@ def _sort_out(
         raise DataError(f"{shown} is empty.")
 
     def look(entry: Entry) -> Finding | DataError:
-        path, size, _ = entry
+        path, size, *_ = entry
         try:
-            return sniff(storage, path, size)
+            return sniff(storage, path, size, encoding)
         except DataError as error:
             return error
 

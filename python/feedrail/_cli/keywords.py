@@ -6,7 +6,7 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 import pyarrow as pa
 
@@ -55,6 +55,8 @@ def _value(parameter: inspect.Parameter, text: str) -> Any:
         return _basic_index(text)
     if name == "delimiter" and text.lower() in (r"\t", "tab"):
         return "\t"
+    if text in get_args(kind):  # Such as "null", which would be taken for JSON's.
+        return text
     value = literal(text)
     if kind is bool and value not in (True, False):  # Any other text would count as true.
         raise UsageError(f"{name} must be True or False, not {text!r}.")

@@ -19,6 +19,8 @@ from .keywords import parameters_of
 _FLAGS = {
     "arrays": "--array NAME",
     "column_types": "--types 'NAME:TYPE,...'",
+    "date_format": "--date-format FORMAT",
+    "encoding": "--encoding NAME",
     "on_error": "--skip-errors",
     "schema": "--schema 'NAME:TYPE,...'",
 }
@@ -30,7 +32,9 @@ def opened(options: argparse.Namespace) -> Iterator[Input]:
     with _as_file(options.path) as path:
         source = None
         try:
-            source = find(path, storage_options_of(options), options.format, options.array)
+            encoding = dict(options.option or ()).get("encoding")
+            storage = storage_options_of(options)
+            source = find(path, storage, options.format, options.array, encoding)
             source.shown = source.shown if path == options.path else options.path
             yield source
         except (Error, FileNotFoundError, TypeError) as error:  # The last for a bad --types.

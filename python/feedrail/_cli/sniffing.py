@@ -1,6 +1,5 @@
 """Tells a file's format from its first bytes. Its name only breaks ties."""
 
-import codecs
 import collections
 import csv
 import dataclasses
@@ -9,6 +8,7 @@ import re
 
 from .. import _core
 from .._errors import DataError
+from .._text import iconv_name
 from .formats import Name
 
 _SAMPLE_BYTES = 1 << 16
@@ -42,7 +42,7 @@ class Finding:
     compression: str | None = None
 
 
-def sniff(storage: _core.Storage, file: bytes, size: int) -> Finding:
+def sniff(storage: _core.Storage, file: bytes, size: int, encoding: str | None = None) -> Finding:
     path = storage.show(file.decode(errors="replace"))
     named = Name.of(path).format
     content, packing, is_tfrecord = _core.content_start(storage, file, size, _SAMPLE_BYTES)
@@ -55,7 +55,7 @@ def sniff(storage: _core.Storage, file: bytes, size: int) -> Finding:
     for signature, verdict in _UNREAD.items():
         if re.match(signature, start, re.DOTALL):
             raise DataError(f"{path} is {verdict}.")
-    text = _decoded(start)
+    text = _decoded(start, encoding)
     found = None if text is None else _text_format(text, len(start) < _SAMPLE_BYTES, named)
     # Any bytes may pass for lines of text. The reader that the name calls for says what is wrong.
     if found in (None, "text") and named not in (None, "zarr"):
@@ -63,23 +63,15 @@ def sniff(storage: _core.Storage, file: bytes, size: int) -> Finding:
     if found is None:
         raise DataError(
             f"{path} is in no format that Feedrail can tell. Name one with --format; "
-            "'--format binary' gives the bytes of any file."
+            "'--format binary' gives the bytes of any file. Text that is not UTF-8 needs the "
+            "reader's encoding=, such as '--encoding utf-16-le'."
         )
     return Finding(found, compression)
 
 
-def _decoded(start: bytes) -> str | None:
-    """None for what is no text. Letters may come out wrong: only ASCII ones tell the format."""
-    encoding = "utf-8-sig"
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in start:
-        even, odd = start[::2].count(0), start[1::2].count(0)
-        if max(even, odd) > max(len(start) / 4, 8 * min(even, odd)):
-            encoding = "utf-16-be" if even > odd else "utf-16-le"
-    text = start.decode(encoding, "replace")
+def _decoded(start: bytes, encoding: str | None) -> str | None:
+    """None for what is no text. Invalid bytes are left for the reader to report."""
+    text = _core.text_of_start(start, iconv_name(encoding)).decode(errors="replace")
     controls = len(re.findall(r"[\x00-\x06\x0e-\x19\x1c-\x1f]", text))
     return None if controls > len(text) / 32 else text
 

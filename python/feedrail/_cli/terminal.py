@@ -6,7 +6,8 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from .._report.values import json_number, printable
+from .._printable import printable
+from .._report.values import json_number
 
 
 def say(*lines: str) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from .._dataset import Dataset
 from .._errors import Error, UsageError
+from .._printable import Lines, printable
 from .._recipe import BACKENDS
 from .._saving import replace_file
 from .arguments import pair
@@ -78,8 +79,9 @@ def run(options: argparse.Namespace) -> int:
     try:
         results, seconds, summary = options.step(options)
     except XGBoostError as error:
-        raise Error("XGBoost: " + str(error).partition("Stack trace:")[0].strip()) from None
-    print(json.dumps(results) if options.json else summary)
+        said = str(error).partition("Stack trace:")[0].strip()
+        raise Error(Lines(f"XGBoost: {said}")) from None
+    print(json.dumps(results) if options.json else printable(summary))
     if options.max_seconds is not None and seconds > options.max_seconds:
         complain(f"it took {seconds:.2f} s, more than --max-seconds {options.max_seconds:g}.")
         return 1

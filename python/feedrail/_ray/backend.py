@@ -79,7 +79,12 @@ class Backend:
         spec = calls.Spec(
             self._session, name, message, place, self._retries, self._to_disk, make_room
         )
-        return calls.run(spec, inputs, paused, fetches, waiter)
+        outcome = calls.run(spec, inputs, paused, fetches, waiter)
+        # A worker knows only the images that it decoded itself.
+        for decoder, kind in zip(self._shipment.decoders, outcome.image_kinds, strict=False):
+            if kind is not None:
+                decoder.admit(kind)
+        return outcome
 
     def fetch(self, piece: calls.Piece, waiter: _core.Waiter) -> pa.Buffer:
         return calls.fetch(piece, waiter)

@@ -20,6 +20,7 @@ import pyarrow as pa
 
 from .. import _core
 from .._errors import CallStopped, WorkerError
+from .._printable import Lines
 from .pools import Lease, Pool
 from .session import Needs, Session
 
@@ -57,6 +58,7 @@ class Outcome:
     is_local: bool
     finished_ns: int
     layout: int
+    image_kinds: list[Any]
 
 
 class Piece:
@@ -133,12 +135,13 @@ def run(
             crashes += is_worker
             reason = f"{type(cause).__name__}: {cause}"
             if not is_object and not is_worker:
-                raise WorkerError(f"{spec.name} could not run on Ray. {reason}") from None
+                raise WorkerError(Lines(f"{spec.name} could not run on Ray. {reason}")) from None
             if crashes > spec.retries or lost_objects > _MOST_LOST_OBJECTS:
-                raise WorkerError(
+                message = (
                     f"{spec.name}: a task was lost {crashes + lost_objects} times, with its worker "
                     f"or its node. The last time, Ray said: {reason}"
-                ) from None
+                )
+                raise WorkerError(Lines(message)) from None
             _log.warning(
                 "%s: a task was lost (%s). It runs again.", spec.name, type(cause).__name__
             )
@@ -227,6 +230,7 @@ def _attempt(
         reply["node"] == session.node,
         finished_ns,
         reply["layout"],
+        reply["image_kinds"],
     )
 
 

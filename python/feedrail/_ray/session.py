@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _core
 from .._errors import CallStopped, WorkerError
+from .._printable import printable
 from .._workers.fitting import ROUNDING
 from .cluster import connect, live_nodes
 from .entry import make_entries
@@ -192,7 +193,9 @@ def uploaded(runtime_env: Mapping[str, Any]) -> dict[str, Any]:
     if folder is None or "://" in str(folder):
         return options
     if not os.path.exists(folder):
-        raise FileNotFoundError(f"runtime_env['working_dir']: {os.fspath(folder)} does not exist")
+        raise FileNotFoundError(
+            f"runtime_env['working_dir']: {printable(str(folder))} does not exist"
+        )
     from ray._private.runtime_env.working_dir import upload_working_dir_if_needed
 
     options["working_dir"] = os.fspath(folder)

@@ -10,9 +10,11 @@ from typing import Any
 import cloudpickle
 import pyarrow as pa
 
+from .._decoding import decoders_of
 from .._placement import Placed
 from .._recipe import Planned
 from .._runner import Function
+from .._workers.hosted import load_function
 from .._workers.pickling import pack_function
 from . import worker
 from .session import Session
@@ -25,6 +27,7 @@ class Shipment:
 
     def __init__(self, dataset: Planned, session: Session) -> None:
         self.session = session
+        self.decoders = decoders_of(dataset)
         self._dataset = weakref.ref(dataset)
         self._lock = threading.Lock()
         self._packed: tuple[str, str, Any] | None = None
@@ -50,7 +53,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             identity = value.identity if value.function.is_class else None
             return worker.host_function, (identity, pack_function(value.function, value.name).data)
         if isinstance(value, Function):
-            return worker.load_function, (pack_function(value, value.kind).data,)
+            return load_function, (pack_function(value, value.kind).data,)
         if isinstance(value, Planned) and value._recipe[0] in ("from_tables", "materialize"):
             name = value._recipe[1][0] if value._recipe[1] else "materialize"
             return _outline, (type(value), name, value._plan.schema(), value._plan.options)

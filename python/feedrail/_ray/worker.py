@@ -13,10 +13,12 @@ import pyarrow as pa
 import ray
 
 from .. import _core
+from .._decoding import decoders_of
 from .._recipe import Planned
-from .._runner import Function, Runner
+from .._runner import Runner
 from .._storage import locate
 from .._workers.failure import Failure
+from .._workers.hosted import load_function
 
 _MOST_PLANS = 8
 # Outputs that stay on the cluster are stored apart, since they may go to different nodes.
@@ -54,14 +56,10 @@ def host_function(identity: str | None, pickled: bytes) -> _Hosted:
     return hosted if identity is None else _functions.setdefault(identity, hosted)
 
 
-def load_function(pickled: bytes) -> Function:
-    return Function(**pickle.loads(pickled))
-
-
 def serve(message: dict[str, Any], arguments: Sequence[Any]) -> Iterator[Any]:
     """Yields what describes the outputs, then lists of them."""
     try:
-        answer, errors, outputs, layout, is_paused = _advance(message, arguments)
+        answer, errors, outputs, layout, is_paused, image_kinds = _advance(message, arguments)
     except Exception as error:
         yield {"failure": pickle.dumps(Failure.of(error))}
         return
@@ -78,6 +76,7 @@ def serve(message: dict[str, Any], arguments: Sequence[Any]) -> Iterator[Any]:
         "errors": [pickle.dumps(Failure.of(error)) for error in errors],
         "layout": layout,
         "is_paused": is_paused,
+        "image_kinds": image_kinds,
         "node": ray.get_runtime_context().get_node_id(),
         "sizes": [len(group) for group in groups],
     }
@@ -110,7 +109,8 @@ def _advance(message: dict[str, Any], arguments: Sequence[Any]) -> tuple[Any, ..
             _jobs[job] = work, owner
         delivery = work.advance()
         is_paused = delivery[-1]
-        return delivery
+        decoders = decoders_of(owner) if isinstance(owner, Planned) else []
+        return *delivery, [decoder.kind for decoder in decoders]
     finally:
         if not is_paused:
             _jobs.pop(job, None)

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from .._errors import Error
+from .._printable import printable
 from .._recipe import Planned
 from . import page
 from .markup import Markup, tag
-from .values import preview, printable, type_name
+from .values import preview, type_name
 
 if TYPE_CHECKING:
     from .._dataset import Dataset
@@ -54,7 +55,7 @@ def render_stats(figures: page.Figures, events: Sequence[page.Figures]) -> str:
 
 def render_dataset(dataset: "Dataset") -> str:
     """The steps, and the columns and first rows as far as no function of the user's is needed."""
-    plan = tag("div", printable(repr(dataset)), class_="plan")
+    plan = tag("div", repr(dataset), class_="plan")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # A run that skips will warn for itself.

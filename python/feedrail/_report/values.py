@@ -10,21 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .._columns import VARIABLE_TENSOR, is_tensor
+from .._conversion.kinds import is_json, is_ragged_tensor, is_tensor, storage_type
+from .._printable import printable
 
-# Control characters, those that reorder or break a line, and the bytes of undecodable file names.
-_UNSAFE = re.compile(
-    r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-)
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = pa.BinaryScalar  # The base of all scalars of bytes or text.
 _WRAPPERS = (pa.DictionaryScalar, pa.UnionScalar, pa.RunEndEncodedScalar)
 _SPELLED = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
-
-
-def printable(text: str) -> str:
-    """One line, in which whatever a terminal would act on is spelled as in Python."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def type_name(kind: pa.DataType) -> str:
@@ -33,8 +25,11 @@ def type_name(kind: pa.DataType) -> str:
         shape = [kind.shape[axis] for axis in kind.permutation or range(len(kind.shape))]
         return f"tensor<{type_name(kind.value_type)}>{shape}"
     if is_tensor(kind):
-        values, shape = (field.type for field in kind.storage_type)
-        return f"tensor<{type_name(values.value_type)}>[{', '.join('?' * shape.list_size)}]"
+        values, shape = (field.type for field in storage_type(kind))
+        axes = ", ".join("?" * shape.list_size) if hasattr(shape, "list_size") else "..."
+        return f"tensor<{type_name(values.value_type)}>[{axes}]"
+    if is_json(kind):
+        return "json"
     if isinstance(kind, pa.FixedSizeListType):
         return f"list<{type_name(kind.value_type)}>[{kind.list_size}]"
     if isinstance(kind, pa.ListType | pa.LargeListType):
@@ -78,11 +73,13 @@ def _json_value(scalar: pa.Scalar) -> Any:
         return None
     if isinstance(scalar, _WRAPPERS):
         return _json_value(scalar.value)
+    if is_tensor(kind):
+        values, shape, axes = _tensor(scalar)
+        flat = np.fromiter(json_values(values), object, len(values))
+        return flat.reshape(shape).transpose(axes).tolist()
+    if is_json(kind):
+        return json.loads(scalar.as_py(), parse_constant=str)
     if isinstance(scalar, pa.ExtensionScalar):
-        if is_tensor(kind):
-            values, shape, axes = _tensor(scalar)
-            flat = np.fromiter(json_values(values), object, len(values))
-            return flat.reshape(shape).transpose(axes).tolist()
         if kind.extension_name == "arrow.uuid":
             return str(scalar.as_py())
         value = _json_value(scalar.value)
@@ -103,10 +100,10 @@ def _json_value(scalar: pa.Scalar) -> Any:
     return json_values(pa.repeat(scalar, 1))[0]
 
 
-def _tensor(scalar: pa.ExtensionScalar) -> tuple[pa.Array, list[int], list[int]]:
+def _tensor(scalar: pa.Scalar) -> tuple[pa.Array, list[int], list[int]]:
     """The values and the shape as they are stored, and the order in which to show the axes."""
-    stored = scalar.value
-    if scalar.type.extension_name == VARIABLE_TENSOR:
+    stored = scalar.value if isinstance(scalar, pa.ExtensionScalar) else scalar
+    if is_ragged_tensor(scalar.type):
         values, shape = stored["data"].values, stored["shape"].as_py()
     else:
         values, shape = stored.values, scalar.type.shape
@@ -129,6 +126,8 @@ def _pieces(scalar: pa.Scalar, width: int, quoted: bool = True) -> Iterator[str]
         yield "null"
     elif isinstance(scalar, _WRAPPERS):
         yield from _pieces(scalar.value, width, quoted)
+    elif is_json(kind):
+        yield from _pieces(scalar.value, width, quoted=False)
     elif is_tensor(kind):
         values, shape, axes = _tensor(scalar)
         if len(shape) > 1:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from .. import _core
+from .._conversion.formats import format_named
 from .._errors import UsageError, warn
-from .._formats import format_named
 from .._loader import Delivery
 from . import cuda
 from .tensors import Converter, map_leaves

@@ -7,29 +7,23 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .. import _core
-from .._columns import VARIABLE_TENSOR, Array, is_list
+from .._conversion.formats import to_numpy
+from .._conversion.kinds import Array, is_list, is_ragged_tensor
+from .._conversion.masked import as_integers
 from .._errors import SchemaError, UsageError
-
-
-def to_numpy(column: pa.Array) -> Array:
-    array: Array = _core.to_numpy(pa.RecordBatch.from_arrays([column], names=["_"]))["_"]
-    return array
-
-
-def is_ragged_tensor(kind: pa.DataType) -> bool:
-    return getattr(kind, "extension_name", None) == VARIABLE_TENSOR
 
 
 def without_mask(name: str, array: Array) -> Array:
     if type(array) is np.ndarray:
         return array
     if np.ma.is_masked(array):
+        dtype = getattr(array, "integer_type", None) or array.dtype
         raise SchemaError(
-            f"column '{name}' has nulls, which a tensor of {array.dtype} cannot hold. "
+            f"column '{name}' has nulls, which a tensor of {dtype} cannot hold. "
             f"Use fill_null({{'{name}': value}}), or cast it to a float type to get NaN."
         )
-    return np.asarray(array)
+    exact = as_integers(array)
+    return np.asarray(array if exact is None else exact)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,14 +44,16 @@ class Stacker:
         if is_list(kind):
             values, lengths = self._take_apart(column)
             return self._arrange(self.stack(values, None), lengths, width)
-        array = to_numpy(column)
+        array = to_numpy(column, plain_masks=True)
         if array.dtype == object and isinstance(kind, pa.FixedSizeListType):
             lengths = np.where(column.is_null(), 0, kind.list_size)
             return self._arrange(self.stack(column.flatten(), None), lengths, kind.list_size)
         return self._cast(without_mask(self.name, array))
 
     def stack_arrays(self, rows: list[Array | None], width: int | None) -> Array:
-        """For rows that are arrays already, of any shapes with equally many axes."""
+        """For rows that are arrays already."""
+        if len({row.ndim for row in rows if row is not None}) > 1:
+            rows = self._of_one_rank(rows)
         present = [self._cast(without_mask(self.name, row)) for row in rows if row is not None]
         shapes = np.array([row.shape for row in present])
         if len(present) < len(rows):
@@ -73,6 +69,19 @@ class Stacker:
                 out[index][tuple(slice(size) for size in row.shape)] = row
         return out
 
+    def _of_one_rank(self, rows: list[Array | None]) -> list[Array | None]:
+        """An empty row, such as `np.array([])` among boxes, has as many axes as it takes."""
+        ranks = {row.ndim for row in rows if row is not None and row.size}
+        if len(ranks) > 1:
+            raise SchemaError(
+                f"column '{self.name}' has rows with {min(ranks)} and with {max(ranks)} axes, "
+                "which make no tensor. Give them equally many, or pass a collate_fn."
+            )
+        empty = (0,) * max(ranks or {row.ndim for row in rows if row is not None})
+        return [
+            row if row is None or row.ndim == len(empty) else row.reshape(empty) for row in rows
+        ]
+
     def widen(self, array: Array, width: int) -> Array:
         """For a column of a fixed shape."""
         values = self._cast(array).reshape(math.prod(array.shape[:2]), *array.shape[2:])
@@ -80,10 +89,10 @@ class Stacker:
 
     def _stack_tensors(self, column: pa.Array, width: int | None) -> Array:
         if column.null_count < len(column):
-            return self.stack_arrays(to_numpy(column).tolist(), width)
-        values, shapes = column.storage.field(0), column.storage.field(1)
+            return self.stack_arrays(to_numpy(column, plain_masks=True).tolist(), width)
+        values, shapes = getattr(column, "storage", column).flatten()
         nothing = self.stack(values.values.slice(0, 0), None)
-        nothing = nothing.reshape((0,) * shapes.type.list_size)
+        nothing = nothing.reshape((0,) * getattr(shapes.type, "list_size", 1))
         if len(column):
             self._require_padding("null rows")
         return self._arrange(nothing, np.zeros(len(column), np.int64), width)

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from .._arguments import explains_ray_arguments, split_count
+from .._conversion.results import Results
+from .._conversion.snapshots import is_image
 from .._dataset import Dataset
 from .._function import Compute, apply_function
-from .._results import Results
 from .._sources import _from_tables
 from . import require_torch
 
@@ -71,20 +72,12 @@ def _is_list_of_fields(sample: Any) -> bool:
     kinds = set(map(type, sample)) - {type(None)}
     if np.ndarray in kinds and len(kinds) > 1:
         return True
-    return any(hasattr(kind, "requires_grad") or _is_image(kind) for kind in kinds)
-
-
-def _is_image(value: Any) -> bool:
-    return hasattr(value, "getbands")  # Pillow's
-
-
-def _storable(value: Any) -> Any:
-    return np.asarray(value) if _is_image(value) else value
+    return any(hasattr(kind, "requires_grad") or is_image(kind) for kind in kinds)
 
 
 class _Lookup:
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
 
-    def __call__(self, row: Mapping[str, int]) -> dict[str, Any]:
-        return {name: _storable(item) for name, item in _named(self._dataset[row["id"]]).items()}
+    def __call__(self, row: Mapping[str, int]) -> Mapping[str, Any]:
+        return _named(self._dataset[row["id"]])

@@ -12,9 +12,26 @@ import torch
 from torch.nn.utils.rnn import PackedSequence
 
 from .._arguments import column_names, integer
-from .._columns import Array, is_list
+from .._conversion.arrays import take
+from .._conversion.formats import to_numpy, to_python
+from .._conversion.kinds import (
+    DTYPE,
+    VALUE,
+    Array,
+    fixed_shape,
+    holds_arrays,
+    is_json,
+    is_number,
+    is_optional,
+    is_ragged_tensor,
+    is_sequence,
+    is_tensor,
+    mark,
+    value_type,
+)
+from .._conversion.masked import MaskedIntegers
 from .._errors import SchemaError, UsageError
-from .ragged import Stacker, is_ragged_tensor, to_numpy, without_mask
+from .ragged import Stacker, without_mask
 
 T = TypeVar("T")
 
@@ -86,15 +103,6 @@ def _number(name: str, value: Any) -> float:
     return number
 
 
-def _innermost(kind: pa.DataType) -> pa.DataType:
-    if is_ragged_tensor(kind):
-        return _innermost(kind.storage_type.field(0).type)
-    nests = is_list(kind) or isinstance(
-        kind, pa.FixedSizeListType | pa.FixedShapeTensorType | pa.DictionaryType
-    )
-    return _innermost(kind.value_type) if nests else kind
-
-
 def _unsupported(name: str, kind: object, is_time: bool) -> SchemaError:
     remedy = (
         f"Use cast({{'{name}': 'int64'}})" if is_time else "Convert it with cast or map_batches"
@@ -154,6 +162,8 @@ class Converter:
 
     def _from_item(self, name: str, item: Any) -> Any:
         def from_array(array: Array) -> Any:
+            if isinstance(array, MaskedIntegers) and array.integer_type is not None:
+                array = without_mask(name, array)
             if array.dtype.kind in "biufc":
                 if not array.dtype.isnative:
                     array = array.astype(array.dtype.newbyteorder("="))
@@ -189,6 +199,8 @@ class Converter:
         return Stacker(name, self._pad_value.of(name), staged)
 
     def _convert(self, name: str, column: Any) -> Any:
+        if isinstance(column, pa.RecordBatch):
+            return self._from_marked(name, column.schema.field(0), column.column(0))
         dtype = self._dtypes.of(name)
         if isinstance(column, np.ndarray):
             if column.dtype.kind in "mM":
@@ -201,16 +213,19 @@ class Converter:
             elif dtype in _NUMPY_TYPES:
                 array = array.astype(_NUMPY_TYPES[dtype], copy=False)
         else:
-            kind = _innermost(column.type)
+            kind = value_type(column.type)
             if pa.types.is_null(kind) and kind != column.type and not is_ragged_tensor(column.type):
-                # Lists that are all empty, in a file that gives their values no type.
+                # Lists that are all empty so far. Only their padding has a type.
+                padding = self._pad_value.of(name)
+                if padding is not None and column.type == pa.list_(kind):
+                    return self._convert(name, column.cast(pa.list_(pa.scalar(padding).type)))
                 raise SchemaError(
                     f"column '{name}' is {column.type}, so its values have no type. Give it one "
                     "with cast, or leave it out with drop_columns."
                 )
-            if str(kind) in _TEXT or pa.types.is_fixed_size_binary(kind):
+            if str(kind) in _TEXT or pa.types.is_fixed_size_binary(kind) or is_json(kind):
                 return self._texts(name, column, kind)
-            if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
+            if not is_number(kind):
                 raise _unsupported(name, column.type, pa.types.is_temporal(column.type))
             array = self._stacker(name).stack(column, self._pad_to.of(name))
         tensor = torch.from_numpy(array)
@@ -223,8 +238,62 @@ class Converter:
                     f"{option.name} names the column '{name}', which is {column.type} and stays a "
                     "list. Turn it into numbers with cast or map_batches."
                 )
-        texts: list[Any] = to_numpy(column).tolist() if kind == column.type else column.to_pylist()
-        return texts
+        if kind == column.type:
+            return list(to_numpy(column).tolist())
+        return to_python(pa.field(name, column.type), column)
+
+    def _from_marked(self, name: str, field: pa.Field, column: pa.Array) -> Any:
+        """A function's dicts and tuples become dicts and tuples of batches, as in a DataLoader."""
+        kind, style = field.type, mark(field, VALUE)
+        container = tuple if style == b"tuple" else list
+        if pa.types.is_struct(kind) and not is_tensor(kind):
+            members = [
+                self._from_member(name, *each) for each in zip(kind, column.flatten(), strict=True)
+            ]
+            return container(members) if style else dict(zip(kind.names, members, strict=True))
+        if is_sequence(kind) and not holds_arrays(field):
+            item = kind.value_field
+            if style and holds_arrays(item) and (count := self._places_in(name, column, style)):
+                items = column.flatten()
+                places = (
+                    take(items, np.arange(place, len(items), count)) for place in range(count)
+                )
+                return container(self._from_marked(name, item, each) for each in places)
+            if pa.types.is_struct(value_type(kind)):
+                return self._as_rows(name, field, column)
+        plain = not pa.types.is_nested(kind) and is_number(kind)
+        is_dense = plain or (fixed_shape(kind) and is_number(value_type(kind)))
+        batch = self._convert(name, to_numpy(column, plain_masks=True) if is_dense else column)
+        while not mark(field, DTYPE) and is_sequence(field.type):
+            field = field.type.value_field
+        if mark(field, DTYPE) and self._dtypes.of(name) is None:
+            return _narrowed(batch, getattr(torch, mark(field, DTYPE).decode(), torch.float32))
+        return batch
+
+    def _from_member(self, name: str, field: pa.Field, column: pa.Array) -> Any:
+        """What makes no tensor by its type, and a key that some rows lack, stay a list."""
+        kind = value_type(field.type)
+        if is_optional(field) or not (is_number(kind) or pa.types.is_struct(kind)):
+            return self._as_rows(name, field, column)
+        return self._from_marked(name, field, column)
+
+    def _as_rows(self, name: str, field: pa.Field, column: pa.Array) -> list[Any]:
+        def from_array(array: Array) -> Any:
+            return self._convert(name, array) if array.dtype.kind in "biuf" else array
+
+        return list(map_leaves(to_python(field, column), np.ndarray, from_array))
+
+    def _places_in(self, name: str, column: pa.Array, style: bytes) -> int:
+        """How many tensors each row has, if each is to be batched by itself; else 0."""
+        lengths = set(column.value_lengths().to_pylist())
+        is_padded = style == b"list" and self._pad_value.of(name) is not None
+        return 0 if is_padded or len(lengths) != 1 else lengths.pop() or 0
+
+
+def _narrowed(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """In the small float type that its values had, unless it holds others by now."""
+    narrow = tensor.to(dtype)
+    return narrow if ((narrow.float() == tensor) | tensor.isnan()).all() else tensor
 
 
 def _staging_type(dtype: torch.dtype) -> np.dtype[Any]:

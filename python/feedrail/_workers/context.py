@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from .._errors import UsageError
+from .._printable import printable
 
 DEVICES = "CUDA_VISIBLE_DEVICES"
 
@@ -57,9 +58,8 @@ class RuntimeEnv(NamedTuple):
             if not isinstance(folder, str | os.PathLike):
                 raise TypeError("runtime_env['working_dir'] must be the path of a folder")
             if not os.path.isdir(folder):
-                raise FileNotFoundError(
-                    f"runtime_env['working_dir']: {os.fspath(folder)} is not a local folder"
-                )
+                name = printable(str(folder))
+                raise FileNotFoundError(f"runtime_env['working_dir']: {name} is not a local folder")
             folder = os.path.abspath(folder)
         return cls(tuple(sorted(variables.items())), folder)
 

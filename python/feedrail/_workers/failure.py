@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from .._errors import WorkerError
+from .._printable import Lines
 
 LEAST_RETRIES = 3  # of a task whose worker was lost, on either back end
 _MOST_CAUSES = 16
@@ -39,7 +40,7 @@ class Failure(NamedTuple):
 
     def rebuild(self) -> BaseException:
         error: BaseException = WorkerError(
-            f"a worker raised an exception whose type is not available here: {self.summary}"
+            Lines(f"a worker raised an exception whose type is not available here: {self.summary}")
         )
         if self.pickled is not None:
             with contextlib.suppress(Exception):

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from .. import _core
-from .._columns import from_objects
+from .._conversion.results import Results
 from .._errors import CallStopped
 from .._runner import Function, Runner
 from . import arena
 from .arena import Arena
 from .channel import Channel, Hangup
 from .failure import Failure
+from .generators import reseed_generators
 
 # A generator's parts are handed over when this much has gathered, which bounds the arena.
 _MOST_BYTES = 4 << 20
@@ -64,6 +65,13 @@ class _Call:
             raise CallStopped
 
 
+def load_function(pickled: bytes) -> Function:
+    """In a worker, local or on Ray."""
+    function = Function(**pickle.loads(pickled))
+    reseed_generators()
+    return function
+
+
 class HostedFunction:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -72,7 +80,7 @@ class HostedFunction:
         self._keeps_inputs = False
 
     def load(self, function: bytes) -> None:
-        self._runner = Runner(Function(**pickle.loads(function)), None)
+        self._runner = Runner(load_function(function), None)
 
     def apply(self, new_arenas: Sequence[int], key: int, end: int, nullable: list[int]) -> Outcome:
         if new_arenas:
@@ -105,5 +113,5 @@ class HostedFunction:
 def rehearse() -> None:
     """Has Arrow set up its allocator and tables in the server, and not in every worker."""
     with contextlib.closing(Arena()) as shared:
-        end = shared.write(pa.RecordBatch.from_arrays([from_objects([0])], ["id"]), arena.START)
+        end = shared.write(Results().from_batch({"id": [0]}), arena.START)
         _core.to_numpy(arena.read(shared.view(arena.START, end)))

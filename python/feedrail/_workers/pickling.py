@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from .._printable import printable
 from .._runner import Function
+from .generators import fresh_torch_generator
 from .modules import locate, own_file, same_file
 
 _lock = threading.RLock()  # cloudpickle's list of modules to send by value is global
@@ -45,15 +47,16 @@ def pack(value: object, name: str, parts: Mapping[str, object] | None = None) ->
     except Exception as error:
         route, culprit = _find_culprit(value, parts)
         kind = f"{type(culprit).__module__}.{type(culprit).__qualname__}".removeprefix("builtins.")
-        raise TypeError(
+        message = (
             f"{name} cannot be sent to a worker process: {' > '.join(route) or 'it'} is a {kind}, "
             f"which cannot be pickled ({error}). Create it inside the function, or in the __init__ "
             "of a class, which runs in the worker."
-        ) from error
+        )
+        raise TypeError(printable(message)) from error
 
 
 def pack_function(function: Function, name: str) -> Parcel:
-    """The worker makes it again with `Function(**pickle.loads(data))`."""
+    """The worker makes it again with `hosted.load_function`."""
     parts = {
         "fn": function.fn,
         "fn_args": function.args,
@@ -95,6 +98,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif type(value) is functools.cached_property:  # it holds a lock before Python 3.12
             state = {name: part for name, part in vars(value).items() if name != "lock"}
             return functools.cached_property, (value.func,), state
+        elif type(value) is getattr(sys.modules.get("torch"), "Generator", None):
+            self._meet("torch")
+            return fresh_torch_generator, (str(value.device),)  # type: ignore[attr-defined]
         elif type(value) is _CACHED_FUNCTION:
             return self._reduce_cached(value)
         return super().reducer_override(value)

@@ -18,6 +18,7 @@ from typing import NamedTuple, NoReturn
 from . import hosted, lifeline, worker
 from .channel import Channel, Hangup
 from .context import DEVICES, Context
+from .generators import note_generators
 from .modules import locate, own_file, same_file
 
 
@@ -145,6 +146,7 @@ class _Server:
             os.close(descriptor)
 
     def _fork(self, report: int, channel: int, life: int, output: int, errors: int) -> int:
+        note_generators()
         gc.freeze()  # a worker's collector would write to these objects, and so copy their pages
         if pid := os.fork():
             return pid

@@ -1,8 +1,9 @@
-"""Real Ray clusters of several nodes, which talk to this machine only."""
+"""Real Ray clusters of several nodes, which conftest.py keeps on this machine."""
 
 import contextlib
 import logging
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -10,17 +11,6 @@ import pytest
 
 from support import eventually
 
-# Left to its defaults, Ray asks the cloud's metadata address which provider it runs on, and finds
-# its own address by way of a public one. It reads these when it is imported.
-OFFLINE = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "AWS_DEFAULT_REGION": "us-east-1",
-    "AWS_REGION": "us-east-1",
-    "NO_GCE_CHECK": "true",
-}
-_PROXIES = ("http_proxy", "https_proxy", "all_proxy")
 _STORE_BYTES = 300 * 2**20
 
 # A removed node is noticed in a second. A slow one still has the usual ten for each answer.
@@ -69,17 +59,14 @@ def running_cluster(*, dashboard=False):
     """Two nodes of 2 CPUs, the second with a make-believe GPU, and this process connected."""
     # Not under pytest's folder: the paths of Ray's sockets must be short.
     with (
-        tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home,
+        tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder,
         pytest.MonkeyPatch.context() as patch,
     ):
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        patch.setenv("PYENV_ROOT", os.environ.get("PYENV_ROOT", str(Path.home() / ".pyenv")))
-        for name, value in (OFFLINE | {"HOME": home, "RAY_TMPDIR": home}).items():
-            patch.setenv(name, value)
+        patch.setenv("RAY_TMPDIR", folder)
+        # Ray's jobs run the `python` that they find, and this environment may not be activated.
+        patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
         # Workers import the tests' helpers, as they would a user's installed modules.
         patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
-        for name in [name for name in os.environ if name.lower() in _PROXIES]:
-            patch.delenv(name)
 
         import ray
         import ray.cluster_utils

@@ -22,7 +22,7 @@ def test_input_past_a_limit_is_refused_until_the_limit_is_raised(tmp_path, name)
     message = str(refusal.value)
     assert f"limit of {values[0] - 1}. " in message
     assert f"with_options({option}=...) or FEEDRAIL_{option.upper()}" in message
-    assert str(tmp_path / "input") in message or name == "max_columns-tfrecords"
+    assert str(tmp_path / "input") in message
     assert low.with_options(**{option: values[-1]}).to_arrow().num_rows > 0
     with pytest.raises(type(refusal.value)):
         low.to_arrow()
@@ -41,6 +41,13 @@ def test_the_error_gives_the_position_and_the_size(records):
         fr.DataError, match=r"data, record 10 at offset \d+: the record has 20\d\d "
     ):
         fr.read_tfrecords(records).with_options(max_record_bytes="1KiB").take_all()
+
+
+def test_too_many_features_in_all_name_the_file_that_brings_the_one_too_many(tmp_path):
+    for name in "abcd":
+        (tmp_path / name).write_bytes(frame(example(**{name: [1]})))
+    with pytest.raises(fr.SchemaError, match="/c: the dataset has more columns than the limit"):
+        fr.read_tfrecords(tmp_path).with_options(max_columns=2).take_all()
 
 
 def test_an_option_wins_over_its_variable_and_outlasts_other_options(records, monkeypatch):

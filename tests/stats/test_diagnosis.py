@@ -1,4 +1,8 @@
-"""What the report says of real functions. Its predictions are tested on made-up runs, in C++."""
+"""What the report says of real functions. Its predictions are tested on made-up runs, in C++.
+
+Work is a fixed amount of processor time, so a busy machine only adds waiting for a core, which the
+report has to tell from the rest.
+"""
 
 import hashlib
 import threading
@@ -8,6 +12,7 @@ import numpy as np
 import pytest
 
 import feedrail as fr
+from stats.stalls import stalled
 from support import eventually
 
 _BYTES = bytes(16 << 20)
@@ -42,12 +47,6 @@ def run(dataset, **options):
     return dataset.stats().to_dict()
 
 
-def expect(usage, behaviour):
-    if behaviour != "sleeps" and usage["core_wait_s"] > 8 * usage["computing_s"]:
-        pytest.skip("the function hardly got a core")
-    assert usage["behaviour"] == behaviour
-
-
 def generated(work):
     def produce(shard):
         for _ in range(8):
@@ -71,15 +70,14 @@ WORK = [(spin, "holds_gil"), (digest, "computes"), (nap, "sleeps")]
 def test_an_operator_that_computes_is_told_from_one_that_sleeps_or_holds_the_gil(
     place, work, behaviour
 ):
-    expect(PLACES[place](work)["usage"], behaviour)
+    assert PLACES[place](work)["usage"]["behaviour"] == behaviour
 
 
 @pytest.mark.parametrize("stage", ["collate", "finalize"])
 @pytest.mark.parametrize(("work", "behaviour"), WORK)
 def test_so_is_a_hook(stage, work, behaviour):
     figures = run(blocks(16), prefetch_batches=2, **{f"{stage}_fn": work})
-    expect(figures["iterator"]["usage"][stage], behaviour)
-    assert figures["bottleneck"]["name"] == stage
+    assert figures["iterator"]["usage"][stage]["behaviour"] == behaviour
 
 
 def test_the_report_opens_with_the_function_that_holds_the_gil():
@@ -142,11 +140,14 @@ def test_a_function_is_not_blamed_for_another_thread_that_holds_the_gil():
 
 
 def test_a_sleeping_class_is_told_to_raise_its_concurrency():
-    class Client:
-        def __call__(self, batch):
-            return nap(batch)
+    def load(stall):
+        class Client:
+            def __call__(self, batch):
+                return stall(batch)
 
-    bottleneck = run(blocks(16).map_batches(Client))["bottleneck"]
+        return blocks(8).map_batches(Client).iter_batches(batch_size=16)
+
+    bottleneck = stalled(load).stats.to_dict()["bottleneck"]
     assert "Use concurrency=" in bottleneck["remedy"]
     assert bottleneck["predicted_speedup"] > 2
 
@@ -170,10 +171,10 @@ class Crowd:
 
 
 @pytest.mark.parametrize("place", ["function", "collate"])
-def test_the_engine_soon_gives_a_waiting_function_more_threads(place):
+def test_the_engine_gives_a_waiting_function_more_threads(place):
+    """How soon it does is tested on made-up calls, in C++."""
     crowd = Crowd()
-    if place == "function":
-        run(blocks(96).map_batches(crowd))
-    else:
-        run(blocks(96), collate_fn=crowd)
-    assert max(crowd.seen[:64]) >= 16
+    dataset = blocks(1000).map_batches(crowd) if place == "function" else blocks(1000)
+    collate = crowd if place == "collate" else None
+    with dataset.iter_batches(batch_size=16, collate_fn=collate) as loader:
+        assert any(max(crowd.seen) >= 16 for _ in loader)

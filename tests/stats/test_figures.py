@@ -1,7 +1,9 @@
 """`to_dict` holds what the API promises, in seconds and bytes."""
 
+import contextlib
 import json
 import socket
+import time
 
 import numpy as np
 import pytest
@@ -72,32 +74,37 @@ def test_memory_figures_are_in_the_unit_they_state():
 
 def test_statistics_follow_a_run_and_stop_with_it():
     dataset = fr.range(10_000)
+    start = time.monotonic()
     with dataset.iter_batches(batch_size=10) as loader:
         batches = iter(loader)
         next(batches)
         stats = dataset.stats()
         assert stats.to_dict()["iterator"]["rows"] == 10
         next(batches)
-        assert stats.to_dict()["iterator"]["rows"] == 20
-    assert stats.to_dict()["iterator"] == stats.to_dict()["iterator"]
+        earlier, later = (stats.to_dict()["iterator"] for _ in range(2))
+        assert earlier["rows"] == 20 and earlier["total_s"] < later["total_s"]
+    wall = time.monotonic() - start
+    at_close = stats.to_dict()
     list(loader)
-    assert stats.to_dict()["iterator"]["rows"] == 20
+    assert stats.to_dict() == at_close
+    assert at_close["iterator"]["rows"] == 20
+    assert later["total_s"] < at_close["iterator"]["total_s"] <= wall
     assert dataset.stats().to_dict()["iterator"]["rows"] == 10_000
 
 
 @pytest.mark.parametrize("fails", [False, True])
 def test_a_run_without_rows_has_every_view(tmp_path, fails):
     dataset = fr.range(5).map(lambda row: 1 / 0) if fails else fr.range(0)
-    try:
+    with pytest.raises(ZeroDivisionError) if fails else contextlib.nullcontext():
         assert list(dataset.iter_batches()) == []
-    except ZeroDivisionError:
-        assert fails
     stats = dataset.stats()
     assert stats.to_dict()["iterator"]["batches"] == 0
     assert 1 <= stats.to_dict()["bottleneck"]["predicted_speedup"] < 1000
     assert "nan" not in str(stats)
     stats.save_html(tmp_path / "page.html")
+    assert "0 rows in 0 batches" in (tmp_path / "page.html").read_text()
     stats.save_trace(tmp_path / "trace.json")
+    assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
 
 
 def test_a_mix_reports_the_bytes_of_its_values():

@@ -7,11 +7,11 @@ import subprocess
 import sys
 import termios
 import threading
-import time
 
 import pytest
 
 import feedrail as fr
+from support import eventually
 
 SCRIPT = """
 import sys, tempfile
@@ -82,11 +82,12 @@ def test_bars_can_be_asked_for_without_a_terminal(capsys, monkeypatch):
 
 
 def test_a_bar_moves_while_the_loop_is_busy(capsys):
-    shown = ""
-    for number, _ in enumerate(fr.range(2).with_options(progress=True).iter_batches(batch_size=1)):
-        while f"{number + 1}/2" not in shown:
-            time.sleep(0.02)
-            shown += capsys.readouterr().err
+    with fr.range(3).with_options(progress=True).iter_batches(batch_size=1) as loader:
+        batches = iter(loader)
+        next(batches)
+        assert eventually(lambda: "1/3" in capsys.readouterr().err)
+        next(batches)
+        assert eventually(lambda: "2/3" in capsys.readouterr().err)
 
 
 def test_a_bar_ends_with_its_loader():

@@ -2,13 +2,13 @@
 
 import itertools
 import json
-import time
 from collections import Counter, defaultdict
 from html.parser import HTMLParser
 
 import pytest
 
 import feedrail as fr
+from stats.stalls import stalled
 
 HOSTILE = "<script>alert(\"é\" & 'x')</script><img src=x onerror=alert(1)>\\"
 
@@ -34,15 +34,15 @@ def stats(tmp_path_factory):
     folder = tmp_path_factory.mktemp("views") / "<script>"
     fr.range(60, override_num_blocks=6).write_parquet(folder)
 
-    def slow(batch):
-        time.sleep(0.2)
-        return batch
+    def load(stall):
+        def slow(batch):
+            return stall(batch) if batch["id"][0] == 0 else batch
 
-    slow.__name__ = HOSTILE
-    dataset = fr.read_parquet(folder).map_batches(slow, concurrency=2)
-    for _ in dataset.iter_batches(batch_size=25, collate_fn=len, finalize_fn=str):
-        pass
-    return dataset.stats()
+        slow.__name__ = HOSTILE
+        dataset = fr.read_parquet(folder).map_batches(slow, concurrency=2)
+        return dataset.iter_batches(batch_size=25, collate_fn=len, finalize_fn=str)
+
+    return stalled(load).stats
 
 
 def slices(path):
@@ -92,8 +92,9 @@ def test_the_page_is_self_contained_and_shows_names_as_text(stats, tmp_path):
 
 def test_views_of_a_long_run_stay_small_and_keep_both_ends(tmp_path):
     dataset = fr.range(150_000)
-    for _ in dataset.iter_batches(batch_size=1):
-        pass
+    for number, _ in enumerate(dataset.iter_batches(batch_size=1)):
+        if number == 149_000:
+            late = dataset.stats().to_dict()["iterator"]["total_s"]
     stats = dataset.stats()
     stats.save_trace(tmp_path / "trace.json")
     stats.save_html(tmp_path / "page.html")
@@ -103,6 +104,6 @@ def test_views_of_a_long_run_stay_small_and_keep_both_ends(tmp_path):
     assert len(events) < 33_000
     assert [event["name"] for event in events].count("not recorded") == 1
     assert min(event["ts"] for event in events) == 0
-    assert max(event["ts"] for event in events) / 1e6 > 0.8 * loop["total_s"]
+    assert max(event["ts"] for event in events) / 1e6 > late
     assert (tmp_path / "page.html").stat().st_size < 300_000
     assert any("not kept" in text for text in Page(tmp_path / "page.html").texts)

@@ -23,16 +23,25 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def server_of(worker, owner):
+    """An orphan's parent is another program, whose processes no test may kill."""
+    server = psutil.Process(worker).parent()
+    assert server.ppid() == owner
+    return server
+
+
 def test_each_row_arrives_once_and_in_order_while_workers_are_killed_at_random(
     tmp_path, fresh_server
 ):
+    owner = os.getpid()
+
     def shoot(batch):
         first = int(batch["id"][0])
         rng = random.Random(first)
         if rng.random() < 0.3 and first_time(tmp_path / str(first)):
             # Any of the three, this one too: idle, starting, or in the middle of a batch.
             with contextlib.suppress(psutil.NoSuchProcess):
-                rng.choice(psutil.Process().parent().children()).kill()
+                rng.choice(server_of(os.getpid(), owner).children()).kill()
         return pid_of_worker(batch)
 
     rows = fr.range(6000, override_num_blocks=60)
@@ -119,7 +128,7 @@ def test_a_death_is_noticed_and_cleaned_up_although_the_worker_had_a_child(tmp_p
 def test_a_killed_server_costs_no_worker_and_is_replaced(fresh_server):
     dataset = on_workers(pid_of_worker)
     pids = column(dataset, "pid")
-    server = psutil.Process(pids[0]).parent()
+    server = server_of(pids[0], os.getpid())
     server.kill()
     wait_until(lambda: not is_running(server.pid))
     assert set(column(dataset, "pid")) == set(pids)

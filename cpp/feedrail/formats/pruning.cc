@@ -271,11 +271,6 @@ class Judge {
   std::map<std::string, Bounds> columns_;
 };
 
-class NoRows final : public SplitReader {
- public:
-  Result<std::optional<SourceBlock>> Next() override { return std::nullopt; }
-};
-
 class PrunedSource final : public SourceDecorator {
  public:
   PrunedSource(SourcePtr inner, Flags kept)

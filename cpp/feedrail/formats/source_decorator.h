@@ -6,6 +6,12 @@
 
 namespace feedrail::internal {
 
+/// Reads a split that a decorator leaves out.
+class NoRows final : public SplitReader {
+ public:
+  Result<std::optional<SourceBlock>> Next() override { return std::nullopt; }
+};
+
 /// A source that is another one except where it says otherwise.
 class SourceDecorator : public Source {
  public:

@@ -95,11 +95,6 @@ Result<PathSet> FindNotes(const FileList& list, Contents contents, const OpenCon
   return notes;
 }
 
-class NoteReader final : public SplitReader {
- public:
-  Result<std::optional<SourceBlock>> Next() override { return std::nullopt; }
-};
-
 /// The same splits, of which those of some files are empty and never opened.
 class SourceWithNotes final : public SourceDecorator {
  public:
@@ -108,7 +103,7 @@ class SourceWithNotes final : public SourceDecorator {
 
   Result<std::unique_ptr<SplitReader>> Open(int64_t split, int64_t first_row,
                                             const ReadContext& context) const override {
-    if (shown_.contains(PathOf(split))) return std::make_unique<NoteReader>();
+    if (shown_.contains(PathOf(split))) return std::make_unique<NoRows>();
     return inner_->Open(split, first_row, context);
   }
 

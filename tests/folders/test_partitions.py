@@ -1,12 +1,9 @@
 """Hive-style folders, for every format that has them."""
 
 import datetime
-import functools
-import http.server
 import os
 import pickle
 import random
-import threading
 
 import duckdb
 import pyarrow as pa
@@ -16,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedrail as fr
+from storage.servers import folder_server
 
 WRITTEN = pytest.mark.parametrize("kind", ["parquet", "csv", "json"])
 DAY = datetime.date(2024, 2, 29)
@@ -167,11 +165,6 @@ def test_values_that_would_not_read_back_are_refused(tmp_path):
 
 def test_a_web_servers_escapes_are_no_part_of_the_value(tmp_path):
     table = write("parquet", tmp_path, ["50% of São Paulo"])
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            found = fr.read_parquet(f"http://127.0.0.1:{server.server_port}/").to_arrow()
-        finally:
-            server.shutdown()
+    with folder_server(tmp_path) as port:
+        found = fr.read_parquet(f"http://127.0.0.1:{port}/").to_arrow()
     assert found.equals(table)

@@ -5,6 +5,8 @@ Tests and benchmarks share these.
 
 import contextlib
 import fcntl
+import functools
+import http.server
 import json
 import os
 import re
@@ -87,6 +89,22 @@ def publish(client: Any, bucket: str, listable: bool = False) -> None:
     ]
     policy = {"Version": "2012-10-17", "Statement": rules}
     client.put_bucket_policy(Bucket=bucket, Policy=json.dumps(policy))
+
+
+@contextlib.contextmanager
+def web_server(handler: Callable[..., http.server.BaseHTTPRequestHandler]) -> Iterator[int]:
+    """Yields the port."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
+
+
+def folder_server(folder: Path) -> contextlib.AbstractContextManager[int]:
+    """A web server that lists folders as pages and ignores ranges."""
+    return web_server(functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder))
 
 
 class Request(NamedTuple):

@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import pickle
-import threading
 
 import fsspec
 import numpy as np
@@ -15,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedrail as fr
-from storage.servers import KEY, SECRET, Proxy
+from storage.servers import KEY, SECRET, Proxy, folder_server, web_server
 from zarr_format.reference import assert_same, gather, numbers, read, write
 
 FORMATS = pytest.mark.parametrize("kind", ["parquet", "tfrecords"])
@@ -307,16 +306,12 @@ def test_a_web_server_that_ignores_ranges_gives_the_right_bytes(tmp_path):
     values = numbers(8, 4)
     write(tmp_path / "s.zarr", values, chunks=(2, 2), shards=(4, 4))
     pq.write_table(pa.table({"id": range(50_000)}), tmp_path / "f.parquet", row_group_size=20_000)
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        with Proxy(server.server_port) as proxy:
-            assert_same(read(f"{proxy.url}/s.zarr"), values)
-            assert ids(fr.read_parquet(f"{proxy.url}/f.parquet")) == list(range(50_000))
-            assert ids(fr.read_parquet(f"{proxy.url}/*.parquet")) == list(range(50_000))
-            with pytest.raises(FileNotFoundError, match="absent"):
-                fr.read_parquet(f"{proxy.url}/absent").count()
-        server.shutdown()
+    with folder_server(tmp_path) as port, Proxy(port) as proxy:
+        assert_same(read(f"{proxy.url}/s.zarr"), values)
+        assert ids(fr.read_parquet(f"{proxy.url}/f.parquet")) == list(range(50_000))
+        assert ids(fr.read_parquet(f"{proxy.url}/*.parquet")) == list(range(50_000))
+        with pytest.raises(FileNotFoundError, match="absent"):
+            fr.read_parquet(f"{proxy.url}/absent").count()
 
 
 def test_local_files_are_read_by_url_and_through_local_filesystems(tmp_path):
@@ -350,22 +345,15 @@ def test_gcs_is_listed_and_read_at_the_given_endpoint():
             self.end_headers()
             self.wfile.write(body)
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        options = {"token": "anon", "endpoint_url": f"http://127.0.0.1:{server.server_port}"}
+    with web_server(Handler) as port:
+        options = {"token": "anon", "endpoint_url": f"http://127.0.0.1:{port}"}
         assert ids(fr.read_parquet("gs://b/d", storage_options=options)) == [7, 8]
-        server.shutdown()
 
 
 def test_partition_folders_on_a_web_server_become_columns(tmp_path):
     for year in (2023, 2024):
         (tmp_path / f"year={year}").mkdir()
         pq.write_table(pa.table({"id": [1]}), tmp_path / f"year={year}" / "f.parquet")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            rows = fr.read_parquet(f"http://127.0.0.1:{server.server_port}/").take_all()
-        finally:
-            server.shutdown()
+    with folder_server(tmp_path) as port:
+        rows = fr.read_parquet(f"http://127.0.0.1:{port}/").take_all()
     assert rows == [{"id": 1, "year": 2023}, {"id": 1, "year": 2024}]

@@ -82,8 +82,8 @@ class PyBackend final : public Backend {
   Result<Outcome> Run(const Task& task, Cancellation& cancellation) override {
     return Waiting<Outcome>(cancellation, [&](nb::handle waiter) -> Result<Outcome> {
       nb::list inputs;
-      for (const Parcel& input : task.inputs) {
-        inputs.append(input.here ? nb::cast(input.here) : ToObject(input.away));
+      for (const PackedRows& input : task.inputs) {
+        inputs.append(input.here ? nb::cast(input.here) : ToObject(input.remote));
       }
       const nb::object runner = task.function != nullptr ? RunnerOf(*task.function) : nb::none();
       const nb::object fields = nb::make_tuple(ToStr(task.name), ToBytes(task.order), runner,
@@ -95,9 +95,9 @@ class PyBackend final : public Backend {
     });
   }
 
-  Result<BufferPtr> Fetch(const Handle& away, Cancellation& cancellation) override {
+  Result<BufferPtr> Fetch(const Handle& remote, Cancellation& cancellation) override {
     return Waiting<BufferPtr>(cancellation, [&](nb::handle waiter) {
-      return Call("fetch", {Peek(away), waiter}).Map(Borrowed::From);
+      return Call("fetch", {Peek(remote), waiter}).Map(Borrowed::From);
     });
   }
 
@@ -123,8 +123,8 @@ class PyBackend final : public Backend {
                     .finished = nb::cast<Nanos>(reply.attr("finished_ns"))};
     for (const nb::handle error : reply.attr("errors")) outcome.errors.push_back(StatusOf(error));
     for (const nb::handle output : reply.attr("outputs")) {
-      outcome.outputs.push_back(fetched ? Parcel{.here = Borrowed::From(output)}
-                                        : Parcel{.away = Keep(nb::borrow(output))});
+      outcome.outputs.push_back(fetched ? PackedRows{.here = Borrowed::From(output)}
+                                        : PackedRows{.remote = Keep(nb::borrow(output))});
     }
     nb::object paused = reply.attr("paused");
     if (!paused.is_none()) outcome.paused = Keep(std::move(paused));

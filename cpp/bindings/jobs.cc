@@ -2,8 +2,8 @@
 
 #include "bindings/module.h"
 #include "bindings/waiting.h"
-#include "feedrail/exec/materialize.h"
-#include "feedrail/exec/write.h"
+#include "feedrail/jobs/materialize.h"
+#include "feedrail/jobs/write.h"
 
 namespace feedrail::internal {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "bindings/module.h"
 #include "bindings/waiting.h"
-#include "feedrail/exec/executable.h"
+#include "feedrail/exec/compile/executable.h"
 #include "feedrail/operators/cast.h"
 #include "feedrail/operators/expression.h"
 #include "feedrail/operators/fill_null.h"

@@ -4,7 +4,7 @@
 #include "bindings/module.h"
 #include "feedrail/core/byte_sizes.h"
 #include "feedrail/core/printable.h"
-#include "feedrail/exec/drain.h"
+#include "feedrail/jobs/drain.h"
 #include "feedrail/stats/views.h"
 #include "feedrail/stats/wording.h"
 

@@ -12,7 +12,8 @@ set(FEEDRAIL_PYTHON ON)  # Takes Arrow from the pyarrow wheel.
 include(${root}/cmake/Dependencies.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
-  ${engine}/core/*.cc ${engine}/exec/*.cc ${engine}/formats/*.cc ${engine}/loader/*.cc
+  ${engine}/core/*.cc ${engine}/exec/*.cc ${engine}/formats/*.cc ${engine}/jobs/*.cc
+  ${engine}/loader/*.cc
   ${engine}/operators/*.cc ${engine}/plan/*.cc ${engine}/stats/*.cc ${engine}/storage/*.cc)
 list(FILTER sources EXCLUDE REGEX "/buffer_pool\\.cc$")
 add_executable(fuzz entry.cc exact_pool.cc file_targets.cc state_target.cc storage_target.cc

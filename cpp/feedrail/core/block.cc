@@ -13,7 +13,7 @@ namespace feedrail::internal {
 int64_t Block::num_rows() const { return rows ? rows->num_rows() : 0; }
 
 int64_t Block::bytes() const {
-  if (away) return std::llround(away->row_bytes * static_cast<double>(num_rows()));
+  if (remote) return std::llround(remote->row_bytes * static_cast<double>(num_rows()));
   if (!results) return BytesOf(*rows);
   int64_t total = 0;
   for (const Block& result : *results) total += result.bytes();
@@ -27,7 +27,7 @@ int64_t Block::footprint() const {
   return total;
 }
 
-SchemaPtr Block::schema() const { return away ? away->schema : rows->schema(); }
+SchemaPtr Block::schema() const { return remote ? remote->schema : rows->schema(); }
 
 Block Block::TakeFront(int64_t count) {
   if (count >= num_rows()) return std::exchange(*this, {});
@@ -38,8 +38,8 @@ Block Block::TakeFront(int64_t count) {
   front.timeline = std::move(history);
   rows = rows->Slice(count);
   position.row += count;
-  if (away) away->first_row += count;
-  mark = mark.Advanced(count);
+  if (remote) remote->first_row += count;
+  resume_point = resume_point.Advanced(count);
   return front;
 }
 

@@ -27,8 +27,8 @@ struct Origin {
 };
 
 /// Rows that a worker has left in a cluster's keeping.
-struct Away {
-  std::shared_ptr<void> parcel;
+struct RemoteRows {
+  std::shared_ptr<void> object;
   int64_t first_row = 0;  ///< Of the parcel's.
   double row_bytes = 0;
   std::shared_ptr<arrow::Schema> schema;  ///< The rows' own, or one that they are to be cast to.
@@ -44,13 +44,13 @@ struct Block {
   std::shared_ptr<const Origin> origin;  ///< Null once rows of several splits are mixed.
   bool ends_split = false;               ///< Set where that is known without reading on.
   bool continued = false;                ///< More output for the same input block follows.
-  Mark mark;
+  ResumePoint resume_point;
   std::shared_ptr<Reservation> memory;  ///< Shared by the parts of a block that was cut.
   Timeline timeline;
 
   // With either of these, `rows` has no columns. Only a consumer that asked for such blocks gets
   // any.
-  std::optional<Away> away;
+  std::optional<RemoteRows> remote;
   std::shared_ptr<std::vector<Block>> results;  ///< What a worker has made of the rows already.
 
   int64_t num_rows() const;

@@ -27,18 +27,19 @@ inline CursorPtr MakeCursor(std::vector<int64_t> values, std::vector<CursorPtr> 
 
 /// Travels with a block and tells where its stream stands once some of the block's rows are
 /// consumed. That is how a checkpoint describes what the loop received, not what was read ahead.
-class Mark {
+class ResumePoint {
  public:
   using Locate = std::function<CursorPtr(int64_t consumed)>;
 
-  Mark() = default;
-  explicit Mark(Locate locate) : locate_(std::make_shared<const Locate>(std::move(locate))) {}
+  ResumePoint() = default;
+  explicit ResumePoint(Locate locate)
+      : locate_(std::make_shared<const Locate>(std::move(locate))) {}
 
   CursorPtr After(int64_t rows) const { return locate_ ? (*locate_)(offset_ + rows) : nullptr; }
 
   /// The mark of the block that begins `rows` rows later.
-  Mark Advanced(int64_t rows) const {
-    Mark advanced = *this;
+  ResumePoint Advanced(int64_t rows) const {
+    ResumePoint advanced = *this;
     advanced.offset_ += rows;
     return advanced;
   }

@@ -286,8 +286,8 @@ class PrunedSource final : public SourceDecorator {
     return inner_->Open(split, first_row, context);
   }
 
-  void Anticipate(int64_t split, int64_t first_row, const ReadContext& context) const override {
-    if (kept_[split]) inner_->Anticipate(split, first_row, context);
+  void Prefetch(int64_t split, int64_t first_row, const ReadContext& context) const override {
+    if (kept_[split]) inner_->Prefetch(split, first_row, context);
   }
 
   Result<std::vector<int64_t>> CountBlocks(int64_t split,
@@ -312,7 +312,8 @@ Result<std::vector<bool>> SplitsThatMayMatch(const Source& source, const Express
                                              const OpenContext& context) {
   std::map<std::string, Bounds> known;
   for (const auto& [name, column] : columns) {
-    ARROW_ASSIGN_OR_RAISE(const std::vector<ValueRange> ranges, source.RangesOf(column, context));
+    ARROW_ASSIGN_OR_RAISE(const std::vector<ValueRange> ranges,
+                          source.ColumnStatistics(column, context));
     if (ranges.empty()) continue;
     auto bounds = Tabulate(ranges, source.info().schema->GetFieldByName(column)->type());
     if (bounds.ok()) known.emplace(name, *std::move(bounds));

@@ -11,6 +11,7 @@
 
 #include "feedrail/core/cancellation.h"
 #include "feedrail/core/limits.h"
+#include "feedrail/core/ordering.h"
 #include "feedrail/core/status.h"
 #include "feedrail/storage/io_meter.h"
 
@@ -35,6 +36,7 @@ struct OpenContext {
   Limits limits;                       ///< The source keeps them for its readers.
   /// The limit of the run that opens the source, to size its caches by.
   int64_t memory_limit = int64_t{1} << 30;
+  const OrderingPolicy* ordering = &CurrentOrdering();  ///< Never null; outlives the source.
 };
 
 /// What the readers of one source share during one run. Thread-safe.
@@ -115,7 +117,7 @@ struct SourceInfo {
   bool counts_own_rows = false;
   /// What its caches may come to hold. A run counts that against its memory limit.
   int64_t cache_bytes = 0;
-  /// The round trips to storage that precede a split's own, and that Anticipate makes early.
+  /// The round trips to storage that precede a split's own, and that Prefetch makes early.
   int lookups = 0;
 };
 
@@ -151,8 +153,8 @@ class Source {
   /// Says that Open may soon be called so, with a context that has a session and a RunState.
   /// Starts the requests that its reader would begin with, and does not wait. Called only if
   /// SourceInfo::lookups is set.
-  virtual void Anticipate(int64_t /*split*/, int64_t /*first_row*/,
-                          const ReadContext& /*context*/) const {}
+  virtual void Prefetch(int64_t /*split*/, int64_t /*first_row*/,
+                        const ReadContext& /*context*/) const {}
 
   /// The row counts of the blocks that reading the split yields when no record is skipped, found
   /// without decoding values.
@@ -174,8 +176,8 @@ class Source {
 
   /// For each split, what metadata tells about one of the schema's columns. Empty if nothing.
   /// The order of rows depends on it, so a failure of storage must be returned.
-  virtual Result<std::vector<ValueRange>> RangesOf(const std::string& /*column*/,
-                                                   const OpenContext& /*context*/) const {
+  virtual Result<std::vector<ValueRange>> ColumnStatistics(const std::string& /*column*/,
+                                                           const OpenContext& /*context*/) const {
     return std::vector<ValueRange>();
   }
 };

@@ -68,10 +68,10 @@ class PathSource final : public SourceDecorator {
     return refined ? std::make_shared<PathSource>(std::move(refined), position_) : nullptr;
   }
 
-  Result<std::vector<ValueRange>> RangesOf(const std::string& column,
-                                           const OpenContext& context) const override {
+  Result<std::vector<ValueRange>> ColumnStatistics(const std::string& column,
+                                                   const OpenContext& context) const override {
     if (column == kPathColumn) return std::vector<ValueRange>();
-    return inner_->RangesOf(column, context);
+    return inner_->ColumnStatistics(column, context);
   }
 
  private:
@@ -166,9 +166,9 @@ class CountCachingSource final : public SourceDecorator {
     return shuffled ? std::make_shared<CountCachingSource>(std::move(shuffled), cache_) : nullptr;
   }
 
-  Result<std::vector<ValueRange>> RangesOf(const std::string& column,
-                                           const OpenContext& context) const override {
-    return inner_->RangesOf(column, context);
+  Result<std::vector<ValueRange>> ColumnStatistics(const std::string& column,
+                                                   const OpenContext& context) const override {
+    return inner_->ColumnStatistics(column, context);
   }
 
  private:

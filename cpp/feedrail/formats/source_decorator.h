@@ -25,8 +25,8 @@ class SourceDecorator : public Source {
     return inner_->Open(split, first_row, context);
   }
 
-  void Anticipate(int64_t split, int64_t first_row, const ReadContext& context) const override {
-    inner_->Anticipate(split, first_row, context);
+  void Prefetch(int64_t split, int64_t first_row, const ReadContext& context) const override {
+    inner_->Prefetch(split, first_row, context);
   }
 
   Result<std::vector<int64_t>> CountBlocks(int64_t split,

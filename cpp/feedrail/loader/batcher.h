@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "feedrail/exec/stream.h"
+#include "feedrail/exec/runtime/stream.h"
 
 namespace feedrail::internal {
 

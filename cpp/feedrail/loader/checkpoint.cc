@@ -110,7 +110,7 @@ class StoredCursors {
     return entry.cursor;
   }
 
-  /// Resuming works out a cursor for each rank of a leg.
+  /// Resuming works out a cursor for each rank of a phase.
   Status AddRanks(int64_t world) {
     return CheckSize(taken_bytes_ += kCursorBytes * std::min(world, kFarthest / kCursorBytes));
   }
@@ -210,10 +210,10 @@ Result<Checkpoint> Parse(const Json& state, const Executable& plan,
   for (const Json& number : position.at("origin")) {
     ARROW_ASSIGN_OR_RAISE(history.origin.emplace_back(), cursors.Take(number));
   }
-  for (const Json& leg : position.at("legs")) {
-    history.legs.push_back({CountIn(leg.at(0)), CountIn(leg.at(1))});
-    if (history.legs.back().world < 1) return Damaged("a world size is out of range");
-    ARROW_RETURN_NOT_OK(cursors.AddRanks(history.legs.back().world));
+  for (const Json& phase : position.at("legs")) {
+    history.phases.push_back({CountIn(phase.at(0)), CountIn(phase.at(1))});
+    if (history.phases.back().world < 1) return Damaged("a world size is out of range");
+    ARROW_RETURN_NOT_OK(cursors.AddRanks(history.phases.back().world));
   }
   return checkpoint;
 }
@@ -230,7 +230,7 @@ std::string EncodeState(const Checkpoint& checkpoint, const Executable& plan,
       position["origin"] = position["legs"] = Json::array();
       for (const CursorPtr& cursor : checkpoint.history->origin)
         position["origin"].push_back(table.Add(cursor));
-      for (const auto& [world, rows] : checkpoint.history->legs)
+      for (const auto& [world, rows] : checkpoint.history->phases)
         position["legs"].push_back({world, rows});
     }
     position["cursors"] = table.entries();

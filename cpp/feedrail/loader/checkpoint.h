@@ -5,22 +5,22 @@
 #include <string>
 #include <vector>
 
-#include "feedrail/exec/executable.h"
+#include "feedrail/exec/compile/executable.h"
 
 namespace feedrail::internal {
 
-/// How the ranks of a plan in lockstep came to where they are, so that any one of them can work
-/// out the cursors of all. An epoch is a series of legs, one for each world size that it ran at.
+/// How the ranks of a plan in equal_counts came to where they are, so that any one of them can work
+/// out the cursors of all. An epoch is a series of phases, one for each world size that it ran at.
 struct History {
-  struct Leg {
+  struct Phase {
     int64_t world = 1;
     int64_t rows = 0;  ///< That each rank delivered.
 
-    bool operator==(const Leg&) const = default;
+    bool operator==(const Phase&) const = default;
   };
 
-  Cursors origin = {nullptr};  ///< What the first leg was dealt.
-  std::vector<Leg> legs;       ///< Before the current one.
+  Cursors origin = {nullptr};  ///< What the first phase was dealt.
+  std::vector<Phase> phases;   ///< Before the current one.
 };
 
 /// Where one rank stands.
@@ -29,7 +29,7 @@ struct Checkpoint {
   Rank rank;
   bool begun = false;  ///< If not, the epoch is whole and the rest means nothing.
   CursorPtr cursor;
-  int64_t rows = 0;  ///< Delivered in the current leg.
+  int64_t rows = 0;  ///< Delivered in the current phase.
   std::optional<History> history;
 };
 

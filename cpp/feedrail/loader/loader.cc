@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "feedrail/exec/quota_node.h"
+#include "feedrail/exec/operators/equal_shards.h"
 #include "feedrail/loader/resume.h"
 
 namespace feedrail::internal {
@@ -72,10 +72,10 @@ Result<Loader::Started> Loader::Start(Rank rank, Hooks hooks,
     StreamContext counting = context;
     counting.cancellation = cancellation;
     ARROW_ASSIGN_OR_RAISE(start.cursor, plan->Start(rank, counting));
-    if (context.lockstep) start.history.emplace();
+    if (context.equal_counts) start.history.emplace();
     // At another world size the plan is likely to have another rows_per_rank.
-    if (context.lockstep && plan->has_quota) {
-      start.history->origin = {WholeQuota(*plan_.sharding()->rows_per_rank, rank.world)};
+    if (context.equal_counts && plan->has_rows_per_rank) {
+      start.history->origin = {WholeEqualShards(*plan_.sharding()->rows_per_rank, rank.world)};
     }
   }
   ARROW_RETURN_NOT_OK(cancellation->Check());
@@ -161,7 +161,7 @@ Result<std::string> Loader::Save(Rank rank, int batches_ago,
                                              Scratch(*plan, checkpoint.epoch, rank, cancellation)));
   } else if (current.pass && !(moved_on && current.pass->stopped())) {
     StreamContext context = Scratch(*plan, current.start.epoch, current.start.rank, cancellation);
-    context.may_scan = context.lockstep;
+    context.may_scan = context.equal_counts;
     ARROW_ASSIGN_OR_RAISE(checkpoint,
                           Locate(current, batches_ago, checkpoint.epoch, *plan, context));
   }

@@ -300,7 +300,7 @@ Result<std::optional<Pass::Delivered>> Pass::Take() {
                        {ok ? ticket.rows.rows : 0, ticket.bytes, prefetched});
   ARROW_RETURN_NOT_OK(ticket.item);
 
-  Receipt receipt{slab.block.mark, ticket.rows.offset + ticket.rows.rows, ticket.rows.rows};
+  Receipt receipt{slab.block.resume_point, ticket.rows.offset + ticket.rows.rows, ticket.rows.rows};
   ticket.slab.reset();
   lock.lock();
   --batches_held_;
@@ -318,7 +318,7 @@ Result<Pass::Progress> Pass::progress(int batches_ago) const {
   }
   const int64_t batches = batches_ - batches_ago;
   const Receipt& receipt = receipts_[batches % receipts_.size()];
-  return Progress{batches, receipt.rows, receipt.mark.After(receipt.consumed)};
+  return Progress{batches, receipt.rows, receipt.resume_point.After(receipt.consumed)};
 }
 
 std::optional<bool> Pass::IsAtEnd(Nanos patience) {

@@ -9,7 +9,7 @@
 #include <mutex>
 #include <optional>
 
-#include "feedrail/exec/concurrency_tuner.h"
+#include "feedrail/exec/runtime/concurrency_tuner.h"
 #include "feedrail/loader/batcher.h"
 
 namespace feedrail::internal {
@@ -109,7 +109,7 @@ class Pass : public std::enable_shared_from_this<Pass> {
   };
 
   struct Receipt {
-    Mark mark;
+    ResumePoint resume_point;
     int64_t consumed = 0;
     int64_t rows = 0;
   };

@@ -23,17 +23,17 @@ const Checkpoint* Own(const std::vector<Checkpoint>& states, Rank rank) {
 }
 
 /// Works out cursors by running the plan on counts alone.
-class Rehearsal {
+class DryRun {
  public:
-  Rehearsal(const Executable& plan, StreamContext context)
+  DryRun(const Executable& plan, StreamContext context)
       : plan_(plan), context_(std::move(context)) {
-    context_.rehearsal = context_.lockstep = context_.ordered = true;
+    context_.dry_run = context_.equal_counts = context_.ordered = true;
   }
 
   /// Where `rank` stands once it has delivered `rows` rows of its share of `cursors`.
   Result<CursorPtr> After(const Cursors& cursors, Rank rank, int64_t rows) const {
-    Dealer dealer{rank.rank, rank.world};
-    ARROW_ASSIGN_OR_RAISE(const CursorPtr start, plan_.root->Deal(cursors, dealer, context_));
+    ShardAssigner assigner{rank.rank, rank.world};
+    ARROW_ASSIGN_OR_RAISE(const CursorPtr start, plan_.root->Reshard(cursors, assigner, context_));
     ARROW_ASSIGN_OR_RAISE(StreamPtr stream, plan_.root->Open(start, context_));
     Input input(std::move(stream), start, kNoOperator);
     for (Timeline waits; rows > 0; waits.clear()) {
@@ -44,10 +44,10 @@ class Rehearsal {
     return input.cursor();
   }
 
-  /// What all the ranks had left after the last of the history's legs.
+  /// What all the ranks had left after the last of the history's phases.
   Result<Cursors> Replay(const History& history) const {
     Cursors cursors = history.origin;
-    for (const auto& [world, rows] : history.legs) {
+    for (const auto& [world, rows] : history.phases) {
       Cursors next;
       for (int64_t rank = 0; rank < world; ++rank) {
         ARROW_ASSIGN_OR_RAISE(next.emplace_back(), After(cursors, {rank, world}, rows));
@@ -66,7 +66,7 @@ class Rehearsal {
 Result<Cursors> Unfinished(std::vector<Checkpoint> states, int64_t epoch, const Executable& plan,
                            StreamContext context) {
   std::ranges::sort(states, {}, [](const Checkpoint& state) { return state.rank.rank; });
-  context.lockstep = plan.is_foreseeable && states[0].rank.world > 1;
+  context.equal_counts = plan.is_foreseeable && states[0].rank.world > 1;
   Cursors cursors;
   for (const Checkpoint& state : states) {
     if (state.epoch != epoch) continue;
@@ -79,7 +79,7 @@ Result<Cursors> Unfinished(std::vector<Checkpoint> states, int64_t epoch, const 
 bool InStep(const std::vector<Checkpoint>& states) {
   return std::ranges::all_of(states, [&](const Checkpoint& state) {
     return state.history && state.rows == states[0].rows &&
-           state.history->legs == states[0].history->legs;
+           state.history->phases == states[0].history->phases;
   });
 }
 
@@ -125,20 +125,20 @@ Result<Checkpoint> Resume(const std::vector<Checkpoint>& states, Rank rank, cons
     if (own->epoch == epoch) return *own;
     // It had finished the epoch that others are still in, and must not get ahead of them.
     Checkpoint idle{.epoch = epoch, .rank = rank, .begun = true};
-    Dealer dealer{rank.rank, rank.world};
-    ARROW_ASSIGN_OR_RAISE(idle.cursor, plan.root->Deal({}, dealer, context));
+    ShardAssigner assigner{rank.rank, rank.world};
+    ARROW_ASSIGN_OR_RAISE(idle.cursor, plan.root->Reshard({}, assigner, context));
     return idle;
   }
   if (!AnyBegun(states)) return Checkpoint{epoch, rank};
 
   const Checkpoint& first = states[0];
   Checkpoint resumed{.epoch = epoch, .rank = rank, .begun = true};
-  const Rehearsal rehearsal(plan, context);
+  const DryRun dry_run(plan, context);
   if (first.rank.world == rank.world) {
     resumed.rows = first.rows;
     resumed.history = first.history;
-    ARROW_ASSIGN_OR_RAISE(const Cursors dealt, rehearsal.Replay(*first.history));
-    ARROW_ASSIGN_OR_RAISE(resumed.cursor, rehearsal.After(dealt, rank, first.rows));
+    ARROW_ASSIGN_OR_RAISE(const Cursors dealt, dry_run.Replay(*first.history));
+    ARROW_ASSIGN_OR_RAISE(resumed.cursor, dry_run.After(dealt, rank, first.rows));
     return resumed;
   }
 
@@ -146,15 +146,15 @@ Result<Checkpoint> Resume(const std::vector<Checkpoint>& states, Rank rank, cons
   Cursors cursors;
   if (InStep(states)) {
     history = *first.history;
-    history.legs.push_back({first.rank.world, first.rows});
-    ARROW_ASSIGN_OR_RAISE(cursors, rehearsal.Replay(history));
+    history.phases.push_back({first.rank.world, first.rows});
+    ARROW_ASSIGN_OR_RAISE(cursors, dry_run.Replay(history));
   } else {
     ARROW_ASSIGN_OR_RAISE(cursors, Unfinished(states, epoch, plan, context));
     history.origin = cursors;
   }
-  Dealer dealer{rank.rank, rank.world};
-  ARROW_ASSIGN_OR_RAISE(resumed.cursor, plan.root->Deal(cursors, dealer, context));
-  if (context.lockstep) resumed.history = std::move(history);
+  ShardAssigner assigner{rank.rank, rank.world};
+  ARROW_ASSIGN_OR_RAISE(resumed.cursor, plan.root->Reshard(cursors, assigner, context));
+  if (context.equal_counts) resumed.history = std::move(history);
   return resumed;
 }
 

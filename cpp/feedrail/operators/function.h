@@ -21,6 +21,7 @@ struct Call {
   std::function<Status(BatchPtr)> yield;
   int threads = 1;  ///< How many calls may run at once.
   Limits limits;
+  const OrderingPolicy* ordering = &CurrentOrdering();
 };
 
 /// The user's code, wherever it runs. Called from several threads unless its concurrency is 1.

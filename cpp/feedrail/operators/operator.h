@@ -10,6 +10,7 @@
 #include "feedrail/core/batches.h"
 #include "feedrail/core/cancellation.h"
 #include "feedrail/core/limits.h"
+#include "feedrail/core/ordering.h"
 #include "feedrail/stats/report.h"
 
 namespace feedrail::internal {
@@ -31,6 +32,7 @@ struct OperatorContext {
   std::function<Status(BatchPtr)> emit;
   int threads = 1;  ///< How many blocks the operator may be given at once.
   Limits limits;
+  const OrderingPolicy* ordering = &CurrentOrdering();
 };
 
 class Operator;

@@ -1,6 +1,6 @@
 #include <functional>
 
-#include "feedrail/exec/concurrency_tuner.h"
+#include "feedrail/exec/runtime/concurrency_tuner.h"
 #include "test.h"
 
 namespace feedrail::internal {

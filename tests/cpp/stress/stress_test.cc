@@ -8,8 +8,8 @@
 #include <cinttypes>
 #include <future>
 
-#include "feedrail/exec/materialize.h"
-#include "feedrail/exec/write.h"
+#include "feedrail/jobs/materialize.h"
+#include "feedrail/jobs/write.h"
 #include "feedrail/loader/loader.h"
 #include "feedrail/stats/views.h"
 #include "stress/random_plan.h"

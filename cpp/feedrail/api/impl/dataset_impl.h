@@ -11,7 +11,7 @@
 #include "feedrail/api/impl/user_function.h"
 #include "feedrail/api/readers.h"
 #include "feedrail/core/printable.h"
-#include "feedrail/exec/drain.h"
+#include "feedrail/jobs/drain.h"
 
 namespace feedrail::internal {
 

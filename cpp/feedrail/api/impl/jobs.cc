@@ -4,12 +4,12 @@
 
 #include "feedrail/api/impl/arguments.h"
 #include "feedrail/api/impl/dataset_impl.h"
-#include "feedrail/exec/materialize.h"
-#include "feedrail/exec/write.h"
 #include "feedrail/formats/csv/csv.h"
 #include "feedrail/formats/json/json.h"
 #include "feedrail/formats/parquet/parquet.h"
 #include "feedrail/formats/tfrecord/tfrecord.h"
+#include "feedrail/jobs/materialize.h"
+#include "feedrail/jobs/write.h"
 #include "feedrail/storage/location.h"
 
 namespace feedrail {

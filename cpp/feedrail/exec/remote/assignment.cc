@@ -8,7 +8,7 @@
 
 namespace feedrail::internal {
 
-std::shared_ptr<Assignment> Assignment::Start(Order order,
+std::shared_ptr<Assignment> Assignment::Start(TaskRequest order,
                                               const std::vector<OperatorInfo>& operators,
                                               int64_t memory_limit, Body body) {
   const auto run = std::make_shared<Run>(
@@ -30,12 +30,12 @@ std::shared_ptr<Assignment> Assignment::Start(Order order,
   return self;
 }
 
-Assignment::Assignment(Order order, const std::shared_ptr<Run>& run)
+Assignment::Assignment(TaskRequest order, const std::shared_ptr<Run>& run)
     : order_(std::move(order)),
       context_{.run = run,
                .cancellation = run->cancellation,
                .epoch_key = order_.epoch_key,
-               .lockstep = order_.lockstep} {}
+               .equal_counts = order_.equal_counts} {}
 
 Result<Assignment::Delivery> Assignment::Advance(Cancellation& cancellation) {
   const Cancellation::Subscription subscription(cancellation, [this] { Stop(); });
@@ -61,7 +61,7 @@ Status Assignment::Add(const BatchPtr& rows, uint64_t key, bool is_last) {
   return {};
 }
 
-std::vector<Answer::Skip> Assignment::TakeSkips() {
+std::vector<TaskResult::Skip> Assignment::TakeSkips() {
   const std::scoped_lock lock(mutex_);
   return std::exchange(skips_, {});
 }
@@ -71,7 +71,7 @@ void Assignment::Settle() {
     for (int id = 0; id < std::ssize(report.operators); ++id) {
       OperatorReport& op = report.operators[id];
       if (op.wall.count == 0 && op.wall.total == 0) continue;
-      auto work = std::ranges::lower_bound(answer_.work, id, {}, &Answer::Work::op);
+      auto work = std::ranges::lower_bound(answer_.work, id, {}, &TaskResult::Work::op);
       if (work == answer_.work.end() || work->op != id) work = answer_.work.insert(work, {id});
       work->wall.Merge(std::exchange(op.wall, {}));
       work->cpu.Merge(std::exchange(op.cpu, {}));
@@ -82,11 +82,11 @@ void Assignment::Settle() {
     }
     answer_.io.Merge(std::exchange(report.io, {}));
   });
-  for (Answer::Skip& skip : TakeSkips()) answer_.skips.push_back(std::move(skip));
+  for (TaskResult::Skip& skip : TakeSkips()) answer_.skips.push_back(std::move(skip));
 }
 
 Result<bool> Assignment::Proceed() {
-  if (spent_ < order_.credit) return true;
+  if (spent_ < order_.byte_budget) return true;
   if (!order_.may_pause) {
     gave_up_ = true;
     return false;
@@ -105,7 +105,7 @@ void Assignment::Deliver(bool is_paused) {
     delivery.answer = Encode(std::exchange(answer_, {}), delivery.errors);
     return Status();
   });
-  if (!encoded.ok()) delivery.answer = Encode(Answer{.status = encoded}, delivery.errors);
+  if (!encoded.ok()) delivery.answer = Encode(TaskResult{.status = encoded}, delivery.errors);
   spent_ = 0;
   const std::scoped_lock lock(mutex_);
   delivery_ = std::move(delivery);

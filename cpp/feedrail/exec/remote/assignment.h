@@ -14,7 +14,7 @@
 namespace feedrail::internal {
 
 /// A worker's work on one order. It runs on a thread of its own, so that it can pause anywhere,
-/// in a reader or inside a user's generator, once its credit is spent.
+/// in a reader or inside a user's generator, once its byte budget is spent.
 class Assignment : public std::enable_shared_from_this<Assignment> {
  public:
   /// What one task returns.
@@ -22,16 +22,17 @@ class Assignment : public std::enable_shared_from_this<Assignment> {
     std::string answer;
     std::vector<Status> errors;
     std::vector<BufferPtr> outputs;
-    uint64_t layout = 0;  ///< See Answer.
+    uint64_t layout = 0;  ///< See TaskResult.
     bool is_paused = false;
   };
 
   using Body = std::function<Status(Assignment&)>;
 
   /// The assignment's threads hold it alive, so it must be stopped.
-  static std::shared_ptr<Assignment> Start(Order order, const std::vector<OperatorInfo>& operators,
+  static std::shared_ptr<Assignment> Start(TaskRequest order,
+                                           const std::vector<OperatorInfo>& operators,
                                            int64_t memory_limit, Body body);
-  Assignment(Order order, const std::shared_ptr<Run>& run);
+  Assignment(TaskRequest order, const std::shared_ptr<Run>& run);
 
   /// Lets the work go on, and waits until it pauses or ends.
   Result<Delivery> Advance(Cancellation& cancellation);
@@ -40,36 +41,36 @@ class Assignment : public std::enable_shared_from_this<Assignment> {
 
   // The rest is for the body.
 
-  const Order& order() const { return order_; }
+  const TaskRequest& order() const { return order_; }
   const StreamContext& context() const { return context_; }
-  Answer& answer() { return answer_; }
+  TaskResult& answer() { return answer_; }
   int64_t spent() const { return spent_; }
 
   Status Add(const BatchPtr& rows, uint64_t key, bool is_last);
 
   /// Removes the skips since the last call, so that `Settle` leaves them to the caller.
-  std::vector<Answer::Skip> TakeSkips();
+  std::vector<TaskResult::Skip> TakeSkips();
 
   /// Makes the statistics and skips so far part of the answer.
   void Settle();
 
-  /// Returns whether to go on, after a pause if the credit is spent. If not, what was not settled
-  /// is dropped, since another task will do it again.
+  /// Returns whether to go on, after a pause if the byte budget is spent. If not, what was not
+  /// settled is dropped, since another task will do it again.
   Result<bool> Proceed();
 
  private:
   void Deliver(bool is_paused);
 
-  const Order order_;
+  const TaskRequest order_;
   const StreamContext context_;
-  Answer answer_;
+  TaskResult answer_;
   std::vector<BufferPtr> outputs_;
   int64_t spent_ = 0;
   bool gave_up_ = false;
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<Answer::Skip> skips_;
+  std::vector<TaskResult::Skip> skips_;
   std::optional<Delivery> delivery_;
   bool is_wanted_ = true;
 };

@@ -20,16 +20,16 @@ class Function;
 using Handle = std::shared_ptr<void>;
 
 /// Packed rows: in this process, or in the back end's keeping.
-struct Parcel {
+struct PackedRows {
   BufferPtr here;
-  Handle away;
+  Handle remote;
 };
 
 /// A pure function of its order and inputs, so it may run any number of times.
 struct Task {
   std::string name;   ///< Of its operators, for people.
   std::string order;  ///< For Host::Begin, or BeginWriting.
-  std::vector<Parcel> inputs;
+  std::vector<PackedRows> inputs;
   const Function* function = nullptr;  ///< The one whose demands decide where it runs, if any.
   bool writes = false;
   bool may_pause = false;  ///< It needs a worker that can be asked again.
@@ -40,7 +40,7 @@ struct Task {
 struct Outcome {
   std::string answer;
   std::vector<Status> errors;  ///< Those that an answer cannot hold, such as users' exceptions.
-  std::vector<Parcel> outputs;
+  std::vector<PackedRows> outputs;
   Handle paused;  ///< Dropping it ends that work.
   std::string node;
   bool is_local = false;  ///< Whether `node` is this process's.
@@ -68,7 +68,7 @@ class Backend {
   virtual Result<Outcome> Run(const Task& task, Cancellation& cancellation) = 0;
 
   /// Brings an output that was left away to this process.
-  virtual Result<BufferPtr> Fetch(const Handle& away, Cancellation& cancellation) = 0;
+  virtual Result<BufferPtr> Fetch(const Handle& remote, Cancellation& cancellation) = 0;
 };
 
 }  // namespace feedrail::internal

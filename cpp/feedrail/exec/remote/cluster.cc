@@ -11,12 +11,12 @@ namespace feedrail::internal {
 namespace {
 
 /// Holds the splits of most files whole.
-constexpr int64_t kMostCredit = int64_t{64} << 20;
+constexpr int64_t kLargestByteBudget = int64_t{64} << 20;
 
 /// Workers skip on their own, and only here is it known whether all of them skipped too much.
-Status CountSkips(const Answer& answer, const Cluster::Request& request, RunStats& stats) {
-  for (const Answer::Skip& skip : answer.skips) {
-    const auto step = std::ranges::find(request.steps, skip.op, &Step::id);
+Status CountSkips(const TaskResult& answer, const Cluster::Request& request, RunStats& stats) {
+  for (const TaskResult::Skip& skip : answer.skips) {
+    const auto step = std::ranges::find(request.steps, skip.op, &SegmentStep::id);
     const FunctionOptions* function =
         step != request.steps.end() ? FunctionOptionsOf(*step->op) : nullptr;
     const Status status =
@@ -27,26 +27,26 @@ Status CountSkips(const Answer& answer, const Cluster::Request& request, RunStat
   return {};
 }
 
-Result<Block> Receive(const Answer::Output& output, const Parcel& parcel) {
+Result<Block> Receive(const TaskResult::Output& output, const PackedRows& packed_rows) {
   Block block{.position = {output.key, 0}, .continued = !output.is_last};
-  if (parcel.here) {
+  if (packed_rows.here) {
     // The store's memory is shared and read-only, and batches are the loop's to change and keep.
-    ARROW_ASSIGN_OR_RAISE(const BatchPtr view, Unpack(parcel.here));
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr view, Unpack(packed_rows.here));
     ARROW_ASSIGN_OR_RAISE(block.rows, DeepCopy(view));
   } else if (output.rows == 0) {
     ARROW_ASSIGN_OR_RAISE(block.rows, EmptyBatch(output.schema));
   } else {
     block.rows = BareRows(output.rows);
-    block.away = {parcel.away, 0,
-                  static_cast<double>(output.bytes) / static_cast<double>(output.rows),
-                  output.schema};
+    block.remote = {packed_rows.remote, 0,
+                    static_cast<double>(output.bytes) / static_cast<double>(output.rows),
+                    output.schema};
   }
   return block;
 }
 
 }  // namespace
 
-bool Expands(const Step& step) {
+bool Expands(const SegmentStep& step) {
   const FunctionOptions* function = FunctionOptionsOf(*step.op);
   return function != nullptr && function->expands;
 }
@@ -61,44 +61,45 @@ int64_t Cluster::allowance() const {
   return std::min(run_->budget->limit(), capacity_.store_bytes) / 2;
 }
 
-int64_t Cluster::Credit(int tasks) const {
-  return std::clamp<int64_t>(allowance() / tasks, 1, kMostCredit);
+int64_t Cluster::ByteBudget(int tasks) const {
+  return std::clamp<int64_t>(allowance() / tasks, 1, kLargestByteBudget);
 }
 
 Status Cluster::AddInput(const Block& block, Request& request) {
-  Order::Input input{.rows = block.num_rows(),
-                     .key = block.position.key,
-                     .path = block.origin ? block.origin->path : ""};
-  Parcel parcel;
-  if (block.away) {
-    input.first_row = block.away->first_row;
-    input.schema = block.away->schema;
-    parcel.away = block.away->parcel;
+  TaskRequest::Input input{.rows = block.num_rows(),
+                           .key = block.position.key,
+                           .path = block.origin ? block.origin->path : ""};
+  PackedRows packed_rows;
+  if (block.remote) {
+    input.first_row = block.remote->first_row;
+    input.schema = block.remote->schema;
+    packed_rows.remote = block.remote->object;
   } else {
-    ARROW_ASSIGN_OR_RAISE(parcel.here, Pack(*block.rows));
+    ARROW_ASSIGN_OR_RAISE(packed_rows.here, Pack(*block.rows));
   }
   request.order.inputs.push_back(std::move(input));
-  request.task.inputs.push_back(std::move(parcel));
+  request.task.inputs.push_back(std::move(packed_rows));
   return {};
 }
 
 Result<BatchPtr> Cluster::Peek(const Block& block, Cancellation& cancellation) const {
-  if (!block.away) return block.rows;
-  ARROW_ASSIGN_OR_RAISE(const BufferPtr packed, backend().Fetch(block.away->parcel, cancellation));
+  if (!block.remote) return block.rows;
+  ARROW_ASSIGN_OR_RAISE(const BufferPtr packed,
+                        backend().Fetch(block.remote->object, cancellation));
   return Unpack(packed);
 }
 
 Result<Cluster::Reply> Cluster::Perform(Request request, const StreamContext& context) const {
-  Order& order = request.order;
+  TaskRequest& order = request.order;
   order.purpose = remote_.purpose;
   order.plan_fingerprint = remote_.plan_fingerprint;
   order.seed = run_->settings.seed;
   order.cache = run_->settings.cache;
   order.limits = run_->settings.limits;
   order.epoch_key = context.epoch_key;
-  order.lockstep = context.lockstep;
+  order.equal_counts = context.equal_counts;
   order.may_pause = request.task.may_pause;
-  for (const Step& step : request.steps) order.steps.push_back(step.id);
+  for (const SegmentStep& step : request.steps) order.steps.push_back(step.id);
   std::vector<int> ops = order.steps;
   if (order.read.op != kNoOperator) ops.insert(ops.begin(), order.read.op);
   if (order.write.op != kNoOperator) ops.push_back(order.write.op);
@@ -110,13 +111,13 @@ Result<Cluster::Reply> Cluster::Perform(Request request, const StreamContext& co
   const Nanos submitted = Now();
   ARROW_ASSIGN_OR_RAISE(Outcome outcome, backend().Run(request.task, *context.cancellation));
   Reply reply{.paused = std::move(outcome.paused)};
-  ARROW_ASSIGN_OR_RAISE(reply.answer, DecodeAnswer(outcome.answer, outcome.errors));
+  ARROW_ASSIGN_OR_RAISE(reply.answer, DecodeResult(outcome.answer, outcome.errors));
   for (size_t i = 0; i < reply.answer.outputs.size(); ++i) {
-    const Answer::Output& output = reply.answer.outputs[i];
+    const TaskResult::Output& output = reply.answer.outputs[i];
     ARROW_ASSIGN_OR_RAISE(reply.blocks.emplace_back(), Receive(output, outcome.outputs.at(i)));
     reply.bytes += output.bytes;
   }
-  for (const Answer::Work& work : reply.answer.work) reply.work += work.wall.total;
+  for (const TaskResult::Work& work : reply.answer.work) reply.work += work.wall.total;
   Timeline timeline = Record(reply.answer, outcome, submitted);
   if (!reply.blocks.empty()) reply.blocks.front().timeline = std::move(timeline);
   ARROW_RETURN_NOT_OK(CountSkips(reply.answer, request, *run_->stats));
@@ -124,19 +125,19 @@ Result<Cluster::Reply> Cluster::Perform(Request request, const StreamContext& co
 }
 
 /// The operators' durations are laid end to end, up to the moment when the task was seen to end.
-Timeline Cluster::Record(const Answer& answer, const Outcome& outcome, Nanos submitted) const {
+Timeline Cluster::Record(const TaskResult& answer, const Outcome& outcome, Nanos submitted) const {
   Timeline timeline;
   if (answer.work.empty()) return timeline;
   const Nanos took = std::max<Nanos>(0, outcome.finished - submitted);
   Nanos total = 1;
-  for (const Answer::Work& work : answer.work) total += work.wall.total;
+  for (const TaskResult::Work& work : answer.work) total += work.wall.total;
   const double scale = std::min(1.0, static_cast<double>(took) / static_cast<double>(total));
   Nanos at = outcome.finished - std::min(took, total);
   const int slowest =
       std::ranges::max(answer.work, {}, [](const auto& work) { return work.wall.total; }).op;
   timeline.push_back({submitted, at, Activity::kQueued, slowest});
   std::vector<BlockWork> extents;
-  for (const Answer::Work& work : answer.work) {
+  for (const TaskResult::Work& work : answer.work) {
     const auto wall = static_cast<double>(work.wall.total);
     const Nanos begin = std::exchange(at, at + static_cast<Nanos>(scale * wall));
     timeline.push_back({begin, at, Activity::kWork, work.op,
@@ -154,7 +155,7 @@ Timeline Cluster::Record(const Answer& answer, const Outcome& outcome, Nanos sub
 
   run_->stats->RecordWork(extents, timeline);
   run_->stats->Update([&](Report& report) {
-    for (const Answer::Work& work : answer.work) {
+    for (const TaskResult::Work& work : answer.work) {
       OperatorReport& op = report.operators[work.op];
       op.info.in_processes = true;
       op.wall.Merge(work.wall);

@@ -8,7 +8,7 @@
 
 #include "feedrail/exec/remote/backend.h"
 #include "feedrail/exec/remote/messages.h"
-#include "feedrail/exec/segment.h"
+#include "feedrail/operators/segment.h"
 
 namespace feedrail::internal {
 
@@ -23,7 +23,7 @@ struct Remote {
 constexpr int64_t kTaskBytes = int64_t{16} << 20;
 
 /// Whether the output for one block can be of any size, so that its task must be able to pause.
-bool Expands(const Step& step);
+bool Expands(const SegmentStep& step);
 
 /// The cluster, as one run sees it. Cheap to copy, and thread-safe.
 class Cluster {
@@ -31,14 +31,14 @@ class Cluster {
   static Result<Cluster> Join(const Remote& remote, std::shared_ptr<Run> run);
 
   struct Request {
-    Order order;  ///< Without the fields that follow from the run and the context.
-    Task task;    ///< Without its name and its order.
-    std::vector<Step> steps;
+    TaskRequest order;  ///< Without the fields that follow from the run and the context.
+    Task task;          ///< Without its name and its order.
+    std::vector<SegmentStep> steps;
     ErrorPolicy read_errors;
   };
 
   struct Reply {
-    Answer answer;
+    TaskResult answer;
     /// One for each output, without memory or marks. The first has the task's timeline.
     std::vector<Block> blocks;
     Handle paused;
@@ -69,13 +69,13 @@ class Cluster {
   int64_t allowance() const;
 
   /// The bytes that each of so many tasks may return.
-  int64_t Credit(int tasks) const;
+  int64_t ByteBudget(int tasks) const;
 
  private:
   Cluster(Remote remote, Capacity capacity, std::shared_ptr<Run> run)
       : remote_(std::move(remote)), capacity_(capacity), run_(std::move(run)) {}
 
-  Timeline Record(const Answer& answer, const Outcome& outcome, Nanos submitted) const;
+  Timeline Record(const TaskResult& answer, const Outcome& outcome, Nanos submitted) const;
 
   Remote remote_;
   Capacity capacity_;

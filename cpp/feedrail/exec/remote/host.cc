@@ -8,16 +8,16 @@
 
 #include "feedrail/core/cast.h"
 #include "feedrail/core/random.h"
-#include "feedrail/exec/executable.h"
-#include "feedrail/exec/lower.h"
-#include "feedrail/exec/recutter.h"
+#include "feedrail/exec/compile/executable.h"
+#include "feedrail/exec/compile/lower.h"
+#include "feedrail/exec/scan/recutter.h"
 #include "feedrail/formats/joint_check.h"
 #include "feedrail/stats/task_clock.h"
 
 namespace feedrail::internal {
 namespace {
 
-/// For what a reader holds and fetches ahead. The output has its credit.
+/// For what a reader holds and fetches ahead. The output has its byte budget.
 constexpr int64_t kMemoryLimit = int64_t{256} << 20;
 
 /// Opening mostly waits for storage.
@@ -31,7 +31,7 @@ Status Differs(const std::string& what) {
 }
 
 /// Runs one block through the steps, and adds all of its output after the first `pieces_done`.
-Status Transform(Assignment& work, const std::vector<Step>& steps, Piece input,
+Status Transform(Assignment& work, const std::vector<SegmentStep>& steps, KeyedRows input,
                  const std::string& path, int64_t pieces_done) {
   const StreamContext& context = work.context();
   TaskClock clock(*context.run->stats, kNoOperator, 0);
@@ -40,7 +40,7 @@ Status Transform(Assignment& work, const std::vector<Step>& steps, Piece input,
     clock.Commit();
     work.Settle();
   };
-  const auto emit = [&](const Piece& piece) -> Status {
+  const auto emit = [&](const KeyedRows& piece) -> Status {
     const TaskClock::Scope paused(kNoOperator);
     settle();
     if (pieces_done-- > 0) {
@@ -54,24 +54,24 @@ Status Transform(Assignment& work, const std::vector<Step>& steps, Piece input,
   const SegmentContext segment{context.run->stats.get(),
                                context.cancellation.get(),
                                context.epoch_key,
-                               context.lockstep,
+                               context.equal_counts,
                                path,
                                emit,
                                1,
                                context.run->settings.limits};
-  const Result<Piece> last = RunSegment(steps, std::move(input), segment);
+  const Result<KeyedRows> last = RunSegment(steps, std::move(input), segment);
   settle();
   ARROW_RETURN_NOT_OK(last);
   return work.Add(last->rows, last->key, /*is_last=*/true);
 }
 
-Status TransformAll(Assignment& work, const std::vector<Step>& steps,
+Status TransformAll(Assignment& work, const std::vector<SegmentStep>& steps,
                     const std::vector<BufferPtr>& inputs) {
-  const Order& order = work.order();
+  const TaskRequest& order = work.order();
   for (size_t i = 0; i < order.inputs.size(); ++i) {
     ARROW_ASSIGN_OR_RAISE(const bool goes_on, work.Proceed());
     if (!goes_on) break;
-    const Order::Input& input = order.inputs[i];
+    const TaskRequest::Input& input = order.inputs[i];
     ARROW_ASSIGN_OR_RAISE(BatchPtr rows, ViewOf(input, inputs.at(i)));
     ARROW_ASSIGN_OR_RAISE(rows, DeepCopy(rows));
     ARROW_RETURN_NOT_OK(Transform(work, steps, {std::move(rows), input.key}, input.path,
@@ -80,9 +80,9 @@ Status TransformAll(Assignment& work, const std::vector<Step>& steps,
   return {};
 }
 
-Status AddCut(Assignment& work, const std::vector<Step>& steps, int64_t part, Block block) {
-  const Answer::Cut cut{part, block.position, block.num_rows(), block.ends_split};
-  Piece piece{std::move(block.rows), Hash(cut.position.key, cut.position.row)};
+Status AddCut(Assignment& work, const std::vector<SegmentStep>& steps, int64_t part, Block block) {
+  const TaskResult::Cut cut{part, block.position, block.num_rows(), block.ends_split};
+  KeyedRows piece{std::move(block.rows), Hash(cut.position.key, cut.position.row)};
   ARROW_RETURN_NOT_OK(Transform(work, steps, std::move(piece), block.origin->path, 0));
   work.answer().cuts.push_back(cut);
   return {};
@@ -96,7 +96,7 @@ class HeldSkips {
 
   /// Call it with each result of reading.
   void HoldThoseBefore(const std::optional<Block>& block) {
-    for (Answer::Skip& skip : work_.TakeSkips()) held_.emplace_back(read_end_, std::move(skip));
+    for (TaskResult::Skip& skip : work_.TakeSkips()) held_.emplace_back(read_end_, std::move(skip));
     if (block) read_end_ = block->position.row + block->num_rows();
   }
 
@@ -109,12 +109,12 @@ class HeldSkips {
  private:
   Assignment& work_;
   int64_t read_end_;
-  std::deque<std::pair<int64_t, Answer::Skip>> held_;  ///< Each with the row at which it lies.
+  std::deque<std::pair<int64_t, TaskResult::Skip>> held_;  ///< Each with the row at which it lies.
 };
 
-Status ReadAll(Assignment& work, const SourceStep& source, const std::vector<Step>& steps) {
-  const Order& order = work.order();
-  const std::vector<Order::Part>& parts = order.read.parts;
+Status ReadAll(Assignment& work, const SourceStep& source, const std::vector<SegmentStep>& steps) {
+  const TaskRequest& order = work.order();
+  const std::vector<TaskRequest::Part>& parts = order.read.parts;
   StreamContext context = work.context();
   // Short parts wait for storage side by side. A skip in one that is given up would count twice.
   context.read_ahead = parts.size() > 1 && !source.errors.skip;
@@ -128,7 +128,7 @@ Status ReadAll(Assignment& work, const SourceStep& source, const std::vector<Ste
       1, context, shared);
   for (int64_t part = 0; part < std::ssize(parts); ++part) {
     // A part that is not begun can go to any worker.
-    if (part > 0 && 2 * work.spent() >= order.credit) break;
+    if (part > 0 && 2 * work.spent() >= order.byte_budget) break;
     Recutter cutter(order.read.shape, parts[part].first_rows);
     HeldSkips skips(work, parts[part].range.row);
     for (bool ended = false; !ended;) {
@@ -167,7 +167,7 @@ struct Host::Compiled {
   }
 };
 
-Result<std::shared_ptr<Host::Compiled>> Host::CompiledFor(const Order& order,
+Result<std::shared_ptr<Host::Compiled>> Host::CompiledFor(const TaskRequest& order,
                                                           const Cancellation& cancellation) {
   std::shared_ptr<Compiled>& kept = compiled_[{order.purpose, order.seed, order.limits}];
   if (kept) return kept;
@@ -182,17 +182,17 @@ Result<std::shared_ptr<Host::Compiled>> Host::CompiledFor(const Order& order,
 Result<std::shared_ptr<Assignment>> Host::Begin(std::string_view encoded,
                                                 std::vector<BufferPtr> inputs,
                                                 const Cancellation& cancellation) {
-  ARROW_ASSIGN_OR_RAISE(Order order, DecodeOrder(encoded));
+  ARROW_ASSIGN_OR_RAISE(TaskRequest order, DecodeRequest(encoded));
   const std::scoped_lock lock(mutex_);
   ARROW_ASSIGN_OR_RAISE(const auto compiled, CompiledFor(order, cancellation));
   if (compiled->bound.plan_fingerprint != order.plan_fingerprint) return Differs("another plan");
-  lease_.Set(order.credit);  // Fresh memory for each task's output would be slow.
-  std::vector<Step> steps;
+  lease_.Set(order.byte_budget);  // Fresh memory for each task's output would be slow.
+  std::vector<SegmentStep> steps;
   steps.reserve(order.steps.size());
   for (const int id : order.steps) steps.push_back(StepFor(*compiled->by_id.at(id), order.seed));
 
   Assignment::Body body;
-  if (const Order::Read& read = order.read; read.op != kNoOperator) {
+  if (const TaskRequest::Read& read = order.read; read.op != kNoOperator) {
     SourceStep& source = compiled->sources[{read.op, read.variant}];
     if (!source.source) {
       source = SourceStepFor(*compiled->by_id.at(read.op), order.seed, read.variant);
@@ -210,7 +210,7 @@ Result<std::shared_ptr<Assignment>> Host::Begin(std::string_view encoded,
                            std::move(body));
 }
 
-Result<BatchPtr> ViewOf(const Order::Input& input, const BufferPtr& packed) {
+Result<BatchPtr> ViewOf(const TaskRequest::Input& input, const BufferPtr& packed) {
   ARROW_ASSIGN_OR_RAISE(BatchPtr rows, Unpack(packed));
   if (input.rows < rows->num_rows()) rows = rows->Slice(input.first_row, input.rows);
   return input.schema ? Conform(rows, input.schema) : rows;

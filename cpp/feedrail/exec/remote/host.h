@@ -26,7 +26,7 @@ class Host {
  private:
   struct Compiled;
 
-  Result<std::shared_ptr<Compiled>> CompiledFor(const Order& order,
+  Result<std::shared_ptr<Compiled>> CompiledFor(const TaskRequest& order,
                                                 const Cancellation& cancellation);
 
   const Plan plan_;
@@ -36,6 +36,6 @@ class Host {
 };
 
 /// A read-only view of an order's input.
-Result<BatchPtr> ViewOf(const Order::Input& input, const BufferPtr& packed);
+Result<BatchPtr> ViewOf(const TaskRequest::Input& input, const BufferPtr& packed);
 
 }  // namespace feedrail::internal

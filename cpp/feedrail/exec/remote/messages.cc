@@ -19,20 +19,22 @@ namespace {
 
 // Each of these lists a message's fields once, for writing and for reading.
 void Fields(auto& io, CacheOptions& x) { io(x.directory, x.limit); }
-void Fields(auto& io, Order::Input& x) { io(x.first_row, x.rows, x.schema, x.key, x.path); }
-void Fields(auto& io, Order::Read& x) { io(x.op, x.fingerprint, x.variant, x.shape, x.parts); }
-void Fields(auto& io, Order::Write& x) {
+void Fields(auto& io, TaskRequest::Input& x) { io(x.first_row, x.rows, x.schema, x.key, x.path); }
+void Fields(auto& io, TaskRequest::Read& x) {
+  io(x.op, x.fingerprint, x.variant, x.shape, x.parts);
+}
+void Fields(auto& io, TaskRequest::Write& x) {
   io(x.op, x.schema, x.folder, x.staging, x.stem, x.partition_columns, x.target_file_bytes,
      x.most_file_rows);
 }
-void Fields(auto& io, Order& x) {
-  io(x.purpose, x.plan_fingerprint, x.seed, x.cache, x.limits, x.epoch_key, x.lockstep, x.credit,
-     x.may_pause, x.read, x.inputs, x.steps, x.pieces_done, x.write);
+void Fields(auto& io, TaskRequest& x) {
+  io(x.purpose, x.plan_fingerprint, x.seed, x.cache, x.limits, x.epoch_key, x.equal_counts,
+     x.byte_budget, x.may_pause, x.read, x.inputs, x.steps, x.pieces_done, x.write);
 }
-void Fields(auto& io, Answer::Output& x) { io(x.key, x.rows, x.bytes, x.schema, x.is_last); }
-void Fields(auto& io, Answer::Skip& x) { io(x.op, x.error, x.what); }
-void Fields(auto& io, Answer::File& x) { io(x.name, x.path); }
-void Fields(auto& io, Answer& x) {
+void Fields(auto& io, TaskResult::Output& x) { io(x.key, x.rows, x.bytes, x.schema, x.is_last); }
+void Fields(auto& io, TaskResult::Skip& x) { io(x.op, x.error, x.what); }
+void Fields(auto& io, TaskResult::File& x) { io(x.name, x.path); }
+void Fields(auto& io, TaskResult& x) {
   io(x.outputs, x.cuts, x.parts_done, x.files, x.status, x.skips, x.warnings, x.findings, x.work,
      x.io);
 }
@@ -180,29 +182,29 @@ Result<Message> Decode(std::string_view bytes, const std::vector<Status>& errors
 
 }  // namespace
 
-uint64_t Answer::Layout() const {
+uint64_t TaskResult::Layout() const {
   uint64_t hash = 0;
   for (const Output& output : outputs) hash = Hash(hash, output.key, output.rows);
   return hash;
 }
 
-std::string Encode(Order order) {
+std::string Encode(TaskRequest order) {
   std::vector<Status> none;
   Writer writer(none);
   writer(order);
   return writer.Finish();
 }
 
-Result<Order> DecodeOrder(std::string_view bytes) { return Decode<Order>(bytes, {}); }
+Result<TaskRequest> DecodeRequest(std::string_view bytes) { return Decode<TaskRequest>(bytes, {}); }
 
-std::string Encode(Answer answer, std::vector<Status>& errors) {
+std::string Encode(TaskResult answer, std::vector<Status>& errors) {
   Writer writer(errors);
   writer(answer);
   return writer.Finish();
 }
 
-Result<Answer> DecodeAnswer(std::string_view bytes, const std::vector<Status>& errors) {
-  return Decode<Answer>(bytes, errors);
+Result<TaskResult> DecodeResult(std::string_view bytes, const std::vector<Status>& errors) {
+  return Decode<TaskResult>(bytes, errors);
 }
 
 }  // namespace feedrail::internal

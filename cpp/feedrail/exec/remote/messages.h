@@ -8,15 +8,15 @@
 #include <string_view>
 #include <vector>
 
-#include "feedrail/exec/executable.h"
-#include "feedrail/exec/read_ahead.h"
+#include "feedrail/exec/compile/executable.h"
+#include "feedrail/exec/scan/read_ahead.h"
 #include "feedrail/stats/report.h"
 
 namespace feedrail::internal {
 
-struct Order {
+struct TaskRequest {
   struct Part {
-    SplitPart range;
+    SplitRange range;
     int64_t first_rows = 0;  ///< See Recutter.
   };
   /// Rows [first_row, first_row + rows) of the parcel of the same number.
@@ -51,11 +51,11 @@ struct Order {
   CacheOptions cache;
   Limits limits;
   uint64_t epoch_key = 0;
-  bool lockstep = false;
+  bool equal_counts = false;
 
   /// The worker stops at the first chance after this many bytes of output. That depends on the
   /// bytes alone, so that a task which runs again returns the same.
-  int64_t credit = 0;
+  int64_t byte_budget = 0;
   bool may_pause = false;
 
   Read read;
@@ -65,7 +65,7 @@ struct Order {
   Write write;
 };
 
-struct Answer {
+struct TaskResult {
   /// Describes the parcel of the same number.
   struct Output {
     uint64_t key = 0;
@@ -116,11 +116,11 @@ struct Answer {
   uint64_t Layout() const;
 };
 
-std::string Encode(Order order);
-Result<Order> DecodeOrder(std::string_view bytes);
+std::string Encode(TaskRequest order);
+Result<TaskRequest> DecodeRequest(std::string_view bytes);
 
 /// Errors with details that only the back end can carry travel beside the bytes, in `errors`.
-std::string Encode(Answer answer, std::vector<Status>& errors);
-Result<Answer> DecodeAnswer(std::string_view bytes, const std::vector<Status>& errors);
+std::string Encode(TaskResult answer, std::vector<Status>& errors);
+Result<TaskResult> DecodeResult(std::string_view bytes, const std::vector<Status>& errors);
 
 }  // namespace feedrail::internal

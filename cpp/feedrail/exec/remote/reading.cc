@@ -7,7 +7,7 @@
 #include <mutex>
 #include <utility>
 
-#include "feedrail/exec/reading_handle.h"
+#include "feedrail/exec/scan/reading_handle.h"
 #include "feedrail/formats/joint_check.h"
 
 namespace feedrail::internal {
@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kMostPartsInTask = 256;
 
 struct Part {
-  Order::Part rest;  ///< What no task has returned yet.
+  TaskRequest::Part rest;  ///< What no task has returned yet.
   std::shared_ptr<const Origin> origin;
   Handle paused;
   std::deque<Block> ready;
@@ -31,15 +31,15 @@ struct Part {
 using Parts = std::map<int64_t, Part>;
 
 /// A task reads whole parts, as many as make it worth its cost. A part with more output than a
-/// task's credit is read by a worker that keeps its place between tasks.
+/// task's byte budget is read by a worker that keeps its place between tasks.
 class Reading : public std::enable_shared_from_this<Reading> {
  public:
-  Reading(Cluster cluster, RemoteRead read, NextPart next_part, const StreamContext& context)
+  Reading(Cluster cluster, RemoteRead read, NextRange next_part, const StreamContext& context)
       : cluster_(std::move(cluster)),
         read_(std::move(read)),
         context_(context),
         run_(*context.run),
-        credit_(cluster_.Credit(std::max(cluster_.width(), read_.lanes))),
+        byte_budget_(cluster_.ByteBudget(std::max(cluster_.width(), read_.lanes))),
         owner_(read_.steps.empty() ? read_.step.id : read_.steps.back().id),
         waiters_(run_.threads, "feedrail-task", cluster_.width() + read_.lanes + 1),
         check_(std::dynamic_pointer_cast<JointCheck>(read_.step.source->NewRunState())),
@@ -49,12 +49,13 @@ class Reading : public std::enable_shared_from_this<Reading> {
     context_.cancellation = std::make_shared<Cancellation>();
     run_.stats->Update([&](Report& report) {
       report.operators[read_.step.id].concurrency = cluster_.cores();
-      for (const Step& step : read_.steps) report.operators[step.id].concurrency = cluster_.cores();
+      for (const SegmentStep& step : read_.steps)
+        report.operators[step.id].concurrency = cluster_.cores();
     });
   }
 
   /// `number` is a part's, or kAny.
-  Result<std::optional<PartFeed::Taken>> Take(int64_t number) {
+  Result<std::optional<SplitFeed::Taken>> Take(int64_t number) {
     std::unique_lock lock(mutex_);
     while (true) {
       ARROW_RETURN_NOT_OK(context_.cancellation->Check());
@@ -67,7 +68,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
           });
       if (found != parts_.end() && found->second.has_news()) {
         awaited_.reset();
-        ARROW_ASSIGN_OR_RAISE(PartFeed::Taken taken, Pop(found));
+        ARROW_ASSIGN_OR_RAISE(SplitFeed::Taken taken, Pop(found));
         Pump();
         return taken;
       }
@@ -89,9 +90,9 @@ class Reading : public std::enable_shared_from_this<Reading> {
   static constexpr int64_t kAny = -1;
 
  private:
-  Result<PartFeed::Taken> Pop(Parts::iterator entry) {
+  Result<SplitFeed::Taken> Pop(Parts::iterator entry) {
     Part& part = entry->second;
-    PartFeed::Taken taken{.part = entry->first};
+    SplitFeed::Taken taken{.part = entry->first};
     if (part.ready.empty()) {
       ARROW_RETURN_NOT_OK(*part.result);
       parts_.erase(entry);
@@ -108,7 +109,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
   }
 
   bool AddPart() {
-    const std::optional<SplitPart> range = next_part_();
+    const std::optional<SplitRange> range = next_part_();
     if (!range) return false;
     Part part{.rest = {*range, next_number_ == 0 ? read_.first_rows : 0},
               .origin = std::make_shared<Origin>(Origin{read_.step.source->PathOf(range->split)})};
@@ -130,14 +131,14 @@ class Reading : public std::enable_shared_from_this<Reading> {
     } else {
       parts = std::min<int64_t>(parts, 16);
     }
-    return std::max<int64_t>(1, std::min(parts, std::min(kTaskBytes, credit_ / 2) / bytes));
+    return std::max<int64_t>(1, std::min(parts, std::min(kTaskBytes, byte_budget_ / 2) / bytes));
   }
 
   int64_t ExpectedBytes() const { return largest_reply_ > 0 ? largest_reply_ : kBlockBytes; }
 
-  bool HasCredit() const {
+  bool HasBudget() const {
     return run_.budget->HasRoom(ExpectedBytes()) &&
-           ready_bytes_ + (running_ + 1) * std::max(credit_, ExpectedBytes()) <=
+           ready_bytes_ + (running_ + 1) * std::max(byte_budget_, ExpectedBytes()) <=
                cluster_.allowance();
   }
 
@@ -162,19 +163,19 @@ class Reading : public std::enable_shared_from_this<Reading> {
       }
       const Part& part = entry->second;
       if (!part.is_idle()) continue;
-      const bool is_due = place < read_.lanes && part.ready_bytes < credit_;
+      const bool is_due = place < read_.lanes && part.ready_bytes < byte_budget_;
       if (!is_due && ready_bytes_ >= lead) {
         if (place < read_.lanes) continue;
         return;
       }
-      if (!HasCredit()) return;
+      if (!HasBudget()) return;
       Start(entry);
     }
   }
 
   void Start(Parts::iterator entry) {
     Cluster::Request request{
-        .order = {.credit = credit_,
+        .order = {.byte_budget = byte_budget_,
                   .read = {read_.step.id, read_.step.source->info().fingerprint, read_.step.variant,
                            read_.shape}},
         .task = {.may_pause = pauses_,
@@ -218,9 +219,9 @@ class Reading : public std::enable_shared_from_this<Reading> {
   }
 
   void Accept(const std::vector<int64_t>& numbers, Cluster::Reply& reply) {
-    const Answer& answer = reply.answer;
+    const TaskResult& answer = reply.answer;
     auto output = reply.blocks.begin();
-    for (const Answer::Cut& cut : answer.cuts) {
+    for (const TaskResult::Cut& cut : answer.cuts) {
       Part& part = parts_.at(numbers.at(cut.part));
       Block block;
       if (read_.steps.empty()) {
@@ -276,14 +277,14 @@ class Reading : public std::enable_shared_from_this<Reading> {
   const RemoteRead read_;
   StreamContext context_;
   Run& run_;
-  const int64_t credit_;
+  const int64_t byte_budget_;
   const int owner_;
   ThreadPool waiters_;
   const std::shared_ptr<JointCheck> check_;  ///< May be null.
 
   std::mutex mutex_;
   std::condition_variable news_;
-  NextPart next_part_;
+  NextRange next_part_;
   Parts parts_;
   std::optional<int64_t> awaited_;
   bool pauses_;
@@ -299,8 +300,8 @@ class Reading : public std::enable_shared_from_this<Reading> {
 
 }  // namespace
 
-std::unique_ptr<PartFeed> ReadOnCluster(Cluster cluster, RemoteRead read, NextPart next_part,
-                                        const StreamContext& context) {
+std::unique_ptr<SplitFeed> ReadOnCluster(Cluster cluster, RemoteRead read, NextRange next_part,
+                                         const StreamContext& context) {
   return std::make_unique<ReadingHandle<Reading>>(
       std::make_shared<Reading>(std::move(cluster), std::move(read), std::move(next_part), context),
       context.cancellation);

@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "feedrail/exec/read_ahead.h"
 #include "feedrail/exec/remote/cluster.h"
+#include "feedrail/exec/scan/read_ahead.h"
 
 namespace feedrail::internal {
 
@@ -16,12 +16,12 @@ struct RemoteRead {
   int lanes = 1;
   /// Applied in the same task, and none of them expands. With any, a block has its row count and
   /// its `results`, and no columns.
-  std::vector<Step> steps;
+  std::vector<SegmentStep> steps;
   bool fetches = true;  ///< False leaves the rows away.
 };
 
 /// Like ReadAhead, on the workers. They also cut the blocks to their shape.
-std::unique_ptr<PartFeed> ReadOnCluster(Cluster cluster, RemoteRead read, NextPart next_part,
-                                        const StreamContext& context);
+std::unique_ptr<SplitFeed> ReadOnCluster(Cluster cluster, RemoteRead read, NextRange next_part,
+                                         const StreamContext& context);
 
 }  // namespace feedrail::internal

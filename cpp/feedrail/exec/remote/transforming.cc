@@ -5,7 +5,7 @@
 #include <deque>
 #include <utility>
 
-#include "feedrail/exec/parallel_stage.h"
+#include "feedrail/exec/runtime/parallel_stage.h"
 #include "feedrail/operators/function.h"
 
 namespace feedrail::internal {
@@ -19,7 +19,7 @@ constexpr size_t kMostBlocksInTask = 256;
 
 /// The steps of one kind of task.
 struct Phase {
-  std::vector<Step> steps;
+  std::vector<SegmentStep> steps;
   const Function* demanding = nullptr;
   int width = 0;
   bool has_function = false;
@@ -36,10 +36,10 @@ struct Phase {
 
 /// Joins the segments that make no demands. With `reader_first`, native steps at the start are
 /// kept from a function, so that they can run in the reader's task in any case.
-Result<std::deque<Phase>> PhasesOf(const std::vector<Step>& steps, Backend& backend,
+Result<std::deque<Phase>> PhasesOf(const std::vector<SegmentStep>& steps, Backend& backend,
                                    bool reader_first) {
   std::deque<Phase> phases;
-  for (const Step& step : steps) {
+  for (const SegmentStep& step : steps) {
     Phase phase{.steps = {step}, .expands = Expands(step)};
     if (const auto* op = dynamic_cast<const FunctionOperator*>(step.op.get())) {
       phase.has_function = true;
@@ -66,7 +66,7 @@ void Inherit(const Block& input, Block& result) {
   result.origin = input.origin;
   result.ends_split = !result.continued && input.ends_split;
   result.continued = result.continued || input.continued;
-  result.mark = input.mark;
+  result.resume_point = input.resume_point;
 }
 
 /// Gives each block's results in its place.
@@ -111,12 +111,12 @@ class Sender : public std::enable_shared_from_this<Sender> {
       : cluster_(std::move(cluster)),
         phase_(std::move(phase)),
         width_(phase_.width > 0 ? phase_.width : cluster_.width()),
-        credit_(cluster_.Credit(2 * width_)),
+        byte_budget_(cluster_.ByteBudget(2 * width_)),
         fetches_(fetches) {}
 
   StreamPtr Start(OpenInput open, const StreamContext& context) {
     context.run->stats->Update([&](Report& report) {
-      for (const Step& step : phase_.steps) {
+      for (const SegmentStep& step : phase_.steps) {
         OperatorReport& op = report.operators[step.id];
         op.concurrency = op.info.fixed_concurrency > 0 ? std::min(op.info.fixed_concurrency, width_)
                                                        : std::min(cluster_.cores(), width_);
@@ -157,7 +157,7 @@ class Sender : public std::enable_shared_from_this<Sender> {
   /// Returns whether the input may have more. The blocks before a failure are kept.
   Result<bool> Gather(Stream& input, bool several, std::deque<Block>& blocks) const {
     const auto known_rows = static_cast<double>(rows_done_);
-    const auto most_bytes = static_cast<double>(std::min(kTaskBytes, credit_ / 2));
+    const auto most_bytes = static_cast<double>(std::min(kTaskBytes, byte_budget_ / 2));
     const Nanos start = Now();
     double rows = 0;
     double bytes = 0;
@@ -178,13 +178,13 @@ class Sender : public std::enable_shared_from_this<Sender> {
     }
   }
 
-  /// Each task's output is one bundle. A further task follows where the credit ran out.
+  /// Each task's output is one bundle. A further task follows where the byte budget ran out.
   Result<Block> Send(std::deque<Block>& inputs, const StreamContext& context,
                      const ParallelStage::Emit& emit) {
     Handle paused;
     int64_t pieces_done = 0;
     while (true) {
-      Cluster::Request request{.order = {.credit = credit_, .pieces_done = pieces_done},
+      Cluster::Request request{.order = {.byte_budget = byte_budget_, .pieces_done = pieces_done},
                                .task = {.function = phase_.demanding,
                                         .may_pause = phase_.expands,
                                         .paused = std::move(paused),
@@ -214,7 +214,7 @@ class Sender : public std::enable_shared_from_this<Sender> {
   const Cluster cluster_;
   const Phase phase_;
   const int width_;
-  const int64_t credit_;
+  const int64_t byte_budget_;
   const bool fetches_;
   std::atomic<int64_t> rows_done_ = 0;  ///< Of the input.
   std::atomic<int64_t> bytes_done_ = 0;
@@ -230,7 +230,7 @@ Result<StreamPtr> TransformOnCluster(const RemoteTransform& transform, const Cur
   const bool can_fuse = source && source->reads_on_cluster();
   ARROW_ASSIGN_OR_RAISE(std::deque<Phase> phases,
                         PhasesOf(transform.steps, cluster.backend(), can_fuse));
-  std::vector<Step> fused;
+  std::vector<SegmentStep> fused;
   if (can_fuse) {
     ARROW_ASSIGN_OR_RAISE(const int64_t splits, source->CountParts(state));
     const bool takes_functions = context.read_ahead && splits >= kSplitsPerCore * cluster.cores();

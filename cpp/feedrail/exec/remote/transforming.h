@@ -5,14 +5,14 @@
 #include <vector>
 
 #include "feedrail/exec/remote/cluster.h"
-#include "feedrail/exec/source_node.h"
+#include "feedrail/exec/scan/source_node.h"
 
 namespace feedrail::internal {
 
 struct RemoteTransform {
   Remote remote;
   NodePtr input;
-  std::vector<Step> steps;
+  std::vector<SegmentStep> steps;
   bool fetches = true;  ///< False leaves the output away.
 };
 

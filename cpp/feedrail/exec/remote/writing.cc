@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "feedrail/exec/remote/host.h"
-#include "feedrail/exec/write_sizing.h"
+#include "feedrail/exec/write/size_forecast.h"
 #include "feedrail/storage/upload.h"
 
 namespace feedrail::internal {
@@ -22,7 +22,8 @@ constexpr int64_t kPartitionedTaskBytes = int64_t{128} << 20;
 /// Collects a file's blocks, and has a task write it once it has them all.
 class ClusterWriters final : public FileWriters {
  public:
-  ClusterWriters(Cluster cluster, Order::Write order, StreamContext context, StagedFolder& folder)
+  ClusterWriters(Cluster cluster, TaskRequest::Write order, StreamContext context,
+                 StagedFolder& folder)
       : cluster_(std::move(cluster)),
         order_(std::move(order)),
         context_(std::move(context)),
@@ -70,12 +71,12 @@ class ClusterWriters final : public FileWriters {
     for (const Block& block : file.blocks) ARROW_RETURN_NOT_OK(Cluster::AddInput(block, request));
     ARROW_ASSIGN_OR_RAISE(const auto reply, cluster_.Perform(std::move(request), context_));
     ARROW_RETURN_NOT_OK(reply.answer.status);
-    for (const Answer::File& done : reply.answer.files) folder_.Adopt(done.name, done.path);
+    for (const TaskResult::File& done : reply.answer.files) folder_.Adopt(done.name, done.path);
     return {};
   }
 
   const Cluster cluster_;
-  const Order::Write order_;
+  const TaskRequest::Write order_;
   const StreamContext context_;
   StagedFolder& folder_;
 
@@ -88,7 +89,7 @@ class ClusterWriters final : public FileWriters {
 /// Names and creates one task's files.
 class TaskFiles {
  public:
-  TaskFiles(Order::Write order, std::string extension, Transfer transfer)
+  TaskFiles(TaskRequest::Write order, std::string extension, Transfer transfer)
       : order_(std::move(order)),
         extension_(std::move(extension)),
         transfer_(std::move(transfer)) {}
@@ -120,24 +121,24 @@ class TaskFiles {
     return ExplainWrite(transfer_.storage(), failure, order_.folder);
   }
 
-  std::vector<Answer::File> Take() {
+  std::vector<TaskResult::File> Take() {
     const std::scoped_lock lock(mutex_);
     return std::move(files_);
   }
 
  private:
-  const Order::Write order_;
+  const TaskRequest::Write order_;
   const std::string extension_;
   const Transfer transfer_;
   const std::string attempt_ = std::to_string(std::random_device()());
   std::mutex mutex_;
-  std::vector<Answer::File> files_;
+  std::vector<TaskResult::File> files_;
 };
 
 Status WriteAll(Assignment& work, const std::vector<BufferPtr>& inputs,
                 const std::shared_ptr<const Sink>& sink,
                 const std::shared_ptr<const Storage>& storage) {
-  const Order::Write& order = work.order().write;
+  const TaskRequest::Write& order = work.order().write;
   const auto files = std::make_shared<TaskFiles>(
       order, sink->extension(), Transfer(storage, NewMeter(work.context().run->io)));
   ARROW_RETURN_NOT_OK(files->CheckFolder());
@@ -175,7 +176,8 @@ Status WriteOnCluster(Distribution rows, const Remote& remote, const StreamConte
   ARROW_ASSIGN_OR_RAISE(const Cluster cluster, Cluster::Join(remote, context.run));
   context.run->stats->Update(
       [&](Report& report) { report.operators[rows.op].concurrency = cluster.cores(); });
-  Order::Write order{.op = rows.op, .folder = folder.folder(), .staging = folder.staging_folder()};
+  TaskRequest::Write order{
+      .op = rows.op, .folder = folder.folder(), .staging = folder.staging_folder()};
   // A file's rows are held until it has them all.
   rows.most_bytes = std::max(context.run->budget->limit() / 2, kBlockBytes);
   if (!rows.partition_columns.empty()) {
@@ -207,7 +209,7 @@ Result<std::shared_ptr<Assignment>> BeginWriting(std::string_view encoded,
                                                  std::vector<BufferPtr> inputs,
                                                  std::shared_ptr<const Sink> sink,
                                                  std::shared_ptr<const Storage> storage) {
-  ARROW_ASSIGN_OR_RAISE(Order order, DecodeOrder(encoded));
+  ARROW_ASSIGN_OR_RAISE(TaskRequest order, DecodeRequest(encoded));
   // Room for all partitions' rows to wait, so that each gets one file.
   int64_t memory_limit = kPartitionedTaskBytes;
   for (const BufferPtr& input : inputs) memory_limit += 4 * input->size();

@@ -6,7 +6,7 @@
 
 #include "feedrail/exec/remote/assignment.h"
 #include "feedrail/exec/remote/cluster.h"
-#include "feedrail/exec/write_distribution.h"
+#include "feedrail/exec/write/distribution.h"
 #include "feedrail/storage/staged_folder.h"
 
 namespace feedrail::internal {

@@ -120,9 +120,9 @@ class SourceWithNotes final : public SourceDecorator {
 
   SourcePtr Refine(int64_t rows) const override { return Around(inner_->Refine(rows)); }
 
-  Result<std::vector<ValueRange>> RangesOf(const std::string& column,
-                                           const OpenContext& context) const override {
-    return inner_->RangesOf(column, context);
+  Result<std::vector<ValueRange>> ColumnStatistics(const std::string& column,
+                                                   const OpenContext& context) const override {
+    return inner_->ColumnStatistics(column, context);
   }
 
  private:

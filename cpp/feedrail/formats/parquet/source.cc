@@ -154,9 +154,9 @@ class ParquetSource final : public Source {
     return std::make_shared<ParquetSource>(layout_, projection, info_);
   }
 
-  Result<std::vector<ValueRange>> RangesOf(const std::string& column,
-                                           const OpenContext& context) const override {
-    return pq::RangesOf(*layout_, *info_.schema->GetFieldByName(column), context);
+  Result<std::vector<ValueRange>> ColumnStatistics(const std::string& column,
+                                                   const OpenContext& context) const override {
+    return pq::ColumnStatistics(*layout_, *info_.schema->GetFieldByName(column), context);
   }
 
  private:

@@ -139,8 +139,8 @@ Result<ValueRange> RangeOf(const Layout& layout, int64_t split, const Footer& fo
 
 }  // namespace
 
-Result<std::vector<ValueRange>> RangesOf(const Layout& layout, const arrow::Field& field,
-                                         const OpenContext& context) {
+Result<std::vector<ValueRange>> ColumnStatistics(const Layout& layout, const arrow::Field& field,
+                                                 const OpenContext& context) {
   std::vector<ValueRange> ranges(layout.CountSplits());
   std::vector<size_t> files;
   std::vector<int64_t> first_splits;

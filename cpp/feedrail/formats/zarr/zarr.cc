@@ -189,7 +189,7 @@ class ZarrSource final : public Source {
                                     context);
   }
 
-  void Anticipate(int64_t split, int64_t first_row, const ReadContext& context) const override {
+  void Prefetch(int64_t split, int64_t first_row, const ReadContext& context) const override {
     const int64_t start = grid_.FirstRow(grid_.FirstStep(split));
     if (first_row >= grid_.EndRow(grid_.FirstStep(split + 1) - 1) - start) return;
     Io io(layout_->storage, context.io, context.cancellation);

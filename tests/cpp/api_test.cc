@@ -25,7 +25,7 @@ using internal::Must;
 using internal::TempFolder;
 using Batch = std::shared_ptr<arrow::RecordBatch>;
 using Numbers = std::vector<int64_t>;
-using Names = std::vector<std::string>;
+using ColumnNames = std::vector<std::string>;
 
 Numbers Counting(int64_t count) {
   Numbers numbers(count);
@@ -45,7 +45,7 @@ void Append(const arrow::Array& values, Numbers& numbers) {
   }
 }
 
-Numbers Column(const Dataset& dataset, const std::string& name = "id") {
+Numbers ColumnValues(const Dataset& dataset, const std::string& name = "id") {
   const auto column = Must(dataset.ToArrow())->GetColumnByName(name);
   REQUIRE(column != nullptr);
   Numbers numbers;
@@ -73,29 +73,30 @@ TEST_CASE("api: expressions and column operators apply in order") {
                               .WithColumn("c", cp::literal(2))
                               .RenameColumns({{"a", "minus"}})
                               .Cast({{"b", arrow::int64()}});
-  CHECK(Column(dataset, "minus") == Numbers{-7, -8, -9});
-  CHECK(Column(dataset.SelectColumns({"b"}), "b") == Numbers{1, 1, 1});
+  CHECK(ColumnValues(dataset, "minus") == Numbers{-7, -8, -9});
+  CHECK(ColumnValues(dataset.SelectColumns({"b"}), "b") == Numbers{1, 1, 1});
   const Dataset stacked = dataset.DropColumns({"id"}).StackColumns({"b", "c"}, "both");
-  CHECK(Must(stacked.Schema())->field_names() == Names{"minus", "both"});
+  CHECK(Must(stacked.Schema())->field_names() == ColumnNames{"minus", "both"});
   CHECK(Must(dataset.Count()) == 3);
   CHECK(Must(dataset.Explain()).find("range") != std::string::npos);
 }
 
 TEST_CASE("api: streams are limited, repeated, joined, mixed and split") {
-  CHECK(Column(Range(2).Repeat().Limit(5)) == Numbers{0, 1, 0, 1, 0});
-  CHECK(Column(Union({Range(2), Range(1).Repeat(2)})) == Numbers{0, 1, 0, 0});
-  CHECK(Sorted(Column(Mix({Range(2), Range(3), Range(9)}, {1, 1, 0}))) == Numbers{0, 0, 1, 1, 2});
+  CHECK(ColumnValues(Range(2).Repeat().Limit(5)) == Numbers{0, 1, 0, 1, 0});
+  CHECK(ColumnValues(Union({Range(2), Range(1).Repeat(2)})) == Numbers{0, 1, 0, 0});
+  CHECK(Sorted(ColumnValues(Mix({Range(2), Range(3), Range(9)}, {1, 1, 0}))) ==
+        Numbers{0, 0, 1, 1, 2});
   const auto [train, test] = Range(1000).TrainTestSplit(0.1);
-  CHECK(Sorted(Column(Union({train, test}))) == Counting(1000));
+  CHECK(Sorted(ColumnValues(Union({train, test}))) == Counting(1000));
   CHECK(Must(test.Count()) > 50 && Must(test.Count()) < 150);
   CHECK(Says(Range(2).Repeat().ToArrow().status(), "for ever"));
-  CHECK(Must(Range(2).Limit(0).ToArrow())->ColumnNames() == Names{"id"});
+  CHECK(Must(Range(2).Limit(0).ToArrow())->ColumnNames() == ColumnNames{"id"});
 }
 
 TEST_CASE("api: shards divide the rows as their remainder says") {
   const auto both = [](const ShardOptions& options) {
-    Numbers rows = Column(Range(7).Shard(0, 2, options));
-    for (const int64_t row : Column(Range(7).Shard(1, 2, options))) rows.push_back(row);
+    Numbers rows = ColumnValues(Range(7).Shard(0, 2, options));
+    for (const int64_t row : ColumnValues(Range(7).Shard(1, 2, options))) rows.push_back(row);
     return Sorted(rows);
   };
   CHECK(both({}).size() == 6);
@@ -160,7 +161,7 @@ TEST_CASE("api: each pass is the next epoch, in another order") {
   CHECK(Epoch(loader) == first);
   loader = Must(dataset.IterBatches({.batch_size = 64, .drop_last = true, .epoch = 1}));
   CHECK(Epoch(loader) == Numbers(second.begin(), second.begin() + 960));
-  CHECK(Column(Range(1000).Shuffle().WithOptions({.seed = 3})) == first);
+  CHECK(ColumnValues(Range(1000).Shuffle().WithOptions({.seed = 3})) == first);
 }
 
 TEST_CASE("api: large batches that span blocks come in order, and may be left unread") {
@@ -225,9 +226,9 @@ TEST_CASE("api: a function may change its batch, and the source stays as it was"
     return batch->Slice(1);
   };
   const Dataset mapped = source.MapBatches(double_in_place, {.batch_size = 4});
-  CHECK(Column(mapped) == Numbers{2, 4, 6, 10, 12, 14, 18});
-  CHECK(Must(mapped.Schema())->field_names() == Names{"id"});
-  CHECK(Column(source) == Counting(10));
+  CHECK(ColumnValues(mapped) == Numbers{2, 4, 6, 10, 12, 14, 18});
+  CHECK(Must(mapped.Schema())->field_names() == ColumnNames{"id"});
+  CHECK(ColumnValues(source) == Counting(10));
 }
 
 TEST_CASE("api: a call's seed follows from its epoch and its rows") {
@@ -256,7 +257,7 @@ TEST_CASE("api: concurrency holds where a function stands twice in a plan") {
     return batch;
   };
   const Dataset once = Range(8, {.override_num_blocks = 8}).MapBatches(slow, {.concurrency = 1});
-  CHECK(Column(Mix({once, once}, {1, 1})).size() == 16);
+  CHECK(ColumnValues(Mix({once, once}, {1, 1})).size() == 16);
   CHECK(!overlapped);
 }
 
@@ -286,13 +287,13 @@ TEST_CASE("api: a skipped batch is warned of and counted") {
     if (batch->column_data(0)->GetValues<int64_t>(1)[0] == 1) return Status::Invalid("odd");
     return batch;
   };
-  Names warnings;
+  ColumnNames warnings;
   const Dataset dataset =
       Range(3)
           .WithOptions({.on_warning = [&](const std::string& text) { warnings.push_back(text); }})
           .MapBatches(fail_on_one, {.batch_size = 1, .on_error = OnError::kSkip});
   CHECK(!dataset.stats().ok());
-  CHECK(Column(dataset) == Numbers{0, 2});
+  CHECK(ColumnValues(dataset) == Numbers{0, 2});
   Loader loader = Must(dataset.IterBatches());
   CHECK(!loader.stats().ok());
   CHECK(Epoch(loader) == Numbers{0, 2});
@@ -325,7 +326,7 @@ TEST_CASE("api: a materialized dataset calls its function no more") {
   std::atomic<int> calls = 0;
   const auto counted = [&](const Batch& batch) { return ++calls, batch; };
   const Dataset kept = Must(Range(5, {.override_num_blocks = 1}).MapBatches(counted).Materialize());
-  CHECK(Column(kept) == Counting(5));
+  CHECK(ColumnValues(kept) == Counting(5));
   CHECK(calls == 1);
 }
 
@@ -343,10 +344,10 @@ TEST_CASE("api: what is written is read back, on a disk and on a given filesyste
     Must(rows.WriteParquet(at + "p", {.write = write}));
     Must(rows.WriteCsv(at + "c", {.write = write}));
     Must(rows.WriteJson(at + "j", {.write = write, .compression = "zstd"}));
-    CHECK(Column(ReadTFRecords(at + "t", {.read = read})) == Counting(50));
-    CHECK(Column(ReadParquet(at + "p/*.parquet", {.read = read})) == Counting(50));
-    CHECK(Column(ReadCsv(at + "c/", {.read = read})) == Counting(50));
-    CHECK(Column(ReadJson(at + "j", {.read = read})) == Counting(50));
+    CHECK(ColumnValues(ReadTFRecords(at + "t", {.read = read})) == Counting(50));
+    CHECK(ColumnValues(ReadParquet(at + "p/*.parquet", {.read = read})) == Counting(50));
+    CHECK(ColumnValues(ReadCsv(at + "c/", {.read = read})) == Counting(50));
+    CHECK(ColumnValues(ReadJson(at + "j", {.read = read})) == Counting(50));
     CHECK(Must(ReadText(at + "c", {.read = read}).Count()) == 50 + 3);
   }
   CHECK(Must(in_memory->GetFileInfo("top/p")).IsDirectory());
@@ -355,8 +356,8 @@ TEST_CASE("api: what is written is read back, on a disk and on a given filesyste
 TEST_CASE("api: a file URI may be escaped, and may name this host") {
   const TempFolder folder;
   Must(Range(3).WriteParquet(folder.path() + "/my set"));
-  CHECK(Column(ReadParquet("file://" + folder.path() + "/my%20set")) == Counting(3));
-  CHECK(Column(ReadParquet("file://localhost" + folder.path() + "/my set")) == Counting(3));
+  CHECK(ColumnValues(ReadParquet("file://" + folder.path() + "/my%20set")) == Counting(3));
+  CHECK(ColumnValues(ReadParquet("file://localhost" + folder.path() + "/my set")) == Counting(3));
 }
 
 TEST_CASE("api: a write keeps to its mode, and partitions come back as columns") {
@@ -369,9 +370,10 @@ TEST_CASE("api: a write keeps to its mode, and partitions come back as columns")
   Must(write(WriteMode::kError));
   CHECK(ErrorKindOf(write(WriteMode::kError)) == ErrorKind::kExists);
   Must(write(WriteMode::kAppend));
-  CHECK(Column(ReadParquet(folder.path() + "/part=1", {.columns = {"id"}})) == Numbers{1, 1});
+  CHECK(ColumnValues(ReadParquet(folder.path() + "/part=1", {.columns = {"id"}})) == Numbers{1, 1});
   Must(write(WriteMode::kOverwrite));
-  CHECK(Column(ReadParquet(folder.path()).Cast({{"part", arrow::int64()}}), "part") == Counting(2));
+  CHECK(ColumnValues(ReadParquet(folder.path()).Cast({{"part", arrow::int64()}}), "part") ==
+        Counting(2));
 }
 
 TEST_CASE("api: CSV is read as its options say") {
@@ -382,10 +384,10 @@ TEST_CASE("api: CSV is read as its options say") {
                                                     .delimiter = ':',
                                                     .skip_rows = 1,
                                                     .footer = true,
-                                                    .null_values = Names{"-"}});
-  CHECK(Must(dataset.Schema())->field_names() == Names{"id", "v", "path"});
-  CHECK(Column(dataset.FillNull(arrow::MakeScalar(7)), "v") == Numbers{7, 5, 6});
-  CHECK(Column(dataset.FillNull({{"v", arrow::MakeScalar(8)}}), "v") == Numbers{8, 5, 6});
+                                                    .null_values = ColumnNames{"-"}});
+  CHECK(Must(dataset.Schema())->field_names() == ColumnNames{"id", "v", "path"});
+  CHECK(ColumnValues(dataset.FillNull(arrow::MakeScalar(7)), "v") == Numbers{7, 5, 6});
+  CHECK(ColumnValues(dataset.FillNull({{"v", arrow::MakeScalar(8)}}), "v") == Numbers{8, 5, 6});
 }
 
 std::string BytesOf(const Numbers& numbers) {
@@ -399,13 +401,14 @@ TEST_CASE("api: Zarr takes a NumPy basic index") {
       "dtype": "<i8", "compressor": null, "fill_value": 99, "order": "C", "filters": null})");
   folder.Write("g/u/0.0", BytesOf(Counting(9)));
   const std::string array = folder.path() + "/g/u";
-  CHECK(Column(ReadZarr(array, {.select = {Ellipsis{}, -1}}), "data") == Numbers{2, 5, 8, 99});
+  CHECK(ColumnValues(ReadZarr(array, {.select = {Ellipsis{}, -1}}), "data") ==
+        Numbers{2, 5, 8, 99});
   const Dataset two = ReadZarr(
       folder.path(),
       {.arrays = {{.path = "g/u"}, {.path = "g/u", .column = "v", .select = {Slice{1, 3}, 0}}},
        .select = {Slice{.step = 2}, 1}});
-  CHECK(Column(two, "u") == Numbers{1, 7});
-  CHECK(Column(two, "v") == Numbers{3, 6});
+  CHECK(ColumnValues(two, "u") == Numbers{1, 7});
+  CHECK(ColumnValues(two, "v") == Numbers{3, 6});
   CHECK(!ReadZarr(array, {.missing_chunks = MissingChunks::kRaise}).ToArrow().ok());
   CHECK(!ReadZarr(array, {.select = {Slice{.step = 0}}}).Schema().ok());
 }
@@ -417,7 +420,7 @@ TEST_CASE("api: NumPy files are picked out of their folder") {
   folder.Write("a.npy",
                std::string("\x93NUMPY\1\0\x76\0", 10) + header + "\n" + BytesOf(Counting(4)));
   folder.Write("notes.txt", "no array");
-  CHECK(Column(ReadNumPy(std::filesystem::path(folder.path())), "data") == Counting(4));
+  CHECK(ColumnValues(ReadNumPy(std::filesystem::path(folder.path())), "data") == Counting(4));
 }
 
 TEST_CASE("api: each input limit reaches the engine") {

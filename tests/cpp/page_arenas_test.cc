@@ -14,8 +14,8 @@ namespace feedrail::internal {
 TEST_CASE("pieces of page arenas keep their bytes while their neighbours come and go") {
   PageArenas arenas;
   Random random(1);
-  std::vector<PageArenas::Piece> pieces;
-  const auto mark_of = [](const PageArenas::Piece& piece) { return 1 + piece.bytes % 200; };
+  std::vector<PageArenas::Extent> pieces;
+  const auto mark_of = [](const PageArenas::Extent& piece) { return 1 + piece.bytes % 200; };
   for (int round = 0; round < 30; ++round) {
     for (int i = 0; i < 20; ++i) {
       const auto bytes =
@@ -28,7 +28,7 @@ TEST_CASE("pieces of page arenas keep their bytes while their neighbours come an
     const size_t kept = round % 10 == 9 ? 0 : pieces.size() / 2;
     arenas.Return(std::span(pieces).subspan(kept));
     pieces.resize(kept);
-    for (const PageArenas::Piece& piece : pieces) {
+    for (const PageArenas::Extent& piece : pieces) {
       const auto* bytes = static_cast<const uint8_t*>(piece.start);
       CHECK(std::count(bytes, bytes + piece.bytes, mark_of(piece)) == piece.bytes);
     }
@@ -40,7 +40,7 @@ TEST_CASE("threads that take and return pieces at once never lose each other's b
   std::atomic<int> lost = 0;
   const auto churn = [&](uint8_t mark) {
     for (int round = 0; round < 200; ++round) {
-      const PageArenas::Piece piece{arenas.Take(PageArenas::kLargest), PageArenas::kLargest};
+      const PageArenas::Extent piece{arenas.Take(PageArenas::kLargest), PageArenas::kLargest};
       volatile auto* bytes = static_cast<uint8_t*>(piece.start);
       bytes[0] = mark;
       std::this_thread::yield();

@@ -18,17 +18,17 @@ namespace {
 using arrow::ArrayData;
 using arrow::Type;
 
-int64_t BytesOf(const ArrayData& data, int64_t start, int64_t length);
+int64_t BytesOfRange(const ArrayData& data, int64_t start, int64_t length);
 
 template <typename Offset>
 int64_t VariableBytes(const ArrayData& data, int64_t start, int64_t length) {
   const auto* offsets = data.GetValues<Offset>(1) + start;
   const int64_t values = offsets[length] - offsets[0];
   return length * static_cast<int64_t>(sizeof(Offset)) +
-         (data.child_data.empty() ? values : BytesOf(*data.child_data[0], offsets[0], values));
+         (data.child_data.empty() ? values : BytesOfRange(*data.child_data[0], offsets[0], values));
 }
 
-int64_t BytesOf(const ArrayData& data, int64_t start, int64_t length) {
+int64_t BytesOfRange(const ArrayData& data, int64_t start, int64_t length) {
   if (length == 0) return 0;
   const arrow::DataType* type = data.type.get();
   if (type->id() == Type::EXTENSION) {
@@ -54,22 +54,22 @@ int64_t BytesOf(const ArrayData& data, int64_t start, int64_t length) {
       return bytes;
     case Type::FIXED_SIZE_LIST: {
       const int64_t size = static_cast<const arrow::FixedSizeListType*>(type)->list_size();
-      return BytesOf(*data.child_data[0], (data.offset + start) * size, length * size);
+      return BytesOfRange(*data.child_data[0], (data.offset + start) * size, length * size);
     }
     case Type::STRUCT:
       for (const auto& child : data.child_data)
-        bytes += BytesOf(*child, data.offset + start, length);
+        bytes += BytesOfRange(*child, data.offset + start, length);
       return bytes;
     default:
       if (type->bit_width() > 0) return (length * type->bit_width() + 7) / 8;
-      for (const auto& child : data.child_data) bytes += BytesOf(*child, 0, child->length);
+      for (const auto& child : data.child_data) bytes += BytesOfRange(*child, 0, child->length);
       return bytes / data.length * length;
   }
 }
 
-void CountNulls(const ArrayData& data) {
+void CountNullsWithin(const ArrayData& data) {
   data.GetNullCount();
-  for (const auto& child : data.child_data) CountNulls(*child);
+  for (const auto& child : data.child_data) CountNullsWithin(*child);
 }
 
 std::string ListNames(const arrow::Schema& schema) {
@@ -98,12 +98,12 @@ Result<BatchPtr> EmptyBatch(const SchemaPtr& schema) {
 
 int64_t BytesOf(const arrow::RecordBatch& batch) {
   int64_t bytes = 0;
-  for (const auto& column : batch.column_data()) bytes += BytesOf(*column, 0, column->length);
+  for (const auto& column : batch.column_data()) bytes += BytesOfRange(*column, 0, column->length);
   return bytes;
 }
 
 void CountNulls(const arrow::RecordBatch& batch) {
-  for (const auto& column : batch.column_data()) CountNulls(*column);
+  for (const auto& column : batch.column_data()) CountNullsWithin(*column);
 }
 
 Result<int> FindColumn(const arrow::Schema& schema, const std::string& name) {

@@ -28,7 +28,7 @@ constexpr bool kIsSanitized = __has_feature(address_sanitizer) || __has_feature(
 constexpr bool kIsSanitized = false;
 #endif
 
-constexpr int64_t kHeaderBytes = 64;  // Holds the capacity; also the alignment.
+constexpr int64_t kCapacityPrefixBytes = 64;  // Holds the capacity; also the alignment.
 constexpr int64_t kSmallestRecycled = int64_t{16} << 10;
 constexpr int64_t kSmallestMapped = int64_t{64} << 10;
 constexpr int64_t kIdleStock = int64_t{32} << 20;
@@ -36,9 +36,9 @@ constexpr int64_t kLargestRequest = int64_t{1} << 48;
 
 /// Eight size classes per doubling, so that blocks of about the same size share buffers.
 int64_t CapacityFor(int64_t size) {
-  const int64_t needed = size + kHeaderBytes;
-  const auto step =
-      std::max(kHeaderBytes, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(needed)) /
+  const int64_t needed = size + kCapacityPrefixBytes;
+  const auto step = std::max(kCapacityPrefixBytes,
+                             static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(needed)) /
                                                   BufferStock::kClassesPerDoubling));
   return (needed + step - 1) / step * step;
 }
@@ -53,7 +53,7 @@ PageArenas& Arenas() {
 void* TakeFromSystem(int64_t capacity) {
   void* start = nullptr;
   if (capacity < kSmallestMapped) {
-    start = std::aligned_alloc(kHeaderBytes, capacity);
+    start = std::aligned_alloc(kCapacityPrefixBytes, capacity);
   } else if (capacity <= PageArenas::kLargest) {
     start = Arenas().Take(capacity);
   } else {
@@ -66,7 +66,7 @@ void* TakeFromSystem(int64_t capacity) {
 }
 
 void ReturnToSystem(std::span<void* const> starts) {
-  std::vector<PageArenas::Piece> pieces;
+  std::vector<PageArenas::Extent> pieces;
   for (void* start : starts) {
     if (const int64_t capacity = CapacityAt(start); capacity < kSmallestMapped) {
       std::free(start);
@@ -135,7 +135,8 @@ class RecyclingPool final : public arrow::MemoryPool {
   }
 
   Status Allocate(int64_t size, int64_t alignment, uint8_t** out) override {
-    if (alignment > kHeaderBytes) return Status::Invalid("unsupported alignment ", alignment);
+    if (alignment > kCapacityPrefixBytes)
+      return Status::Invalid("unsupported alignment ", alignment);
     void* start = nullptr;
     if (size >= 0 && size <= kLargestRequest) {
       const int64_t capacity = CapacityFor(size);
@@ -145,12 +146,12 @@ class RecyclingPool final : public arrow::MemoryPool {
     if (start == nullptr) return Status::OutOfMemory("could not allocate ", size, " bytes");
     stats_.DidAllocateBytes(CapacityAt(start));
     if (CapacityAt(start) < kSmallestRecycled) small_.DidAllocate(CapacityAt(start));
-    *out = static_cast<uint8_t*>(start) + kHeaderBytes;
+    *out = static_cast<uint8_t*>(start) + kCapacityPrefixBytes;
     return {};
   }
 
   Status Reallocate(int64_t old_size, int64_t new_size, int64_t alignment, uint8_t** ptr) override {
-    if (new_size <= CapacityAt(*ptr - kHeaderBytes) - kHeaderBytes) return {};
+    if (new_size <= CapacityAt(*ptr - kCapacityPrefixBytes) - kCapacityPrefixBytes) return {};
     uint8_t* larger = nullptr;
     ARROW_RETURN_NOT_OK(Allocate(new_size, alignment, &larger));
     std::memcpy(larger, *ptr, old_size);
@@ -160,7 +161,7 @@ class RecyclingPool final : public arrow::MemoryPool {
   }
 
   void Free(uint8_t* buffer, int64_t /*size*/, int64_t /*alignment*/) override {
-    void* start = buffer - kHeaderBytes;
+    void* start = buffer - kCapacityPrefixBytes;
     const int64_t capacity = CapacityAt(start);
     stats_.DidFreeBytes(capacity);
     if (capacity < kSmallestRecycled) {

@@ -24,7 +24,7 @@ using arrow::Type;
 
 constexpr std::string_view kNotNullable = "it has nulls, but its field is not nullable.";
 
-ArrayPtr StoredArray(const ArrayPtr& array) {
+ArrayPtr WithoutExtension(const ArrayPtr& array) {
   return array->type_id() == Type::EXTENSION
              ? static_cast<const arrow::ExtensionArray&>(*array).storage()
              : array;
@@ -81,7 +81,7 @@ class Caster {
 
  private:
   Result<ArrayPtr> Stored(const ArrayPtr& array, const TypePtr& type) const {
-    ARROW_ASSIGN_OR_RAISE(ArrayPtr storage, Cast(StoredArray(array), StorageOf(type)));
+    ARROW_ASSIGN_OR_RAISE(ArrayPtr storage, Cast(WithoutExtension(array), StorageOf(type)));
     return type->id() == Type::EXTENSION ? arrow::ExtensionType::WrapArray(type, storage) : storage;
   }
 

@@ -11,6 +11,8 @@ using Nanos = int64_t;
 constexpr Nanos kMillisecond = 1'000'000;
 constexpr Nanos kSecond = 1'000'000'000;
 
+constexpr int64_t kSecondsPerDay = 86'400;
+
 inline Nanos ReadClock(clockid_t clock) {
   timespec time{};
   clock_gettime(clock, &time);

@@ -20,8 +20,6 @@ namespace {
 
 using arrow::ArrayData;
 using arrow::Type;
-using BufferPtr = std::shared_ptr<arrow::Buffer>;
-using DataPtr = std::shared_ptr<ArrayData>;
 using Sources = std::vector<const ArrayData*>;
 
 constexpr size_t kPrefetchedRows = 16;
@@ -37,11 +35,11 @@ struct RowRange {
 constexpr int64_t LengthOf(const RowRef& /*pick*/) { return 1; }
 constexpr int64_t LengthOf(const RowRange& pick) { return pick.length; }
 
-Result<BufferPtr> Allocate(int64_t bytes) { return arrow::AllocateBuffer(bytes, BufferPool()); }
+Result<BufferPtr> NewBuffer(int64_t bytes) { return arrow::AllocateBuffer(bytes, BufferPool()); }
 
 template <typename Pick>
-Result<DataPtr> GatherColumn(const TypePtr& type, const Sources& sources,
-                             std::span<const Pick> picks);
+Result<ArrayDataPtr> GatherColumn(const TypePtr& type, const Sources& sources,
+                                  std::span<const Pick> picks);
 
 /// Gathers one column. `Pick` is RowRef or RowRange; nested values are always picked by range.
 template <typename Pick>
@@ -52,13 +50,13 @@ class ColumnGatherer {
     for (const Pick& pick : picks) length_ += LengthOf(pick);
   }
 
-  Result<DataPtr> Run(const TypePtr& type) {
+  Result<ArrayDataPtr> Run(const TypePtr& type) {
     switch (type->id()) {
       case Type::NA:
         return ArrayData::Make(type, length_, {nullptr}, length_);
       case Type::EXTENSION: {
         const TypePtr& storage = static_cast<const arrow::ExtensionType&>(*type).storage_type();
-        ARROW_ASSIGN_OR_RAISE(DataPtr data, Run(storage));
+        ARROW_ASSIGN_OR_RAISE(ArrayDataPtr data, Run(storage));
         if (data->type == storage) data->type = type;
         return data;
       }
@@ -89,7 +87,7 @@ class ColumnGatherer {
  private:
   /// Gathers bitmap `buffer`. A source without it counts as all ones.
   Result<BufferPtr> Bits(int buffer) const {
-    ARROW_ASSIGN_OR_RAISE(BufferPtr out, Allocate((length_ + 7) / 8));
+    ARROW_ASSIGN_OR_RAISE(BufferPtr out, NewBuffer((length_ + 7) / 8));
     uint8_t* bits = out->mutable_data();
     std::memset(bits, 0xFF, out->size());
     int64_t at = 0;
@@ -109,8 +107,8 @@ class ColumnGatherer {
   }
 
   /// `buffers` begins with a place for the validity bitmap.
-  Result<DataPtr> Finish(TypePtr type, arrow::BufferVector buffers,
-                         arrow::ArrayDataVector children = {}) const {
+  Result<ArrayDataPtr> Finish(TypePtr type, arrow::BufferVector buffers,
+                              arrow::ArrayDataVector children = {}) const {
     if (std::ranges::any_of(sources_, &ArrayData::MayHaveNulls)) {
       ARROW_ASSIGN_OR_RAISE(buffers[0], Bits(0));
     }
@@ -134,9 +132,9 @@ class ColumnGatherer {
     }
   }
 
-  Result<DataPtr> Fixed(const TypePtr& type) const {
+  Result<ArrayDataPtr> Fixed(const TypePtr& type) const {
     const int64_t width = type->bit_width() / 8;
-    ARROW_ASSIGN_OR_RAISE(BufferPtr values, Allocate(length_ * width));
+    ARROW_ASSIGN_OR_RAISE(BufferPtr values, NewBuffer(length_ * width));
     if (width == 4) {
       CopyFixed(std::integral_constant<int64_t, 4>(), values->mutable_data());
     } else if (width == 8) {
@@ -144,14 +142,14 @@ class ColumnGatherer {
     } else {
       CopyFixed(width, values->mutable_data());
     }
-    ARROW_ASSIGN_OR_RAISE(DataPtr data, Finish(type, {nullptr, std::move(values)}));
+    ARROW_ASSIGN_OR_RAISE(ArrayDataPtr data, Finish(type, {nullptr, std::move(values)}));
     data->dictionary = sources_[0]->dictionary;
     return data;
   }
 
   template <typename Out, typename In>
   Result<BufferPtr> Offsets() const {
-    ARROW_ASSIGN_OR_RAISE(BufferPtr buffer, Allocate((length_ + 1) * sizeof(Out)));
+    ARROW_ASSIGN_OR_RAISE(BufferPtr buffer, NewBuffer((length_ + 1) * sizeof(Out)));
     auto* out = buffer->mutable_data_as<Out>();
     *out = 0;
     for (const Pick& pick : picks_) {
@@ -164,7 +162,7 @@ class ColumnGatherer {
   }
 
   template <typename In>
-  Result<DataPtr> Variable(TypePtr type) const {
+  Result<ArrayDataPtr> Variable(TypePtr type) const {
     std::vector<RowRange> ranges;
     ranges.reserve(picks_.size());
     int64_t total = 0;
@@ -182,7 +180,7 @@ class ColumnGatherer {
     ARROW_ASSIGN_OR_RAISE(BufferPtr offsets,
                           (overflows ? Offsets<int64_t, In>() : Offsets<In, In>()));
     if (type->num_fields() == 0) {
-      ARROW_ASSIGN_OR_RAISE(BufferPtr values, Allocate(total));
+      ARROW_ASSIGN_OR_RAISE(BufferPtr values, NewBuffer(total));
       uint8_t* out = values->mutable_data();
       for (const RowRange& range : ranges) {
         std::memcpy(out, sources_[range.source]->buffers[2]->data() + range.row, range.length);
@@ -192,7 +190,7 @@ class ColumnGatherer {
         type = type->id() == Type::STRING ? arrow::large_utf8() : arrow::large_binary();
       return Finish(std::move(type), {nullptr, std::move(offsets), std::move(values)});
     }
-    ARROW_ASSIGN_OR_RAISE(DataPtr child, Child(*type, 0, ranges));
+    ARROW_ASSIGN_OR_RAISE(ArrayDataPtr child, Child(*type, 0, ranges));
     if (overflows || child->type != type->field(0)->type()) {
       const auto field = type->field(0)->WithType(child->type);
       if (type->id() == Type::MAP) {
@@ -212,7 +210,7 @@ class ColumnGatherer {
            });
   }
 
-  Result<DataPtr> Matrix(const TypePtr& type, int64_t size) const {
+  Result<ArrayDataPtr> Matrix(const TypePtr& type, int64_t size) const {
     const TypePtr& value_type = type->field(0)->type();
     const int64_t width = size * value_type->byte_width();
     std::vector<const uint8_t*> starts;
@@ -222,7 +220,7 @@ class ColumnGatherer {
       const int64_t first = values.offset + source->offset * size;
       starts.push_back(values.GetValues<uint8_t>(1, first * value_type->byte_width()));
     }
-    ARROW_ASSIGN_OR_RAISE(BufferPtr values, Allocate(length_ * width));
+    ARROW_ASSIGN_OR_RAISE(BufferPtr values, NewBuffer(length_ * width));
     uint8_t* out = values->mutable_data();
     for (size_t i = 0; i < picks_.size(); ++i) {
       // Shuffled rows each miss the cache, and the processor cannot foresee them.
@@ -240,7 +238,7 @@ class ColumnGatherer {
   }
 
   /// Structs and fixed-size lists: each row is `size` rows of each child.
-  Result<DataPtr> Nested(TypePtr type, int64_t size) const {
+  Result<ArrayDataPtr> Nested(TypePtr type, int64_t size) const {
     std::vector<RowRange> ranges;
     ranges.reserve(picks_.size());
     for (const Pick& pick : picks_) {
@@ -250,7 +248,7 @@ class ColumnGatherer {
     arrow::ArrayDataVector children;
     arrow::FieldVector fields = type->fields();
     for (int i = 0; i < type->num_fields(); ++i) {
-      ARROW_ASSIGN_OR_RAISE(DataPtr child, Child(*type, i, ranges));
+      ARROW_ASSIGN_OR_RAISE(ArrayDataPtr child, Child(*type, i, ranges));
       if (child->type != fields[i]->type()) fields[i] = fields[i]->WithType(child->type);
       children.push_back(std::move(child));
     }
@@ -262,8 +260,8 @@ class ColumnGatherer {
     return Finish(std::move(type), {nullptr}, std::move(children));
   }
 
-  Result<DataPtr> Child(const arrow::DataType& type, int index,
-                        std::span<const RowRange> ranges) const {
+  Result<ArrayDataPtr> Child(const arrow::DataType& type, int index,
+                             std::span<const RowRange> ranges) const {
     Sources children;
     children.reserve(sources_.size());
     for (const ArrayData* source : sources_) children.push_back(source->child_data[index].get());
@@ -271,14 +269,14 @@ class ColumnGatherer {
   }
 
   /// Views, unions and run-end encoding.
-  Result<DataPtr> ThroughBuilder(const TypePtr& type) const {
+  Result<ArrayDataPtr> ThroughBuilder(const TypePtr& type) const {
     ARROW_ASSIGN_OR_RAISE(auto builder, arrow::MakeBuilderExactIndex(type, BufferPool()));
     std::vector<arrow::ArraySpan> spans;
     for (const ArrayData* source : sources_) spans.emplace_back(*source);
     for (const Pick& pick : picks_) {
       ARROW_RETURN_NOT_OK(builder->AppendArraySlice(spans[pick.source], pick.row, LengthOf(pick)));
     }
-    DataPtr data;
+    ArrayDataPtr data;
     ARROW_RETURN_NOT_OK(builder->FinishInternal(&data));
     data->type = type;
     return data;
@@ -290,8 +288,8 @@ class ColumnGatherer {
 };
 
 template <typename Pick>
-Result<DataPtr> GatherColumn(const TypePtr& type, const Sources& sources,
-                             std::span<const Pick> picks) {
+Result<ArrayDataPtr> GatherColumn(const TypePtr& type, const Sources& sources,
+                                  std::span<const Pick> picks) {
   return ColumnGatherer<Pick>(sources, picks).Run(type);
 }
 
@@ -324,7 +322,7 @@ Result<BatchPtr> GatherRows(const std::vector<BatchPtr>& batches, std::span<cons
 }
 
 /// The buffers of a batch that was given away, by address, until a column takes them back.
-class Loan {
+class LentBuffers {
  public:
   void Add(const ArrayData& data) {
     for (const BufferPtr& buffer : data.buffers) {
@@ -334,8 +332,8 @@ class Loan {
   }
 
   /// The same values on the engine's own buffer objects, or null if any lie elsewhere.
-  DataPtr Reclaim(const ArrayData& data) {
-    DataPtr own = data.Copy();
+  ArrayDataPtr Reclaim(const ArrayData& data) {
+    ArrayDataPtr own = data.Copy();
     for (BufferPtr& buffer : own->buffers) {
       if (!buffer) continue;
       auto lent = buffers_.upper_bound(buffer->data());
@@ -346,7 +344,7 @@ class Loan {
       buffer = arrow::SliceBuffer(lent->second, start, buffer->size());
       buffers_.erase(lent);
     }
-    for (DataPtr& child : own->child_data) {
+    for (ArrayDataPtr& child : own->child_data) {
       child = Reclaim(*child);
       if (!child) return nullptr;
     }
@@ -357,7 +355,7 @@ class Loan {
   std::map<const uint8_t*, BufferPtr> buffers_;
 };
 
-Result<DataPtr> CopyData(const ArrayData& data) {
+Result<ArrayDataPtr> CopyData(const ArrayData& data) {
   const RowRange all{0, 0, data.length};
   return GatherColumn(data.type, {&data}, std::span(&all, 1));
 }
@@ -384,15 +382,15 @@ Result<ArrayPtr> Copy(const ArrayPtr& array) {
 }
 
 Result<BatchPtr> TakeOwnership(const BatchPtr& batch, const BatchPtr& given) {
-  Loan loan;
+  LentBuffers loan;
   // A few rows of what was given would keep all of it alive, and count as few.
   const bool reclaim = given && 2 * batch->num_rows() >= given->num_rows();
   if (reclaim) {
     for (const auto& column : given->column_data()) loan.Add(*column);
   }
   arrow::ArrayDataVector columns;
-  for (const DataPtr& column : batch->column_data()) {
-    DataPtr own = reclaim ? loan.Reclaim(*column) : nullptr;
+  for (const ArrayDataPtr& column : batch->column_data()) {
+    ArrayDataPtr own = reclaim ? loan.Reclaim(*column) : nullptr;
     if (!own) {
       ARROW_ASSIGN_OR_RAISE(own, CopyData(*column));
     }

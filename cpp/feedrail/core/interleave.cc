@@ -12,13 +12,13 @@
 namespace feedrail::internal {
 namespace {
 
-using Columns = std::span<const uint8_t* const>;
+using ColumnPointers = std::span<const uint8_t* const>;
 
 /// Rows that are finished together, so that they stay in the first-level cache meanwhile.
 int64_t TileRows(int64_t row_bytes) { return std::max<int64_t>(16, 16384 / row_bytes / 16 * 16); }
 
 template <int64_t kWidth>
-void CopyValues(Columns columns, int64_t first_row, int64_t rows, uint8_t* out) {
+void CopyValues(ColumnPointers columns, int64_t first_row, int64_t rows, uint8_t* out) {
   const int64_t stride = std::ssize(columns) * kWidth;
   const int64_t tile = TileRows(stride);
   for (int64_t first = first_row; first < rows; first += tile) {
@@ -43,13 +43,13 @@ FEEDRAIL_AVX2 __m256 LoadPair(const uint8_t* const* column, int64_t at) {
                             reinterpret_cast<const float*>(column[0] + at));
 }
 
-FEEDRAIL_AVX2 void Store(uint8_t* out, __m256 values) {
+FEEDRAIL_AVX2 void StoreFloats(uint8_t* out, __m256 values) {
   _mm256_storeu_ps(reinterpret_cast<float*>(out), values);
 }
 
 /// Transposes 4-byte values four rows by eight columns at a time. Needs eight columns or more,
 /// and a multiple of four rows.
-FEEDRAIL_AVX2 void TransposeAvx2(Columns columns, int64_t rows, uint8_t* out) {
+FEEDRAIL_AVX2 void TransposeAvx2(ColumnPointers columns, int64_t rows, uint8_t* out) {
   const int64_t count = std::ssize(columns);
   const int64_t stride = 4 * count;
   const int64_t tile = TileRows(stride);
@@ -67,10 +67,10 @@ FEEDRAIL_AVX2 void TransposeAvx2(Columns columns, int64_t rows, uint8_t* out) {
         const __m256 low_de = _mm256_unpacklo_ps(d, e);
         const __m256 high_de = _mm256_unpackhi_ps(d, e);
         uint8_t* to = out + row * stride + 4 * c;
-        Store(to, _mm256_shuffle_ps(low_ab, low_de, 0x44));
-        Store(to + stride, _mm256_shuffle_ps(low_ab, low_de, 0xEE));
-        Store(to + 2 * stride, _mm256_shuffle_ps(high_ab, high_de, 0x44));
-        Store(to + 3 * stride, _mm256_shuffle_ps(high_ab, high_de, 0xEE));
+        StoreFloats(to, _mm256_shuffle_ps(low_ab, low_de, 0x44));
+        StoreFloats(to + stride, _mm256_shuffle_ps(low_ab, low_de, 0xEE));
+        StoreFloats(to + 2 * stride, _mm256_shuffle_ps(high_ab, high_de, 0x44));
+        StoreFloats(to + 3 * stride, _mm256_shuffle_ps(high_ab, high_de, 0xEE));
       }
     }
   }
@@ -81,14 +81,14 @@ FEEDRAIL_AVX2 void TransposeAvx2(Columns columns, int64_t rows, uint8_t* out) {
 
 }  // namespace
 
-void InterleavePortable(Columns columns, int width, int64_t rows, uint8_t* out) {
+void InterleavePortable(ColumnPointers columns, int width, int64_t rows, uint8_t* out) {
   if (width == 1) CopyValues<1>(columns, 0, rows, out);
   if (width == 2) CopyValues<2>(columns, 0, rows, out);
   if (width == 4) CopyValues<4>(columns, 0, rows, out);
   if (width == 8) CopyValues<8>(columns, 0, rows, out);
 }
 
-void Interleave(Columns columns, int width, int64_t rows, uint8_t* out) {
+void Interleave(ColumnPointers columns, int width, int64_t rows, uint8_t* out) {
 #ifdef __x86_64__
   if (width == 4 && columns.size() >= 8 && Cpu().avx2_bmi2) {
     TransposeAvx2(columns, rows / 4 * 4, out);

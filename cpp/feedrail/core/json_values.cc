@@ -26,7 +26,7 @@ std::string JsonFloat(const arrow::DoubleScalar& number) {
   return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
-Status AppendJsonValue(const arrow::Scalar& value, std::string& out) {
+Status AppendScalarAsJson(const arrow::Scalar& value, std::string& out) {
   const Type::type id = value.type->id();
   if (!value.is_valid) {
     out += "null";
@@ -42,7 +42,7 @@ Status AppendJsonValue(const arrow::Scalar& value, std::string& out) {
     for (int64_t i = 0; i < items.length(); ++i) {
       if (i > 0) out += ',';
       ARROW_ASSIGN_OR_RAISE(const auto item, items.GetScalar(i));
-      ARROW_RETURN_NOT_OK(AppendJsonValue(*item, out));
+      ARROW_RETURN_NOT_OK(AppendScalarAsJson(*item, out));
     }
     out += ']';
   } else if (id == Type::STRUCT) {
@@ -52,7 +52,7 @@ Status AppendJsonValue(const arrow::Scalar& value, std::string& out) {
       if (!member->is_valid && MarkOf(field, kOptionalMark) == "true") continue;
       if (out.back() != '{') out += ',';
       AppendJsonString(field.name(), out);
-      ARROW_RETURN_NOT_OK(AppendJsonValue(*member, out += ':'));
+      ARROW_RETURN_NOT_OK(AppendScalarAsJson(*member, out += ':'));
     }
     out += '}';
   } else {
@@ -83,7 +83,7 @@ Result<ArrayPtr> ToJsonText(const arrow::Array& array) {
   for (int64_t row = 0; row < array.length(); ++row) {
     ARROW_ASSIGN_OR_RAISE(const auto value, array.GetScalar(row));
     std::string text;
-    ARROW_RETURN_NOT_OK(AppendJsonValue(*value, text));
+    ARROW_RETURN_NOT_OK(AppendScalarAsJson(*value, text));
     ARROW_RETURN_NOT_OK(value->is_valid ? texts.Append(text) : texts.AppendNull());
   }
   return texts.Finish();

@@ -19,7 +19,7 @@ int AffinityCores() {
 }
 
 /// The number at the start of a file; 0 if there is none, as in "max".
-int64_t ReadNumber(const std::string& path) {
+int64_t ReadNumberFromFile(const std::string& path) {
   int64_t value = 0;
   std::ifstream(path) >> value;
   return value;
@@ -52,12 +52,12 @@ Machine MachineShare(const std::string& root) {
     int64_t quota = 0;
     int64_t period = 0;
     if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
-      quota = ReadNumber(folder + "/cpu.cfs_quota_us");
-      period = ReadNumber(folder + "/cpu.cfs_period_us");
+      quota = ReadNumberFromFile(folder + "/cpu.cfs_quota_us");
+      period = ReadNumberFromFile(folder + "/cpu.cfs_period_us");
     }
     if (quota > 0 && period > 0) cores = std::min(cores, (quota + period - 1) / period);
     for (const char* name : {"/memory.max", "/memory.limit_in_bytes"}) {
-      if (const int64_t limit = ReadNumber(folder + name); limit > 0) {
+      if (const int64_t limit = ReadNumberFromFile(folder + name); limit > 0) {
         memory = std::min(memory, limit);
       }
     }

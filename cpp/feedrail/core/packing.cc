@@ -38,8 +38,8 @@ Status CopyDictionaries(arrow::ArrayData& data) {
 }
 
 /// The number of nullable arrays, their places, and an IPC stream.
-Status Write(const arrow::RecordBatch& rows, const std::vector<size_t>& nullable,
-             arrow::io::OutputStream& out) {
+Status WritePacked(const arrow::RecordBatch& rows, const std::vector<size_t>& nullable,
+                   arrow::io::OutputStream& out) {
   const size_t count = nullable.size();
   ARROW_RETURN_NOT_OK(out.Write(&count, sizeof count));
   if (count > 0) ARROW_RETURN_NOT_OK(out.Write(nullable.data(), count * sizeof(size_t)));
@@ -57,11 +57,11 @@ Status Write(const arrow::RecordBatch& rows, const std::vector<size_t>& nullable
 Result<BufferPtr> Pack(const arrow::RecordBatch& rows) {
   const std::vector<size_t> nullable = NullableArrays(rows);
   arrow::io::MockOutputStream counter;
-  ARROW_RETURN_NOT_OK(Write(rows, nullable, counter));
+  ARROW_RETURN_NOT_OK(WritePacked(rows, nullable, counter));
   ARROW_ASSIGN_OR_RAISE(BufferPtr packed,
                         arrow::AllocateBuffer(counter.GetExtentBytesWritten(), BufferPool()));
   arrow::io::FixedSizeBufferWriter out(packed);
-  ARROW_RETURN_NOT_OK(Write(rows, nullable, out));
+  ARROW_RETURN_NOT_OK(WritePacked(rows, nullable, out));
   return packed;
 }
 

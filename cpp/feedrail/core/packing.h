@@ -10,8 +10,6 @@
 
 namespace feedrail::internal {
 
-using BufferPtr = std::shared_ptr<arrow::Buffer>;
-
 /// Only the rows of a slice are packed, not what it was cut from.
 Result<BufferPtr> Pack(const arrow::RecordBatch& rows);
 

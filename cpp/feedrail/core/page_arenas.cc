@@ -56,10 +56,10 @@ void PageArenas::Retire() {
 }
 
 // The system calls are slow, so they are made without the lock.
-void PageArenas::Return(std::span<const Piece> pieces) {
-  std::map<uint8_t*, std::vector<Piece>> by_arena;
+void PageArenas::Return(std::span<const Extent> pieces) {
+  std::map<uint8_t*, std::vector<Extent>> by_arena;
   std::unique_lock lock(mutex_);
-  for (const Piece& piece : pieces) {
+  for (const Extent& piece : pieces) {
     const auto arena = std::prev(pieces_.upper_bound(static_cast<uint8_t*>(piece.start)));
     by_arena[arena->first].push_back(piece);
   }
@@ -70,7 +70,7 @@ void PageArenas::Return(std::span<const Piece> pieces) {
       has_holes_ = has_holes_ || !is_retired;
       lock.unlock();
       if (is_retired) KeepHoles(arena);
-      for (const Piece& piece : returned) {
+      for (const Extent& piece : returned) {
         madvise(piece.start, WholePages(piece.bytes), MADV_DONTNEED);
       }
       lock.lock();

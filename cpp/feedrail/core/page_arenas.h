@@ -14,7 +14,7 @@ class PageArenas {
  public:
   static constexpr int64_t kLargest = int64_t{8} << 20;
 
-  struct Piece {
+  struct Extent {
     void* start;
     int64_t bytes;
   };
@@ -23,7 +23,7 @@ class PageArenas {
   void* Take(int64_t bytes);
 
   /// Gives the pieces' memory back to the system. Their addresses are not used again.
-  void Return(std::span<const Piece> pieces);
+  void Return(std::span<const Extent> pieces);
 
   /// For a fork to hold.
   std::mutex& mutex() { return mutex_; }

@@ -29,10 +29,6 @@ const FixedShapeTensorType* AsFixedTensor(const arrow::DataType& type) {
   return dynamic_cast<const FixedShapeTensorType*>(&type);
 }
 
-const VariableShapeTensorType* AsVariableTensor(const arrow::DataType& type) {
-  return dynamic_cast<const VariableShapeTensorType*>(&type);
-}
-
 bool HasAnyRank(const arrow::DataType& type) {
   return type.id() == Type::STRUCT && type.num_fields() == 2 &&
          MarkOf(*type.field(1), kValueMark) == "shape" && IsList(*type.field(0)->type()) &&
@@ -334,6 +330,10 @@ class TensorLayout {
 };
 
 }  // namespace
+
+const VariableShapeTensorType* AsVariableTensor(const arrow::DataType& type) {
+  return dynamic_cast<const VariableShapeTensorType*>(&type);
+}
 
 bool IsTensor(const arrow::DataType& type) {
   if (type.id() != Type::EXTENSION) return HasAnyRank(type);

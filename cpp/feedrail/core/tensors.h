@@ -12,10 +12,17 @@
 
 #include "feedrail/core/batches.h"
 
+namespace arrow::extension {
+class VariableShapeTensorType;
+}
+
 namespace feedrail::internal {
 
 /// Whether it is one of the layouts above, apart from the list.
 bool IsTensor(const arrow::DataType& type);
+
+/// Null for any other type.
+const arrow::extension::VariableShapeTensorType* AsVariableTensor(const arrow::DataType& type);
 
 /// Whether it is a list, a large list or a fixed-size list.
 bool IsList(const arrow::DataType& type);

@@ -27,7 +27,7 @@ using arrow::Type;
 
 /// The columns that say where an image came from, the most telling first.
 constexpr std::array<const char*, 3> kFileColumns = {kImageFileColumn, "__url__", "path"};
-constexpr const char* kKeyColumn = "__key__";
+constexpr const char* kSampleKeyColumn = "__key__";
 
 // Part of the ordering (see kOrderingVersion).
 constexpr int64_t kRowsOfUnknownSize = 16;
@@ -100,14 +100,14 @@ Status CheckNotByPath(const arrow::Array& column, int64_t row) {
 }
 
 /// Names a row as well as its columns allow.
-std::string Locate(const arrow::RecordBatch& batch, int64_t row, const std::string& column) {
+std::string NameImageRow(const arrow::RecordBatch& batch, int64_t row, const std::string& column) {
   if (std::string file = TextAt(batch, kImageFileColumn, row); !file.empty()) return file;
   std::string where;
   for (const char* name : kFileColumns) {
     if (where.empty()) where = TextAt(batch, name, row);
   }
   if (!where.empty()) where += ", ";
-  if (const std::string key = TextAt(batch, kKeyColumn, row); !key.empty()) {
+  if (const std::string key = TextAt(batch, kSampleKeyColumn, row); !key.empty()) {
     where += "sample '" + key + "', ";
   }
   return where + "column '" + column + "'";
@@ -215,9 +215,9 @@ Result<SchemaPtr> WithImages(const arrow::Schema& input, int index, const FieldP
   return file < 0 ? schema : schema->RemoveField(file);
 }
 
-class Decoding final : public Function {
+class ImageDecoding final : public Function {
  public:
-  Decoding(std::shared_ptr<const ImageCodec> codec, ImageOptions options)
+  ImageDecoding(std::shared_ptr<const ImageCodec> codec, ImageOptions options)
       : codec_(std::move(codec)), options_(std::move(options)) {}
 
   Status Apply(const BatchPtr& input, const Call& call) const override {
@@ -245,7 +245,7 @@ class Decoding final : public Function {
           ARROW_RETURN_NOT_OK(status);
           continue;
         }
-        Status error = WithContext(status, Locate(*input, row, options_.column));
+        Status error = WithContext(status, NameImageRow(*input, row, options_.column));
         if (KindOf(error) == ErrorKind::kSchema) return error;
         ARROW_RETURN_NOT_OK(call.tolerate(error, error.message()));
       }
@@ -286,7 +286,8 @@ class ImageOperator final : public FunctionOperator,
                             public std::enable_shared_from_this<ImageOperator> {
  public:
   ImageOperator(std::shared_ptr<const ImageCodec> codec, const ImageOptions& images)
-      : FunctionOperator(std::make_shared<Decoding>(std::move(codec), images), AsFunction(images)),
+      : FunctionOperator(std::make_shared<ImageDecoding>(std::move(codec), images),
+                         AsFunction(images)),
         images_(images) {}
 
   OperatorInfo info() const override {
@@ -317,7 +318,7 @@ class ImageOperator final : public FunctionOperator,
       return Narrowed{*DropColumns({}), needed};
     }
     Names inputs = needed;
-    inputs.insert({images_.column, kKeyColumn});
+    inputs.insert({images_.column, kSampleKeyColumn});
     inputs.insert(kFileColumns.begin(), kFileColumns.end());
     return Narrowed{shared_from_this(), std::move(inputs)};
   }

@@ -24,14 +24,14 @@ constexpr int32_t kRounding = 1 << (kWeightBits - 1);
 constexpr int64_t kStripRows = 4;
 
 /// For each position of the output on one axis, the weights of `taps` consecutive inputs.
-struct Filter {
+struct AxisWeights {
   int64_t taps = 0;  ///< Even. They stay within the input, unless it is shorter than that.
   std::vector<int64_t> first;
   std::vector<int32_t> weights;
   /// For each two taps: both high halves in one word, then both low halves.
   std::vector<int32_t> halves;
 
-  Filter(int64_t from, int64_t to) : first(to) {
+  AxisWeights(int64_t from, int64_t to) : first(to) {
     const double scale = static_cast<double>(from) / static_cast<double>(to);
     const double reach = std::max(1.0, scale);
     const double slope = 1 / reach;
@@ -71,13 +71,13 @@ uint8_t Rounded(int32_t sum) {
   return static_cast<uint8_t>(std::min((sum + kRounding) >> kWeightBits, 255));
 }
 
-void Pack(const uint8_t* padded, int64_t pixels, uint8_t* packed) {
+void PackRgb(const uint8_t* padded, int64_t pixels, uint8_t* packed) {
   // Each copy's fourth byte is overwritten by the next.
   for (int64_t i = 0; i + 1 < pixels; ++i) std::memcpy(packed + 3 * i, padded + 4 * i, 4);
   std::memcpy(packed + 3 * (pixels - 1), padded + 4 * (pixels - 1), 3);
 }
 
-void ResizeRow(const uint8_t* in, int64_t width, const Filter& filter, uint8_t* out) {
+void ResizeRow(const uint8_t* in, int64_t width, const AxisWeights& filter, uint8_t* out) {
   const int64_t taps = std::min(filter.taps, width);
   for (size_t x = 0; x < filter.first.size(); ++x) {
     const uint8_t* pixels = in + 4 * filter.first[x];
@@ -135,7 +135,7 @@ FEEDRAIL_AVX2 __m256i PairsOf(const uint8_t* upper, const uint8_t* lower) {
                              order);
 }
 
-FEEDRAIL_AVX2 void ResizeStripAvx2(const uint8_t* in, int64_t width, const Filter& filter,
+FEEDRAIL_AVX2 void ResizeStripAvx2(const uint8_t* in, int64_t width, const AxisWeights& filter,
                                    uint8_t* out) {
   const int64_t stride = 4 * width;
   const int64_t out_width = std::ssize(filter.first);
@@ -192,7 +192,7 @@ FEEDRAIL_AVX2 int64_t BlendRowsAvx2(const uint8_t* in, int64_t stride, const int
 #endif
 
 void ResizeRows(const uint8_t* in, ImageSize from, int64_t width, uint8_t* out) {
-  const Filter filter(from.width, width);
+  const AxisWeights filter(from.width, width);
   int64_t y = 0;
 #ifdef __x86_64__
   if (Cpu().avx2_bmi2 && filter.taps <= from.width) {
@@ -207,7 +207,7 @@ void ResizeRows(const uint8_t* in, ImageSize from, int64_t width, uint8_t* out) 
 }
 
 void ResizeColumns(const uint8_t* in, ImageSize from, int64_t height, uint8_t* out) {
-  const Filter filter(from.height, height);
+  const AxisWeights filter(from.height, height);
   const int64_t stride = 4 * from.width;
   for (int64_t y = 0; y < height; ++y, out += stride) {
     const uint8_t* rows = in + stride * filter.first[y];
@@ -243,7 +243,7 @@ void ResizeRgb(const uint8_t* padded, ImageSize from, uint8_t* packed, ImageSize
     padded = current.get();
     from = next;
   }
-  Pack(padded, to.height * to.width, packed);
+  PackRgb(padded, to.height * to.width, packed);
 }
 
 }  // namespace feedrail::internal

@@ -11,19 +11,16 @@
 namespace feedrail::internal {
 namespace {
 
-using Kind = OperatorInfo::Kind;
-using wording::Percent;
-
 /// A loop that waits less than this share of its time counts as kept fed.
 constexpr double kFed = 0.1;
 
 /// Returns the part that the loop waited for most, after moving waits that were only symptoms to
 /// their causes.
 size_t FindCulprit(Model& model, double total, double lost_in_step) {
-  Part& holder = *std::ranges::max_element(model.parts, {}, &Part::gil);
+  Contributor& holder = *std::ranges::max_element(model.parts, {}, &Contributor::gil);
   holder.blocked += lost_in_step;
   if (model.gil_is_saturated && holder.gil > model.other_gil) {
-    for (Part& part : model.parts) {
+    for (Contributor& part : model.parts) {
       const bool queued_for_gil = part.stage == Stage::kOther || part.lacks_gil;
       if (queued_for_gil && part.gil < holder.gil / 3) {
         holder.blocked += std::exchange(part.blocked, 0);
@@ -31,14 +28,14 @@ size_t FindCulprit(Model& model, double total, double lost_in_step) {
     }
   }
   // A loop that is late for a finished batch because the cores are busy waits for what uses them.
-  Part& busiest = *std::ranges::max_element(model.parts, {}, &Part::cpu);
+  Contributor& busiest = *std::ranges::max_element(model.parts, {}, &Contributor::cpu);
   if (!busiest.in_loop && busiest.cpu + busiest.core_wait > 0.4 * model.cores * total) {
     busiest.blocked += std::exchange(model.part(Stage::kOther).blocked, 0);
   }
-  return std::ranges::max_element(model.parts, {}, &Part::blocked) - model.parts.begin();
+  return std::ranges::max_element(model.parts, {}, &Contributor::blocked) - model.parts.begin();
 }
 
-std::string Symptom(const Part& part) {
+std::string Symptom(const Contributor& part) {
   const bool sleeps = part.behaviour() == Behaviour::kSleeps;
   if (part.runs_user_code()) {
     switch (part.behaviour()) {
@@ -54,8 +51,9 @@ std::string Symptom(const Part& part) {
         return "";
     }
   }
-  if (part.is(Kind::kSink)) return sleeps ? ", which waits for storage" : ", which is encoding";
-  if (!part.is(Kind::kSource) || part.op->storage == 0) return "";
+  if (part.is(OperatorKind::kSink))
+    return sleeps ? ", which waits for storage" : ", which is encoding";
+  if (!part.is(OperatorKind::kSource) || part.op->storage == 0) return "";
   return sleeps ? ", which waits for storage" : ", which is decoding";
 }
 
@@ -66,7 +64,8 @@ std::string Say(const Remedy& remedy) {
 }
 
 /// A remedy, if the waiting was over once the first batch had come.
-std::optional<Remedy> ForSlowStart(const Report& report, const Part& culprit, double blocked) {
+std::optional<Remedy> ForSlowStart(const Report& report, const Contributor& culprit,
+                                   double blocked) {
   const IteratorReport& loop = report.iterator;
   const auto without = [&](Nanos time) {
     return Seconds(loop.total) / Seconds(std::max<Nanos>(1, loop.total - time));
@@ -103,12 +102,13 @@ bool WasKeptFed(const IteratorReport& loop, double blocked) {
 }
 
 std::string ForConsumer(const Model& model, double total) {
-  const Part& holder = *std::ranges::max_element(model.parts, {}, &Part::gil);
+  const Contributor& holder = *std::ranges::max_element(model.parts, {}, &Contributor::gil);
   std::string text = "It was kept fed: the consumer, your own step, sets the pace.";
   if (holder.in_loop || holder.gil < 0.3 * total) return text;
-  return text + " But " + holder.name + " held the GIL " + Percent(holder.gil, total) +
+  return text + " But " + holder.name + " held the GIL " + wording::Percent(holder.gil, total) +
          " of the time, which slows a step that needs it often." +
-         (holder.is(Kind::kFunction) ? " If yours does, pass compute='processes' to it." : "");
+         (holder.is(OperatorKind::kFunction) ? " If yours does, pass compute='processes' to it."
+                                             : "");
 }
 
 }  // namespace
@@ -126,14 +126,15 @@ Bottleneck FindBottleneck(const Report& report) {
     return {"consumer", "The loop has not had a batch yet.", "Ask again later."};
   }
   Model model(report);
-  const bool writes = !report.operators.empty() && report.operators.back().info.kind == Kind::kSink;
+  const bool writes =
+      !report.operators.empty() && report.operators.back().info.kind == OperatorKind::kSink;
   const double total = Seconds(loop.total);
   double blocked = writes ? total : Seconds(loop.blocked);
   std::string waited = std::string(loop.is_job ? "The run" : "The loop") + " waited " +
-                       Percent(blocked, total) + " of the time";
+                       wording::Percent(blocked, total) + " of the time";
   // A function that holds the GIL also delays the loop inside its own step.
   const double lost = model.step_gil_wait > 2 * kFed * total ? model.step_gil_wait : 0;
-  if (lost > 0) waited += " and about " + Percent(lost, total) + " more inside its step";
+  if (lost > 0) waited += " and about " + wording::Percent(lost, total) + " more inside its step";
   blocked += lost;
   if (WasKeptFed(loop, blocked)) {
     const bool for_start = Seconds(loop.first_batch) > 0.8 * blocked;
@@ -141,10 +142,10 @@ Bottleneck FindBottleneck(const Report& report) {
             loop.is_job ? "Its time went to keeping the rows." : ForConsumer(model, total)};
   }
   const size_t index = FindCulprit(model, total, lost);
-  const Part& culprit = model.parts[index];
+  const Contributor& culprit = model.parts[index];
   const std::optional<Remedy> start = ForSlowStart(report, culprit, blocked);
   const Remedy remedy = start ? *start : FindRemedy(report, model, index);
-  const std::string share = Percent(culprit.blocked, blocked);
+  const std::string share = wording::Percent(culprit.blocked, blocked);
   const std::string cause = culprit.name + (start ? "" : Symptom(culprit)) + ".";
   return {culprit.name,
           writes ? "The write spent " + share + " of its time waiting for " + cause

@@ -10,13 +10,13 @@
 namespace feedrail::internal {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using ReportJson = nlohmann::ordered_json;
 
-Json Counts(const Summary& s) {
+ReportJson Counts(const Summary& s) {
   return {{"min", s.min}, {"max", s.max}, {"mean", s.mean()}, {"total", s.total}};
 }
 
-Json Times(const Summary& s) {
+ReportJson TimesAsJson(const Summary& s) {
   // Work between blocks is in the total only, which must not lift the mean above the maximum.
   return {{"min", Seconds(s.min)},
           {"max", Seconds(s.max)},
@@ -29,13 +29,13 @@ std::string NodeName() {
   return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "localhost";
 }
 
-Json TasksPerNode(const OperatorReport& op) {
-  if (op.tasks_per_node.empty()) return Json::object({{NodeName(), op.wall.count}});
+ReportJson TasksPerNode(const OperatorReport& op) {
+  if (op.tasks_per_node.empty()) return ReportJson::object({{NodeName(), op.wall.count}});
   return op.tasks_per_node;
 }
 
 /// Where a part's wall time went.
-Json Usage(const Part& part) {
+ReportJson Usage(const Contributor& part) {
   constexpr std::array kBehaviours = {"idle", "computes", "holds_gil", "sleeps", "waits_for_gil"};
   return {{"behaviour", kBehaviours[static_cast<size_t>(part.behaviour())]},
           {"computing_s", part.cpu},
@@ -45,12 +45,12 @@ Json Usage(const Part& part) {
           {"core_wait_s", part.core_wait}};
 }
 
-Json Describe(const OperatorReport& op, const Part& part) {
+ReportJson DescribeAsJson(const OperatorReport& op, const Contributor& part) {
   return {{"name", op.info.name},
           {"blocks", op.wall.count},
           {"elapsed_s", Seconds(op.elapsed)},
-          {"wall_s", Times(op.wall)},
-          {"cpu_s", Times(op.cpu)},
+          {"wall_s", TimesAsJson(op.wall)},
+          {"cpu_s", TimesAsJson(op.cpu)},
           {"rows", Counts(op.rows)},
           {"bytes", Counts(op.bytes)},
           {"peak_memory_bytes", op.peak_memory},
@@ -64,15 +64,15 @@ Json Describe(const OperatorReport& op, const Part& part) {
           {"usage", Usage(part)}};
 }
 
-Json Describe(const IteratorReport& loop, const Model& model) {
-  Json blocked_by;
-  Json work;
-  Json usage;
+ReportJson DescribeAsJson(const IteratorReport& loop, const Model& model) {
+  ReportJson blocked_by;
+  ReportJson work;
+  ReportJson usage;
   for (size_t i = 0; i < kStageNames.size(); ++i) {
     blocked_by[kStageNames[i]] = Seconds(loop.blocked_by[i]);
     const auto stage = static_cast<Stage>(i);
     if (stage != Stage::kProductionWait && stage != Stage::kOther) {
-      work[kStageNames[i]] = Times(loop.work[i]);
+      work[kStageNames[i]] = TimesAsJson(loop.work[i]);
       usage[kStageNames[i]] = Usage(model.parts[model.IndexOf(stage)]);
     }
   }
@@ -101,35 +101,35 @@ Json Describe(const IteratorReport& loop, const Model& model) {
 }  // namespace
 
 std::string ToJson(const Report& report) {
-  Json operators = Json::array();
+  ReportJson operators = ReportJson::array();
   const Model model(report);
-  for (const Part& part : model.parts) {
-    if (part.op != nullptr) operators.push_back(Describe(*part.op, part));
+  for (const Contributor& part : model.parts) {
+    if (part.op != nullptr) operators.push_back(DescribeAsJson(*part.op, part));
   }
   const Bottleneck bottleneck = FindBottleneck(report);
-  const Json json = {{"operators", operators},
-                     {"iterator", Describe(report.iterator, model)},
-                     {"io",
-                      {{"requests", report.io.requests},
-                       {"bytes", report.io.bytes},
-                       {"retries", report.io.retries},
-                       {"missing_chunks", report.io.missing_chunks}}},
-                     {"memory",
-                      {{"limit_bytes", report.memory.limit},
-                       {"peak_bytes", report.memory.peak},
-                       {"spilled_bytes", report.memory.spilled}}},
-                     {"machine",
-                      {{"cores", report.cores},
-                       {"threads", report.threads},
-                       {"cluster_cores", report.cluster_cores},
-                       {"cpu_s", model.Cpu()}}},
-                     {"bottleneck",
-                      {{"name", bottleneck.name},
-                       {"finding", bottleneck.finding},
-                       {"remedy", bottleneck.remedy},
-                       {"advice", bottleneck.advice()},
-                       {"predicted_speedup", bottleneck.speedup}}}};
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const ReportJson json = {{"operators", operators},
+                           {"iterator", DescribeAsJson(report.iterator, model)},
+                           {"io",
+                            {{"requests", report.io.requests},
+                             {"bytes", report.io.bytes},
+                             {"retries", report.io.retries},
+                             {"missing_chunks", report.io.missing_chunks}}},
+                           {"memory",
+                            {{"limit_bytes", report.memory.limit},
+                             {"peak_bytes", report.memory.peak},
+                             {"spilled_bytes", report.memory.spilled}}},
+                           {"machine",
+                            {{"cores", report.cores},
+                             {"threads", report.threads},
+                             {"cluster_cores", report.cluster_cores},
+                             {"cpu_s", model.Cpu()}}},
+                           {"bottleneck",
+                            {{"name", bottleneck.name},
+                             {"finding", bottleneck.finding},
+                             {"remedy", bottleneck.remedy},
+                             {"advice", bottleneck.advice()},
+                             {"predicted_speedup", bottleneck.speedup}}}};
+  return json.dump(-1, ' ', false, ReportJson::error_handler_t::replace);
 }
 
 }  // namespace feedrail::internal

@@ -7,35 +7,33 @@
 namespace feedrail::internal {
 namespace {
 
-using Kind = OperatorInfo::Kind;
-
 /// Fewer looks at the GIL than this say nothing about it.
 constexpr int64_t kLeastGilSamples = 4;
 constexpr double kSaturated = 0.8;
 
-void SplitWall(Part& part, Nanos wall, Nanos cpu, Nanos core_wait) {
+void SplitWall(Contributor& part, Nanos wall, Nanos cpu, Nanos core_wait) {
   part.cpu = Seconds(cpu);
   part.core_wait = Seconds(std::clamp<Nanos>(core_wait, 0, std::max<Nanos>(0, wall - cpu)));
   part.asleep = std::max(0.0, Seconds(wall - cpu) - part.core_wait);
 }
 
-Part PartOf(const OperatorReport& op, const Report& report) {
+Contributor PartOf(const OperatorReport& op, const Report& report) {
   const OperatorInfo& info = op.info;
-  Part part{.name = info.name, .op = &op, .blocked = Seconds(op.blocked)};
+  Contributor part{.name = info.name, .op = &op, .blocked = Seconds(op.blocked)};
   SplitWall(part, op.wall.total, op.cpu.total, op.core_wait);
   part.items = static_cast<double>(std::max<int64_t>(1, op.wall.count));
   part.width = part.most_width = std::max(1, op.concurrency);
   part.is_python = info.runs_user_code && !info.in_processes;
   part.in_pool = !info.runs_user_code && op.concurrency > 0;
   const double overlap = std::max(1.0, Seconds(op.wall.total) / Seconds(op.elapsed + 1));
-  if (info.kind == Kind::kSource) {
+  if (info.kind == OperatorKind::kSource) {
     part.most_width = static_cast<double>(std::clamp<int64_t>(info.splits, 1, kMostAutomaticWidth));
     part.width = part.asleep > part.cpu ? overlap : part.most_width;
-  } else if (info.kind == Kind::kSink) {
+  } else if (info.kind == OperatorKind::kSink) {
     // Files are written in parallel, but each by one thread.
     part.most_width = kMostAutomaticWidth;
     part.width = overlap < 1.2 ? 1 : std::max(report.threads, op.concurrency);
-  } else if (info.kind == Kind::kFunction) {
+  } else if (info.kind == OperatorKind::kFunction) {
     if (info.fixed_concurrency == 0 && !info.is_class && !info.in_processes) {
       part.most_width = std::max(kMostAutomaticWidth, report.threads);
     }
@@ -47,14 +45,14 @@ Part PartOf(const OperatorReport& op, const Report& report) {
   return part;
 }
 
-Part PartOf(Stage stage, const Report& report) {
+Contributor PartOf(Stage stage, const Report& report) {
   const IteratorReport& loop = report.iterator;
   const Summary& work = loop.work(stage);
-  Part part{.name = kStageNames[static_cast<size_t>(stage)],
-            .stage = stage,
-            .blocked = Seconds(loop.blocked_by(stage)),
-            .rows = static_cast<double>(std::max<int64_t>(1, loop.rows)),
-            .items = static_cast<double>(std::max<int64_t>(1, work.count))};
+  Contributor part{.name = kStageNames[static_cast<size_t>(stage)],
+                   .stage = stage,
+                   .blocked = Seconds(loop.blocked_by(stage)),
+                   .rows = static_cast<double>(std::max<int64_t>(1, loop.rows)),
+                   .items = static_cast<double>(std::max<int64_t>(1, work.count))};
   SplitWall(part, work.total, loop.cpu(stage) > 0 ? loop.cpu(stage) : work.total,
             loop.core_wait(stage));
   part.is_python = stage >= Stage::kFormat && stage <= Stage::kFinalize;
@@ -71,14 +69,14 @@ Part PartOf(Stage stage, const Report& report) {
 
 /// Divides the GIL's busy time among the parts that run Python, the busiest first, and tells their
 /// waiting for it from their sleeping. Returns the share of the time that none of them explains.
-double DealGil(std::vector<Part>& parts, double busy, double duration) {
-  std::vector<Part*> claimants;
-  for (Part& part : parts) {
+double ApportionGil(std::vector<Contributor>& parts, double busy, double duration) {
+  std::vector<Contributor*> claimants;
+  for (Contributor& part : parts) {
     if (part.is_python && part.wall() > 0) claimants.push_back(&part);
   }
-  std::ranges::stable_sort(claimants, std::greater(), &Part::cpu);
+  std::ranges::stable_sort(claimants, std::greater(), &Contributor::cpu);
   double left = busy;
-  for (Part* part : claimants) {
+  for (Contributor* part : claimants) {
     if (part->in_loop) {
       part->gil = part->cpu;  // Nobody was watching, so assume the worst.
       continue;
@@ -112,12 +110,12 @@ double QueuedInSteps(const GilReport& gil, int64_t batches, double step) {
 
 }  // namespace
 
-bool Part::runs_user_code() const {
+bool Contributor::runs_user_code() const {
   if (op != nullptr) return op->info.runs_user_code;
   return stage == Stage::kCollate || stage == Stage::kFinalize;
 }
 
-Behaviour Part::behaviour() const {
+Behaviour Contributor::behaviour() const {
   if (wall() == 0) return Behaviour::kIdle;
   // Waiting for a core is computing, slowed down, unless hardly anything is computed.
   if (asleep > cpu + gil_wait + std::min(core_wait, 4 * cpu)) return Behaviour::kSleeps;
@@ -125,7 +123,7 @@ Behaviour Part::behaviour() const {
   return gil > 0.6 * cpu && !in_loop ? Behaviour::kHoldsGil : Behaviour::kComputes;
 }
 
-void Part::Scale(double factor) {
+void Contributor::Scale(double factor) {
   cpu *= factor;
   gil *= factor;
   asleep *= factor;
@@ -139,23 +137,23 @@ Model::Model(const Report& report)
       threads(report.cluster_cores > 0 ? cores : std::max(1, report.threads)) {
   const IteratorReport& loop = report.iterator;
   for (int64_t rows_before = 0; const OperatorReport& op : report.operators) {
-    const int64_t taken = op.info.kind == Kind::kSource ? 0 : rows_before;
+    const int64_t taken = op.info.kind == OperatorKind::kSource ? 0 : rows_before;
     parts.emplace_back(PartOf(op, report)).rows =
         static_cast<double>(std::max<int64_t>({1, taken, op.rows.total}));
     rows_before = op.rows.total;
   }
-  if (!parts.empty() && parts.back().is(Kind::kSink)) {
+  if (!parts.empty() && parts.back().is(OperatorKind::kSink)) {
     // Between blocks, a write does nothing but wait for its files.
     parts.back().blocked += std::exchange(step, 0);
   }
   for (size_t i = 1; i < kStageNames.size(); ++i) {
     parts.push_back(PartOf(static_cast<Stage>(i), report));
   }
-  Part& handover = part(Stage::kOther);
+  Contributor& handover = part(Stage::kOther);
   handover.items = static_cast<double>(std::max<int64_t>(1, loop.batches));
   handover.in_loop = true;
 
-  for (const Part& each : parts) {
+  for (const Contributor& each : parts) {
     if (each.op == nullptr || !each.op->info.in_processes) other_cpu -= each.cpu;
   }
   other_cpu = std::max(0.0, other_cpu);
@@ -164,7 +162,7 @@ Model::Model(const Report& report)
   const double duration = std::max(1e-9, Seconds(loop.total - loop.opening));
   const double busy =
       gil.delay.count >= kLeastGilSamples ? Seconds(gil.held) / Seconds(gil.watched) : 0;
-  const double unexplained = DealGil(parts, busy, duration);
+  const double unexplained = ApportionGil(parts, busy, duration);
   gil_is_saturated = busy >= kSaturated;
   if (gil_is_saturated) {
     other_gil = std::min(other_cpu, unexplained * duration);
@@ -176,7 +174,7 @@ Model::Model(const Report& report)
 
   // With every core busy, a worker process's time off the processor is not sleep.
   if (Cpu() > kSaturated * cores * duration) {
-    for (Part& each : parts) {
+    for (Contributor& each : parts) {
       if (each.op == nullptr || !each.op->info.in_processes) continue;
       each.core_wait += std::exchange(each.asleep, 0);
     }
@@ -185,7 +183,7 @@ Model::Model(const Report& report)
 
 double Model::Cpu() const {
   double cpu = other_cpu;
-  for (const Part& part : parts) cpu += part.cpu;
+  for (const Contributor& part : parts) cpu += part.cpu;
   return cpu;
 }
 
@@ -195,7 +193,7 @@ double Model::Predict() const {
   double gil = other_gil;
   double latency = 0;  // Of one item through all the parts.
   double slowest = 0;  // What the slowest part needs for its other items.
-  for (const Part& part : parts) {
+  for (const Contributor& part : parts) {
     const double cost = part.cpu + part.asleep;
     gil += part.gil;
     if (part.in_pool) pooled += part.cpu;

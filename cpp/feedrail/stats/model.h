@@ -14,7 +14,7 @@ namespace feedrail::internal {
 enum class Behaviour : uint8_t { kIdle, kComputes, kHoldsGil, kSleeps, kWaitsForGil };
 
 /// An operator, or a stage of the loader.
-struct Part {
+struct Contributor {
   std::string name;
   const OperatorReport* op = nullptr;  ///< Null for a stage.
   Stage stage = Stage::kProductionWait;
@@ -53,14 +53,15 @@ struct Model {
   /// run's threads, one part's threads or the loop's own.
   double Predict() const;
 
-  Part& part(Stage stage) { return parts[IndexOf(stage)]; }
+  Contributor& part(Stage stage) { return parts[IndexOf(stage)]; }
   size_t IndexOf(Stage stage) const {
     return parts.size() - kStageNames.size() + static_cast<size_t>(stage);
   }
 
   double Cpu() const;
 
-  std::vector<Part> parts;  ///< The operators in plan order, then the stages after production.
+  std::vector<Contributor>
+      parts;  ///< The operators in plan order, then the stages after production.
   double opening = 0;
   double step = 0;           ///< The loop's own time.
   double step_gil_wait = 0;  ///< An estimate of what the GIL added to it, which `step` leaves out.

@@ -11,7 +11,6 @@
 namespace feedrail::internal {
 namespace {
 
-using Kind = OperatorInfo::Kind;
 using Maybe = std::optional<Remedy>;
 
 /// A smaller gain is within the model's error.
@@ -24,14 +23,14 @@ constexpr double kHandoverBytesPerSecond = 2e9;
 /// Below this, most of a row function's time goes into making and unmaking rows.
 constexpr double kCheapRowSeconds = 1e-5;
 
-std::string Number(double value) { return std::to_string(std::llround(value)); }
+std::string RoundedText(double value) { return std::to_string(std::llround(value)); }
 
 class Advisor {
  public:
   Advisor(const Report& report, Model model, size_t culprit)
       : report_(report), model_(std::move(model)), index_(culprit), part_(model_.parts[culprit]) {
     // The engine would widen any other part that became the slowest.
-    for (Part& other : model_.parts) {
+    for (Contributor& other : model_.parts) {
       if (&other != &part_) other.width = other.most_width;
     }
   }
@@ -72,7 +71,7 @@ class Advisor {
 
   /// For a cause that the model knows nothing of, and so has already left out.
   Remedy Unhindered(std::string action) const {
-    const double ideal = Predict([](Model& model, Part& part) {
+    const double ideal = Predict([](Model& model, Contributor& part) {
       part.width = part.most_width;
       model.other_gil = 0;
     });
@@ -83,7 +82,7 @@ class Advisor {
   template <typename Change>
   double EnoughWidth(double most, const Change& change) const {
     const auto time = [&](double width) {
-      return Predict([&](Model& model, Part& part) { change(model, part, width); });
+      return Predict([&](Model& model, Contributor& part) { change(model, part, width); });
     };
     double width = static_cast<double>(std::bit_ceil(static_cast<uint64_t>(part_.width) + 1));
     while (width < most && time(width) > 1.1 * time(most)) width *= 2;
@@ -93,7 +92,7 @@ class Advisor {
   Maybe MoreMemory() const {
     bool is_short = false;
     double wanted = 0;
-    for (const Part& part : model_.parts) {
+    for (const Contributor& part : model_.parts) {
       if (part.op == nullptr) continue;
       is_short = is_short ||
                  (part.op->memory_stalls > 1 && 8 * part.op->memory_stalls >= part.op->wall.count);
@@ -115,7 +114,7 @@ class Advisor {
     if (!loop.prefetch_is_fixed || part_.op != nullptr || !part_.is_python) return std::nullopt;
     return Try("Use prefetch_batches=None instead of " + std::to_string(loop.prefetch_batches) +
                    ", so that the engine prepares enough batches ahead",
-               [](Model& model, Part&) {
+               [](Model& model, Contributor&) {
                  for (const Stage stage : {Stage::kFormat, Stage::kCollate}) {
                    model.part(stage).width = model.part(stage).most_width = kMostAutomaticWidth;
                    model.part(stage).in_loop = false;
@@ -126,7 +125,7 @@ class Advisor {
 
   Maybe MoreThreads() const {
     if (report_.cluster_cores > 0) return std::nullopt;
-    const auto widen = [](Model& model, Part& part, double threads) {
+    const auto widen = [](Model& model, Contributor& part, double threads) {
       model.threads = threads;
       const bool follows_threads = part.op != nullptr && part.op->info.in_processes &&
                                    part.op->info.fixed_concurrency == 0 && !part.op->info.is_class;
@@ -140,9 +139,9 @@ class Advisor {
       threads = EnoughWidth(8 * model_.threads, widen);
     }
     if (threads <= model_.threads) return std::nullopt;
-    return Try(
-        "Use with_options(threads=" + Number(threads) + ") instead of " + Number(model_.threads),
-        [&](Model& model, Part& part) { widen(model, part, threads); });
+    return Try("Use with_options(threads=" + RoundedText(threads) + ") instead of " +
+                   RoundedText(model_.threads),
+               [&](Model& model, Contributor& part) { widen(model, part, threads); });
   }
 
   bool IsDeviceCopy() const {
@@ -150,12 +149,13 @@ class Advisor {
   }
 
   Maybe Vectorise() const {
-    if (!part_.is(Kind::kFunction) || !part_.op->info.per_row || Sleeps()) return std::nullopt;
+    if (!part_.is(OperatorKind::kFunction) || !part_.op->info.per_row || Sleeps())
+      return std::nullopt;
     const double per_row = part_.cpu / part_.rows;
     if (per_row > kCheapRowSeconds) return std::nullopt;
     Remedy remedy = Try("It is called row by row, at " + wording::Time(per_row) +
                             " a row. Rewrite it over whole arrays, with map_batches or an expr",
-                        [](Model&, Part& part) { part.Scale(0.03); });
+                        [](Model&, Contributor& part) { part.Scale(0.03); });
     remedy.at_best = true;
     if (const Maybe other = Processes(); other && other->speedup >= kWorthwhile) {
       remedy.action += " (compute='processes' would give " + wording::Factor(other->speedup) + ")";
@@ -173,16 +173,16 @@ class Advisor {
       const int64_t input = index_ > 0 ? model_.parts[index_ - 1].op->bytes.total : 0;
       bytes = static_cast<double>(input + part_.op->bytes.total);
     }
-    if (part_.is(Kind::kFunction)) {
+    if (part_.is(OperatorKind::kFunction)) {
       action = "Use compute='processes'";
       // Threads beyond the tuner's first few stayed because they hid some waiting.
       const OperatorInfo& info = part_.op->info;
       if (part_.width > 4 || info.fixed_concurrency > 0) workers = std::max(workers, part_.width);
       if (info.fixed_concurrency > 0 || info.is_class || workers != model_.threads) {
-        action += ", concurrency=" + Number(workers);
+        action += ", concurrency=" + RoundedText(workers);
       }
     }
-    return Try(action, [&](Model&, Part& part) {
+    return Try(action, [&](Model&, Contributor& part) {
       part.cpu += part.items * kSecondsPerHandover + bytes / kHandoverBytesPerSecond;
       part.gil = part.items * kSecondsPerHandover / 2;
       part.width = part.most_width = workers;
@@ -191,18 +191,18 @@ class Advisor {
   }
 
   Maybe MoreConcurrency() const {
-    if (!part_.is(Kind::kFunction) || HoldsGil()) return std::nullopt;
+    if (!part_.is(OperatorKind::kFunction) || HoldsGil()) return std::nullopt;
     // Short of its own maximum, the tuner has tried this already.
     if (part_.width < part_.most_width) return std::nullopt;
-    const auto widen = [](Model&, Part& part, double width) {
+    const auto widen = [](Model&, Contributor& part, double width) {
       part.width = width;
       part.most_width = 1;
     };
     const double most = Sleeps() ? std::max(16.0, 4 * part_.width) : model_.cores;
     if (most <= part_.width) return std::nullopt;
     const double width = EnoughWidth(most, widen);
-    return Try("Use concurrency=" + Number(width) + " instead of " + Number(part_.width),
-               [&](Model& model, Part& part) { widen(model, part, width); });
+    return Try("Use concurrency=" + RoundedText(width) + " instead of " + RoundedText(part_.width),
+               [&](Model& model, Contributor& part) { widen(model, part, width); });
   }
 
   Maybe MoreSplits() const {
@@ -210,24 +210,24 @@ class Advisor {
     const OperatorInfo& info = part_.op->info;
     const double ways = Sleeps() ? 16 : model_.cores;
     const double splits = Sleeps() ? ways : 4 * ways;
-    const std::string setting = "override_num_blocks=" + Number(splits);
+    const std::string setting = "override_num_blocks=" + RoundedText(splits);
     std::string action;
-    if (info.kind == Kind::kSource && part_.most_width < ways) {
+    if (info.kind == OperatorKind::kSource && part_.most_width < ways) {
       action = "It has only " + wording::CountOf(info.splits, "split") + " to read in parallel. " +
-               (info.runs_user_code ? "Give it " + Number(splits) + " shards"
-                                    : "Store the data as " + Number(splits) + " files");
-    } else if (info.kind == Kind::kSink && part_.width == 1 && model_.threads > 1) {
+               (info.runs_user_code ? "Give it " + RoundedText(splits) + " shards"
+                                    : "Store the data as " + RoundedText(splits) + " files");
+    } else if (info.kind == OperatorKind::kSink && part_.width == 1 && model_.threads > 1) {
       action = "It writes one file at a time. Give the source " + setting + ", for as many files";
-    } else if (info.kind == Kind::kFunction && part_.items < std::min(ways, part_.most_width) &&
-               (info.per_row || !Sleeps())) {
+    } else if (info.kind == OperatorKind::kFunction &&
+               part_.items < std::min(ways, part_.most_width) && (info.per_row || !Sleeps())) {
       action = "It gets only " + wording::CountOf(part_.op->wall.count, "block") +
                " to work on in parallel. Give the source " + setting;
     } else {
       return std::nullopt;
     }
-    return Try(action, [&](Model&, Part& part) {
+    return Try(action, [&](Model&, Contributor& part) {
       part.items = std::max(part.items, splits);
-      part.width = info.kind == Kind::kFunction ? part.most_width : splits;
+      part.width = info.kind == OperatorKind::kFunction ? part.most_width : splits;
     });
   }
 
@@ -235,21 +235,22 @@ class Advisor {
     if (part_.op == nullptr || part_.op->tasks_per_node.empty()) return std::nullopt;
     if (part_.op->info.fixed_concurrency > 0 || part_.op->info.is_class) return std::nullopt;
     return Try("Double the cluster's " + wording::CountOf(report_.cluster_cores, "CPU"),
-               [](Model& model, Part& part) {
+               [](Model& model, Contributor& part) {
                  model.cores *= 2;
                  model.threads *= 2;
-                 part.width = part.is(Kind::kSource) ? std::min(2 * part.width, part.most_width)
-                                                     : 2 * part.width;
+                 part.width = part.is(OperatorKind::kSource)
+                                  ? std::min(2 * part.width, part.most_width)
+                                  : 2 * part.width;
                });
   }
 
   Maybe LocalStorage() const {
     if (part_.op == nullptr || part_.runs_user_code() || !Sleeps()) return std::nullopt;
-    const char* action = part_.is(Kind::kSink)
+    const char* action = part_.is(OperatorKind::kSink)
                              ? "Write to a fast local disk"
                              : "Read from a fast local disk, where with_options(cache_dir=...) "
                                "keeps remote bytes for later epochs";
-    return Try(action, [](Model& model, Part& part) {
+    return Try(action, [](Model& model, Contributor& part) {
       part.asleep = 0;
       part.width = part.most_width;
       // What the process computes beyond the loop's step is the network's client.
@@ -259,8 +260,9 @@ class Advisor {
 
   Maybe ParallelFinalize() const {
     if (part_.stage != Stage::kFinalize || IsDeviceCopy()) return std::nullopt;
-    return Try("finalize_fn runs on one thread. Move its work into collate_fn, which runs on many",
-               [](Model&, Part& part) { part.width = part.most_width = kMostAutomaticWidth; });
+    return Try(
+        "finalize_fn runs on one thread. Move its work into collate_fn, which runs on many",
+        [](Model&, Contributor& part) { part.width = part.most_width = kMostAutomaticWidth; });
   }
 
   Maybe PlainFormat() const {
@@ -270,12 +272,13 @@ class Advisor {
         part_.cpu < 4 * kPlainSeconds * part_.items) {
       return std::nullopt;
     }
-    return Try("Use batch_format='pyarrow', which converts nothing", [](Model& model, Part& part) {
-      // The loop frees the objects, at about a third of the cost of making them.
-      model.step -= std::min(model.step / 2, part.cpu / 3);
-      part.Scale(kPlainSeconds * part.items / part.cpu);
-      model.other_gil = 0;
-    });
+    return Try("Use batch_format='pyarrow', which converts nothing",
+               [](Model& model, Contributor& part) {
+                 // The loop frees the objects, at about a third of the cost of making them.
+                 model.step -= std::min(model.step / 2, part.cpu / 3);
+                 part.Scale(kPlainSeconds * part.items / part.cpu);
+                 model.other_gil = 0;
+               });
   }
 
   Maybe WholeBlocks() const {
@@ -283,7 +286,7 @@ class Advisor {
     return Try(
         "A batch that spans blocks is copied. Use a batch_size that is a small part of a block, or "
         "batch_size=None",
-        [](Model&, Part& part) { part.Scale(0); });
+        [](Model&, Contributor& part) { part.Scale(0); });
   }
 
   Maybe FreeGil() const {
@@ -309,8 +312,9 @@ class Advisor {
     if (IsDeviceCopy())
       return "That is the copy to the device. Halve its bytes, with smaller types";
     if (part_.runs_user_code()) return "Halve its cost";
-    if (part_.is(Kind::kSource)) return "Halve what it reads, as with select_columns";
-    if (part_.is(Kind::kSink)) return "Halve its cost, with fewer columns or a cheaper compression";
+    if (part_.is(OperatorKind::kSource)) return "Halve what it reads, as with select_columns";
+    if (part_.is(OperatorKind::kSink))
+      return "Halve its cost, with fewer columns or a cheaper compression";
     if (part_.stage == Stage::kDataTransfer) {
       return "Halve the bytes that come back from workers or from materialize, with fewer columns "
              "or smaller types";
@@ -328,15 +332,16 @@ class Advisor {
     if (model_.Cpu() > 0.8 * model_.cores * (Total() - model_.opening)) {
       reason = "Every core is busy. ";
     } else if (Sleeps() && part_.is_python && part_.most_width >= kMostAutomaticWidth) {
-      reason = "The engine has raised its concurrency to " + Number(part_.width) + " by itself. ";
+      reason =
+          "The engine has raised its concurrency to " + RoundedText(part_.width) + " by itself. ";
     }
-    return Try(reason + WayToHalve(), [](Model&, Part& part) { part.Scale(0.5); });
+    return Try(reason + WayToHalve(), [](Model&, Contributor& part) { part.Scale(0.5); });
   }
 
   const Report& report_;
   Model model_;
   size_t index_;
-  const Part& part_;
+  const Contributor& part_;
 };
 
 }  // namespace

@@ -50,6 +50,8 @@ struct OperatorInfo {
   bool in_processes = false;    ///< It runs in worker processes, here or on a cluster.
 };
 
+using OperatorKind = OperatorInfo::Kind;
+
 struct OperatorReport {
   OperatorInfo info;
   Nanos elapsed = 0;  ///< From the start of its first block to the end of its last.

@@ -12,13 +12,11 @@
 namespace feedrail::internal {
 namespace {
 
-using wording::Count;
-using wording::Percent;
-using Table = std::vector<std::vector<std::string>>;
+using TextTable = std::vector<std::vector<std::string>>;
 
-std::string Time(Nanos time) { return wording::Time(Seconds(time)); }
+std::string TimeText(Nanos time) { return wording::Time(Seconds(time)); }
 
-std::string Bytes(int64_t bytes) { return FormatBytes(static_cast<double>(bytes)); }
+std::string BytesText(int64_t bytes) { return FormatBytes(static_cast<double>(bytes)); }
 
 /// In characters, not in the bytes of UTF-8.
 size_t Width(const std::string& text) {
@@ -26,7 +24,7 @@ size_t Width(const std::string& text) {
 }
 
 /// The first column flush left, the others flush right.
-std::string Render(const Table& table) {
+std::string Render(const TextTable& table) {
   std::vector<size_t> widths(table[0].size());
   for (const auto& row : table) {
     for (size_t c = 0; c < row.size(); ++c) widths[c] = std::max(widths[c], Width(row[c]));
@@ -43,50 +41,52 @@ std::string Render(const Table& table) {
 }
 
 std::string Operators(const Report& report) {
-  Table table = {{"operator", "blocks", "elapsed", "wall", "CPU", "rows", "bytes", "peak memory",
-                  "loop waited"}};
+  TextTable table = {{"operator", "blocks", "elapsed", "wall", "CPU", "rows", "bytes",
+                      "peak memory", "loop waited"}};
   std::string notes;
   for (const OperatorReport& op : report.operators) {
-    table.push_back({op.info.name, Count(op.wall.count), Time(op.elapsed), Time(op.wall.total),
-                     Time(op.cpu.total), Count(op.rows.total), Bytes(op.bytes.total),
-                     Bytes(op.peak_memory), Time(op.blocked)});
+    table.push_back({op.info.name, wording::Count(op.wall.count), TimeText(op.elapsed),
+                     TimeText(op.wall.total), TimeText(op.cpu.total), wording::Count(op.rows.total),
+                     BytesText(op.bytes.total), BytesText(op.peak_memory), TimeText(op.blocked)});
     if (op.storage > 0) {
-      notes += op.info.name + " spent " + Time(op.storage) + " on storage and " +
-               Time(op.wall.total - op.storage) + " decoding; the loop waited " +
-               Time(op.blocked_on_storage) + " for storage.\n";
+      notes += op.info.name + " spent " + TimeText(op.storage) + " on storage and " +
+               TimeText(op.wall.total - op.storage) + " decoding; the loop waited " +
+               TimeText(op.blocked_on_storage) + " for storage.\n";
     }
-    if (op.skipped > 0) notes += op.info.name + " skipped " + Count(op.skipped) + " bad inputs.\n";
+    if (op.skipped > 0)
+      notes += op.info.name + " skipped " + wording::Count(op.skipped) + " bad inputs.\n";
   }
   return Render(table) + notes;
 }
 
 /// Where the time of the user's own code went.
 std::string UserCode(const Report& report) {
-  Table table = {{"your code", "at once", "per row", "computing", "with the GIL", "asleep",
-                  "wanting the GIL", "wanting a core"}};
-  for (const Part& part : Model(report).parts) {
+  TextTable table = {{"your code", "at once", "per row", "computing", "with the GIL", "asleep",
+                      "wanting the GIL", "wanting a core"}};
+  for (const Contributor& part : Model(report).parts) {
     const double wall = part.wall();
     if (!part.runs_user_code() || wall == 0) continue;
     const double cost = (part.cpu + part.asleep) / part.rows;
-    table.push_back({part.name, Count(std::llround(part.width)), wording::Time(cost),
-                     Percent(part.cpu, wall), Percent(part.gil, wall), Percent(part.asleep, wall),
-                     Percent(part.gil_wait, wall), Percent(part.core_wait, wall)});
+    table.push_back({part.name, wording::Count(std::llround(part.width)), wording::Time(cost),
+                     wording::Percent(part.cpu, wall), wording::Percent(part.gil, wall),
+                     wording::Percent(part.asleep, wall), wording::Percent(part.gil_wait, wall),
+                     wording::Percent(part.core_wait, wall)});
   }
   return table.size() > 1 ? Render(table) + "\n" : "";
 }
 
-std::string Loop(const IteratorReport& loop) {
-  std::string text = "Loop: " + Count(loop.batches) + " batches, " + Count(loop.rows) +
-                     " rows; blocked " + Time(loop.blocked) + ", user " + Time(loop.user) +
-                     ", total " + Time(loop.total) + "; first batch after " +
-                     Time(loop.first_batch) + "\n";
-  if (loop.rows_dropped > 0) text += "Rows dropped: " + Count(loop.rows_dropped) + "\n";
-  if (loop.rows_repeated > 0) text += "Rows repeated: " + Count(loop.rows_repeated) + "\n";
-  Table table = {{"stage", "loop waited", "work"}};
+std::string LoopSection(const IteratorReport& loop) {
+  std::string text = "Loop: " + wording::Count(loop.batches) + " batches, " +
+                     wording::Count(loop.rows) + " rows; blocked " + TimeText(loop.blocked) +
+                     ", user " + TimeText(loop.user) + ", total " + TimeText(loop.total) +
+                     "; first batch after " + TimeText(loop.first_batch) + "\n";
+  if (loop.rows_dropped > 0) text += "Rows dropped: " + wording::Count(loop.rows_dropped) + "\n";
+  if (loop.rows_repeated > 0) text += "Rows repeated: " + wording::Count(loop.rows_repeated) + "\n";
+  TextTable table = {{"stage", "loop waited", "work"}};
   for (size_t i = 0; i < kStageNames.size(); ++i) {
     if (loop.blocked_by[i] == 0 && loop.work[i].count == 0) continue;
-    table.push_back({kStageNames[i], Time(loop.blocked_by[i])});
-    if (loop.work[i].count > 0) table.back().push_back(Time(loop.work[i].total));
+    table.push_back({kStageNames[i], TimeText(loop.blocked_by[i])});
+    if (loop.work[i].count > 0) table.back().push_back(TimeText(loop.work[i].total));
   }
   return text + Render(table);
 }
@@ -99,8 +99,8 @@ std::string ClusterLine(const Report& report) {
   }
   return "Cluster: " + wording::CountOf(report.cluster_cores, "CPU") + ", tasks on " +
          wording::CountOf(std::ssize(nodes), "node") +
-         "; blocks fetched: " + Count(report.iterator.fetched_local) + " from this node, " +
-         Count(report.iterator.fetched_remote) + " from others\n";
+         "; blocks fetched: " + wording::Count(report.iterator.fetched_local) +
+         " from this node, " + wording::Count(report.iterator.fetched_remote) + " from others\n";
 }
 
 }  // namespace
@@ -108,16 +108,16 @@ std::string ClusterLine(const Report& report) {
 std::string ToText(const Report& report) {
   const Bottleneck bottleneck = FindBottleneck(report);
   std::string text = bottleneck.advice() + "\n\n" + Operators(report) + "\n" + UserCode(report) +
-                     Loop(report.iterator) + "\n" + ClusterLine(report);
+                     LoopSection(report.iterator) + "\n" + ClusterLine(report);
   if (report.io.requests > 0) {
-    text += "Storage: " + Count(report.io.requests) + " requests, " + Bytes(report.io.bytes) +
-            ", " + Count(report.io.retries) + " retries";
+    text += "Storage: " + wording::Count(report.io.requests) + " requests, " +
+            BytesText(report.io.bytes) + ", " + wording::Count(report.io.retries) + " retries";
     if (report.io.missing_chunks > 0)
-      text += ", " + Count(report.io.missing_chunks) + " missing chunks";
+      text += ", " + wording::Count(report.io.missing_chunks) + " missing chunks";
     text += '\n';
   }
-  text += "Memory: peak " + Bytes(report.memory.peak) + " of " + Bytes(report.memory.limit);
-  if (report.memory.spilled > 0) text += ", " + Bytes(report.memory.spilled) + " spilled";
+  text += "Memory: peak " + BytesText(report.memory.peak) + " of " + BytesText(report.memory.limit);
+  if (report.memory.spilled > 0) text += ", " + BytesText(report.memory.spilled) + " spilled";
   return text;
 }
 

@@ -14,7 +14,7 @@ namespace feedrail::internal {
 namespace {
 
 // Stored states depend on these.
-constexpr int64_t kSampledFiles = 64;
+constexpr int64_t kStampedFiles = 64;
 constexpr int64_t kSampledBytes = int64_t{16} << 20;
 constexpr int64_t kSampledRanges = 192;
 
@@ -61,7 +61,7 @@ std::string ContentStamper::Describe() const {
 
 std::vector<FileEntry> ContentStamper::Sampled() const {
   const int64_t total = std::ssize(files_->files);
-  std::vector<FileEntry> sampled(std::min(total, kSampledFiles));
+  std::vector<FileEntry> sampled(std::min(total, kStampedFiles));
   for (int64_t i = 0; i < std::ssize(sampled); ++i) {
     sampled[i] = files_->files[SpreadPlace(i, std::ssize(sampled), total - 1)];
   }

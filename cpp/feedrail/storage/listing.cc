@@ -28,7 +28,7 @@ Status Unmeasured(const Storage& storage, const std::string& path) {
 }
 
 /// An index page gives only names.
-Status Describe(const Transfer& transfer, std::vector<FileEntry>& files) {
+Status StatListedFiles(const Transfer& transfer, std::vector<FileEntry>& files) {
   if (std::ranges::none_of(files, [](const FileEntry& file) { return file.size < 0; })) return {};
   return ParallelFor(std::ssize(files), kListingThreads, [&](int64_t i) -> Status {
     FileEntry& file = files[i];
@@ -85,7 +85,7 @@ Result<FileList> Search(const Transfer& transfer, const std::string& folder, Pat
   for (const TreeEntry& link : found.links) {
     if (link.kind == TreeEntry::kBrokenLink) return BrokenLink(storage, link.path);
   }
-  ARROW_RETURN_NOT_OK(Describe(transfer, found.files));
+  ARROW_RETURN_NOT_OK(StatListedFiles(transfer, found.files));
   FileList list{.files = std::move(found.files), .is_selection = !pattern.empty()};
   if (options.classes) {
     ARROW_ASSIGN_OR_RAISE(list.folders, ListClasses(transfer, folder, pattern));
@@ -113,7 +113,7 @@ Result<ObjectInfo> InspectKey(const Transfer& transfer, const std::string& path)
 }
 
 /// What is at a path. NotFound if nothing is, and Forbidden if that cannot be told.
-Result<ObjectInfo> Inspect(const Transfer& transfer, const std::string& path, bool ends_in_slash) {
+Result<ObjectInfo> StatPath(const Transfer& transfer, const std::string& path, bool ends_in_slash) {
   if (transfer.storage().has_folders()) {
     // Not every web server leads from a folder's name to its index page.
     const bool is_page = ends_in_slash && IsWebAddress(path);
@@ -150,7 +150,7 @@ Result<FileList> Expand(const Transfer& transfer, std::string pattern, ListOptio
       IsWebAddress(pattern) && pattern.find('=', pattern.find('?')) != pattern.npos;
   const bool is_glob = wildcard != pattern.npos && slash != pattern.npos && !is_signed;
 
-  Result<ObjectInfo> info = Inspect(transfer, pattern, ends_in_slash);
+  Result<ObjectInfo> info = StatPath(transfer, pattern, ends_in_slash);
   if (info.ok() && info->is_folder) return Search(transfer, pattern, {}, options, around);
   if (info.ok()) {
     if (info->size < 0) return Unmeasured(storage, pattern);
@@ -201,7 +201,7 @@ Result<FileList> ListFiles(std::shared_ptr<const Storage> storage,
 Result<PathKind> KindAt(const Transfer& transfer, const std::string& path) {
   const bool ends_in_slash = path.size() > 1 && path.ends_with('/');
   const Result<ObjectInfo> info =
-      Inspect(transfer, path.substr(0, path.size() - (ends_in_slash ? 1 : 0)), ends_in_slash);
+      StatPath(transfer, path.substr(0, path.size() - (ends_in_slash ? 1 : 0)), ends_in_slash);
   // A policy for one prefix forbids the folder's own name. Any other refusal shows again.
   const bool is_unseen = IsForbidden(info.status()) && !transfer.storage().has_folders();
   if (IsNotFound(info.status()) || is_unseen) return PathKind::kNothing;

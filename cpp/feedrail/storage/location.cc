@@ -50,7 +50,8 @@ std::string OriginOf(const arrow::fs::FileSystem& filesystem) {
   return std::to_string(random()) + " " + std::to_string(random());
 }
 
-std::shared_ptr<Storage> StorageOf(const std::shared_ptr<arrow::fs::FileSystem>& filesystem) {
+std::shared_ptr<Storage> StorageOfFileSystem(
+    const std::shared_ptr<arrow::fs::FileSystem>& filesystem) {
   const std::map<std::string, std::string> object_stores = {
       {"s3", "s3://"}, {"gcs", "gs://"}, {"abfs", "abfs://"}};
   const std::string type = filesystem->type_name();
@@ -89,7 +90,7 @@ Result<Location> Locate(std::vector<std::string> paths,
     }
     return Locate(std::move(paths), tree->base_fs());
   }
-  return Location{StorageOf(filesystem), std::move(paths)};
+  return Location{StorageOfFileSystem(filesystem), std::move(paths)};
 }
 
 }  // namespace feedrail::internal

@@ -18,11 +18,11 @@ namespace {
 
 using arrow::io::ReadRange;
 
-constexpr int64_t kPieceBytes = int64_t{4} << 20;
+constexpr int64_t kRequestBytes = int64_t{4} << 20;
 constexpr int64_t kAheadBytes = int64_t{32} << 20;
 constexpr size_t kFilesAwaitedTogether = 64;
 /// A gap that is cheaper to read than to start another request after.
-constexpr int64_t kBridgedGap = int64_t{64} << 10;
+constexpr int64_t kBridgedRemoteGap = int64_t{64} << 10;
 
 /// A file as pieces, each one request. A piece is dropped once its last wanted byte is read.
 class RemoteFile final : public PositionedFile {
@@ -59,12 +59,12 @@ class RemoteFile final : public PositionedFile {
   bool closed() const override { return closed_; }
 
  private:
-  struct Piece {
+  struct PlannedRange {
     int64_t length = 0;
     int64_t unread = 0;
     std::shared_ptr<Pending<Fetched>> bytes;  ///< Null until it is requested.
   };
-  using Pieces = std::map<int64_t, Piece>;
+  using PlannedRanges = std::map<int64_t, PlannedRange>;
 
   Status Fill(int64_t position, int64_t bytes, uint8_t* out) override {
     io_.TimeThisThread();
@@ -75,7 +75,7 @@ class RemoteFile final : public PositionedFile {
     if (!told_) FollowReader(position, end);
 
     // All of the range is requested before any of it is waited for.
-    std::vector<std::pair<int64_t, Piece>> parts;
+    std::vector<std::pair<int64_t, PlannedRange>> parts;
     for (auto piece = Holder(position); piece != pieces_.end() && piece->first < end;) {
       auto& [start, state] = *piece;
       Request(*piece);
@@ -146,13 +146,13 @@ class RemoteFile final : public PositionedFile {
     const int64_t ahead = std::min((position - run_start_) / 2, kAheadBytes);
     planned_end_ = std::max(planned_end_, end);
     const int64_t piece =
-        std::clamp(ahead / 2, end - position, std::max(kPieceBytes, end - position));
+        std::clamp(ahead / 2, end - position, std::max(kRequestBytes, end - position));
     for (; planned_end_ + piece <= end + ahead; planned_end_ += piece)
       Plan({{planned_end_, piece}});
   }
 
   /// The piece that holds `position`, else the first one after it.
-  Pieces::iterator Holder(int64_t position) {
+  PlannedRanges::iterator Holder(int64_t position) {
     const auto after = pieces_.upper_bound(position);
     if (after == pieces_.begin()) return after;
     const auto before = std::prev(after);
@@ -176,12 +176,13 @@ class RemoteFile final : public PositionedFile {
           continue;
         }
         const int64_t stop =
-            std::min({end, at + kPieceBytes, next == pieces_.end() ? end : next->first});
-        if (last != pieces_.end() && std::next(last) == next && stop - last->first <= kPieceBytes &&
-            at - (last->first + last->second.length) <= kBridgedGap) {
+            std::min({end, at + kRequestBytes, next == pieces_.end() ? end : next->first});
+        if (last != pieces_.end() && std::next(last) == next &&
+            stop - last->first <= kRequestBytes &&
+            at - (last->first + last->second.length) <= kBridgedRemoteGap) {
           last->second.length = stop - last->first;
         } else {
-          last = pieces_.emplace(at, Piece{.length = stop - at}).first;
+          last = pieces_.emplace(at, PlannedRange{.length = stop - at}).first;
           due.emplace_back(static_cast<double>(at - range.offset) / range.length, at);
         }
         last->second.unread += stop - at;
@@ -202,8 +203,8 @@ class RemoteFile final : public PositionedFile {
     }
   }
 
-  void Request(Pieces::value_type& entry) {
-    Piece& piece = entry.second;
+  void Request(PlannedRanges::value_type& entry) {
+    PlannedRange& piece = entry.second;
     if (piece.bytes != nullptr) return;
     io_.Hold(piece.length);
     ByteRange range{entry.first, piece.length};
@@ -213,7 +214,7 @@ class RemoteFile final : public PositionedFile {
     });
   }
 
-  Pieces::iterator Drop(Pieces::iterator piece) {
+  PlannedRanges::iterator Drop(PlannedRanges::iterator piece) {
     if (piece->second.bytes != nullptr) io_.Hold(-piece->second.length);
     return pieces_.erase(piece);
   }
@@ -223,7 +224,7 @@ class RemoteFile final : public PositionedFile {
   std::shared_ptr<arrow::Buffer> room_;  ///< Set if the bytes are wanted just as they are.
   Io io_;
   std::mutex mutex_;
-  Pieces pieces_;
+  PlannedRanges pieces_;
   std::deque<int64_t> queue_;
   bool identified_ = false;
   bool told_ = false;

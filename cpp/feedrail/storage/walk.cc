@@ -14,7 +14,7 @@
 namespace feedrail::internal {
 namespace {
 
-using Names = std::span<const std::string>;
+using NameSpan = std::span<const std::string>;
 
 /// Job markers, checksum sidecars and temporary folders. "_key=value" is a partition folder.
 bool IsHidden(const std::string& name) {
@@ -36,7 +36,7 @@ bool MayBeClassDespiteUnderscore(const std::string& folder) {
 enum class Role : uint8_t { kFile, kFileOrUnderscored, kFolderOfFiles };
 
 /// With `starts_with_class`, the first name is a class if it is a folder's.
-bool Matches(Names pattern, Names names, Role role, bool starts_with_class = false) {
+bool Matches(NameSpan pattern, NameSpan names, Role role, bool starts_with_class = false) {
   if (names.empty()) {
     return role == Role::kFolderOfFiles ||
            std::ranges::all_of(pattern, [](const std::string& part) { return part == "**"; });
@@ -76,10 +76,10 @@ Result<Found> Walk(const Transfer& transfer, const std::string& folder, Pattern 
   const Role role = options.underscores ? Role::kFileOrUnderscored : Role::kFile;
   const std::string below = folder.substr(0, PrefixLength(folder) - 1) + "/";
   Found found;
-  const auto note = [&](Names names) {
+  const auto note = [&](NameSpan names) {
     if (auto table = TableShownBy(folder, names)) found.tables.insert(*std::move(table));
   };
-  const auto takes = [&](Names names) {
+  const auto takes = [&](NameSpan names) {
     note(names);
     if (!IsWriteRecord(names.back())) return Matches(pattern, names, role, options.classes);
     if (!transfer.storage().is_disk()) return true;
@@ -88,7 +88,7 @@ Result<Found> Walk(const Transfer& transfer, const std::string& folder, Pattern 
         below + arrow::internal::JoinStrings(std::vector(names.begin(), names.end()), "/"));
     return false;
   };
-  const auto enters = [&](Names names) {
+  const auto enters = [&](NameSpan names) {
     note(names);
     if (names.size() == 1 && IsWriteRecord(names[0])) found.records.push_back(below + names[0]);
     // An object store's listing that reaches an Iceberg table's data shows its log unasked.
@@ -122,7 +122,7 @@ const std::vector<std::string>& Surroundings::LookInto(const std::string& folder
   Look& look = first.time == 0 || first.time >= since ? first : latest_[folder];
   if ((look.time != 0 && look.time >= since) || !failure_.ok()) return look.names;
   look = {.time = Now()};
-  const auto note = [&all = look.names](Names names) {
+  const auto note = [&all = look.names](NameSpan names) {
     if (all.empty() || all.back() != names[0]) all.push_back(names[0]);
     return false;
   };
@@ -133,7 +133,7 @@ const std::vector<std::string>& Surroundings::LookInto(const std::string& folder
   return look.names;
 }
 
-Names Surroundings::operator()(const std::string& folder) {
+NameSpan Surroundings::operator()(const std::string& folder) {
   const std::scoped_lock lock(mutex_);
   return LookInto(folder, 0);
 }

@@ -23,7 +23,7 @@ constexpr unsigned kHungAfterSeconds = 300;
 
 std::shared_ptr<Cancellation> NewCancellation() { return std::make_shared<Cancellation>(); }
 
-Ids Sorted(Ids ids) {
+Ids SortedIds(Ids ids) {
   std::ranges::sort(ids);
   return ids;
 }
@@ -105,7 +105,7 @@ class Scenario {
 
   void ReadsEveryRow() {
     options_.preserve_order = draw_.OneIn(2);
-    REQUIRE(Sorted(ReadEpoch(drawn_.plan, options_)) == drawn_.ids);
+    REQUIRE(SortedIds(ReadEpoch(drawn_.plan, options_)) == drawn_.ids);
   }
 
   void RanksShareTheRows() {
@@ -118,7 +118,7 @@ class Scenario {
     }
     Ids ids;
     for (auto& rank : ranks) std::ranges::copy(rank.get(), std::back_inserter(ids));
-    REQUIRE(Sorted(ids) == drawn_.ids);
+    REQUIRE(SortedIds(ids) == drawn_.ids);
   }
 
   void ResumesExactly() {
@@ -131,7 +131,7 @@ class Scenario {
     if (ids.size() < drawn_.ids.size()) {
       std::ranges::copy(ReadEpoch(drawn_.plan, options_, {}, state), std::back_inserter(ids));
     }
-    REQUIRE(ids == uninterrupted.get() && Sorted(ids) == drawn_.ids);
+    REQUIRE(ids == uninterrupted.get() && SortedIds(ids) == drawn_.ids);
   }
 
   void IsClosedByAnotherThread() {
@@ -144,7 +144,7 @@ class Scenario {
     });
     const Status status = loop.Consume();
     if (!status.IsCancelled()) Must(status);
-    const Ids ids = Sorted(loop.ids());
+    const Ids ids = SortedIds(loop.ids());
     REQUIRE(status.ok() ? ids == drawn_.ids : std::ranges::includes(drawn_.ids, ids));
   }
 
@@ -168,7 +168,7 @@ class Scenario {
     });
     if (status.ok()) {
       const Plan written = draw_.Read({folder.path(), format.open});
-      REQUIRE(failing < 0 && Sorted(ReadEpoch(written, options_)) == drawn_.ids);
+      REQUIRE(failing < 0 && SortedIds(ReadEpoch(written, options_)) == drawn_.ids);
       return;
     }
     if (!status.IsCancelled() && failing < 0) Must(status);
@@ -178,7 +178,7 @@ class Scenario {
   void Materializes() {
     const Result<Plan> kept = Disturbed(drawn_.plan, Materialize);
     if (kept.status().IsCancelled()) return;
-    REQUIRE(Sorted(ReadEpoch(Must(kept), options_)) == drawn_.ids);
+    REQUIRE(SortedIds(ReadEpoch(Must(kept), options_)) == drawn_.ids);
   }
 
   void Counts() {

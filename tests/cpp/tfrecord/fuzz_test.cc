@@ -5,7 +5,7 @@
 namespace feedrail::internal::tfrecord {
 namespace {
 
-void Mutate(std::string& input, const std::string& other, Random& random) {
+void MutatePayload(std::string& input, const std::string& other, Random& random) {
   const size_t at = random.Below(input.size());
   switch (random.Below(6)) {
     case 0:
@@ -39,7 +39,7 @@ TEST_CASE("tfrecord mutated files give valid rows or a data error") {
   for (int round = 0; round < kRounds; ++round) {
     std::string input = seeds[random.Below(seeds.size())];
     for (uint64_t edits = 1 + random.Below(3); edits > 0; --edits) {
-      Mutate(input, seeds[random.Below(seeds.size())], random);
+      MutatePayload(input, seeds[random.Below(seeds.size())], random);
     }
     with_rows += fuzz::Run(input) ? 1 : 0;
   }

@@ -30,7 +30,7 @@ size_t OffsetOf(const Payloads& payloads, size_t record) {
   return offset;
 }
 
-bool Names(const std::string& message, const Payloads& payloads, size_t record) {
+bool NamesRecord(const std::string& message, const Payloads& payloads, size_t record) {
   return message.find("data, record " + std::to_string(record) + " at offset " +
                       std::to_string(OffsetOf(payloads, record)) + ":") != std::string::npos;
 }
@@ -227,7 +227,7 @@ TEST_CASE("tfrecord damage is reported once and in its place wherever the splits
       if (damage >= kCutHeader) file.resize(offset + (damage == kCutHeader ? 5 : 14));
       folder.Write("data", file);
       const Status failure = Reading(folder, {.raw = true}, 7).Payloads().status();
-      REQUIRE(IsDataError(failure) && Names(failure.message(), payloads, record));
+      REQUIRE(IsDataError(failure) && NamesRecord(failure.message(), payloads, record));
 
       const Reading skipping(folder, {.raw = true}, 7, true);
       const Payloads kept = Must(skipping.Payloads());
@@ -248,7 +248,7 @@ TEST_CASE("tfrecord framing inside a cut record is not taken for rows") {
   folder.Write("data", file.substr(0, file.size() - kFooterBytes));
   const Reading reading(folder, {.raw = true}, 3, true);
   CHECK(Must(reading.Payloads()) == Payloads{"first"});
-  CHECK(reading.skipped.size() == 1 && Names(reading.skipped[0], payloads, 1));
+  CHECK(reading.skipped.size() == 1 && NamesRecord(reading.skipped[0], payloads, 1));
 }
 
 TEST_CASE("tfrecord bytes lost from a record that spans two splits are plain damage") {
@@ -256,7 +256,7 @@ TEST_CASE("tfrecord bytes lost from a record that spans two splits are plain dam
   const TempFolder folder;
   folder.Write("data", Framed(payloads).erase(1100, 50));
   const Status failure = Reading(folder, {.raw = true}, 2).Payloads().status();
-  CHECK(IsDataError(failure) && Names(failure.message(), payloads, 1));
+  CHECK(IsDataError(failure) && NamesRecord(failure.message(), payloads, 1));
 }
 
 TEST_CASE("tfrecord skips keep their row numbers and are not repeated on resuming") {

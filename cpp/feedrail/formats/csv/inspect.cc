@@ -9,7 +9,7 @@
 #include <unordered_set>
 #include <utility>
 
-#include "feedrail/formats/csv/evidence.h"
+#include "feedrail/formats/csv/column_inference.h"
 #include "feedrail/formats/csv/stray_quotes.h"
 #include "feedrail/formats/text/characters.h"
 
@@ -34,7 +34,7 @@ struct Row {
 using Rows = std::span<const Row>;
 
 /// The first rows that are not empty, as one delimiter cuts them.
-struct Table {
+struct FirstRows {
   Dialect dialect;
   size_t begin = 0;
   std::vector<Row> rows;
@@ -44,8 +44,8 @@ struct Table {
 
 bool IsComment(const Row& row) { return row.text.starts_with('#'); }
 
-Table ReadTable(std::string_view head, size_t at, bool ended, const Dialect& dialect) {
-  Table table{dialect, at};
+FirstRows ReadTable(std::string_view head, size_t at, bool ended, const Dialect& dialect) {
+  FirstRows table{dialect, at};
   bool after_blank = false;
   while (at < head.size() && table.rows.size() < kMostRows) {
     const RowExtent extent = ScanRow(head.substr(at), dialect, ended);
@@ -90,7 +90,7 @@ Table ReadTable(std::string_view head, size_t at, bool ended, const Dialect& dia
   return table;
 }
 
-bool CommasAreDecimal(const Table& table) {
+bool CommasAreDecimal(const FirstRows& table) {
   for (const Row& row : Rows(table.rows).subspan(1)) {
     const std::string_view line = row.text;
     for (size_t at = 0; (at = line.find(',', at)) != std::string_view::npos; ++at) {
@@ -102,21 +102,21 @@ bool CommasAreDecimal(const Table& table) {
 }
 
 /// The table by the delimiter that gives the most rows the same number of fields.
-Result<Table> ChooseDelimiter(std::string_view head, size_t at, bool ended, Dialect dialect) {
-  std::vector<Table> tables;
+Result<FirstRows> ChooseDelimiter(std::string_view head, size_t at, bool ended, Dialect dialect) {
+  std::vector<FirstRows> tables;
   for (const char delimiter : {'\t', ';', ',', '|'}) {
     dialect.delimiter = delimiter;
     tables.push_back(ReadTable(head, at, ended, dialect));
   }
-  Table& best = *std::ranges::max_element(tables, {}, &Table::merit);
+  FirstRows& best = *std::ranges::max_element(tables, {}, &FirstRows::merit);
   if (best.width == 1) {
     // No usual row is cut, but the header may be, above rows that are all damaged.
-    for (Table& table : tables) {
+    for (FirstRows& table : tables) {
       if (!table.rows.empty() && table.rows[0].fields.size() > 1) return std::move(table);
     }
     return std::move(tables[2]);
   }
-  for (const Table& other : tables) {
+  for (const FirstRows& other : tables) {
     if (&other == &best || other.merit < best.merit || best.dialect.delimiter == '\t') continue;
     if (other.dialect.delimiter == ',' && CommasAreDecimal(best)) continue;
     return DataError("both '", best.dialect.delimiter, "' and '", other.dialect.delimiter,
@@ -126,8 +126,8 @@ Result<Table> ChooseDelimiter(std::string_view head, size_t at, bool ended, Dial
 }
 
 /// The table below the lines that the options or Excel's hint say to skip.
-Result<Table> FindTable(std::string_view head, bool ended, const CsvOptions& options,
-                        Dialect dialect) {
+Result<FirstRows> FindTable(std::string_view head, bool ended, const CsvOptions& options,
+                            Dialect dialect) {
   size_t at = 0;
   const auto line = [&] { return *text::FindLineEnd(head, at, dialect.line_ends, true); };
   for (int64_t n = 0; n < options.skip_rows.value_or(0) && at < head.size(); ++n) at = line().next;
@@ -144,7 +144,7 @@ Result<Table> FindTable(std::string_view head, bool ended, const CsvOptions& opt
 
 /// Whether a table that was cut at every CR shows that a CR alone ends rows: because no LF does,
 /// or because it often stands between whole rows, and nowhere else.
-bool CrEndsRows(std::string_view head, const Table& table) {
+bool CrEndsRows(std::string_view head, const FirstRows& table) {
   size_t by_cr = 0;
   size_t by_lf = 0;
   size_t by_lf_cr = 0;
@@ -180,7 +180,7 @@ Contrast Compare(Rows rows, size_t width, const CsvOptions& options) {
   for (size_t column = 0; column < std::min(width, rows[0].fields.size()); ++column) {
     const std::string_view cell = Trimmed(rows[0].fields[column].text);
     if (cell.empty() || cell == "?" || text::IsNa(cell) || IsGivenNull(cell, options)) continue;
-    Evidence below;
+    ColumnInference below;
     for (const Row& row : rows.subspan(1)) {
       if (row.fields.size() == width) below.Observe(row.fields[column].text, options);
     }
@@ -206,7 +206,7 @@ bool NumbersAreNames(const Row& row) {
 
 class Inspector {
  public:
-  Inspector(std::string_view head, Table table, const CsvOptions& options)
+  Inspector(std::string_view head, FirstRows table, const CsvOptions& options)
       : head_(head), table_(std::move(table)), options_(options), rows_(table_.rows) {}
 
   /// Sets all but the dialect's and the options' plain consequences.
@@ -369,7 +369,7 @@ class Inspector {
   }
 
   std::string_view head_;
-  Table table_;
+  FirstRows table_;
   const CsvOptions& options_;
   Rows rows_;  ///< From the header on, once that is found.
 };
@@ -398,7 +398,7 @@ Result<std::shared_ptr<const CsvLayout>> Inspect(std::string_view head, bool end
       .columns = columns,
       .line_ends = head.find('\r') == std::string_view::npos ? LineEnds::kLf : LineEnds::kAny,
       .longest_quote = static_cast<size_t>(std::max(limits.line_bytes.most, kLongQuote))};
-  Result<Table> table = FindTable(head, ended, options, dialect);
+  Result<FirstRows> table = FindTable(head, ended, options, dialect);
   if (dialect.line_ends == LineEnds::kAny && head.find('\n') != std::string_view::npos &&
       !(table.ok() && CrEndsRows(head, *table))) {
     dialect.line_ends = LineEnds::kLf;

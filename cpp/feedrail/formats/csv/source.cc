@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "feedrail/core/buffer_pool.h"
+#include "feedrail/formats/csv/column_inference.h"
 #include "feedrail/formats/csv/csv.h"
-#include "feedrail/formats/csv/evidence.h"
 #include "feedrail/formats/csv/inspect.h"
 #include "feedrail/formats/text/characters.h"
 #include "feedrail/formats/text/column_builder.h"
@@ -23,24 +23,25 @@ using text::Column;
 using text::Shown;
 
 /// Columns are gathered from this much text at a time, which stays in cache meanwhile.
-constexpr size_t kPieceBytes = size_t{128} << 10;
-constexpr int64_t kFewestPieceRows = 64;
+constexpr size_t kParsedTextBytes = size_t{128} << 10;
+constexpr int64_t kFewestParsedRows = 64;
 /// Keeps Arrow from ending a row at a CR. No UTF-8 text holds it.
 constexpr char kCrEscape = '\xFF';
 
 /// Some of a chunk's rows, cut into fields by Arrow.
-class Piece {
+class ParsedRows {
  public:
-  Piece(const CsvLayout& layout, const CsvOptions& options) : layout_(layout), options_(options) {}
+  ParsedRows(const CsvLayout& layout, const CsvOptions& options)
+      : layout_(layout), options_(options) {}
 
   /// Goes on to the next rows; false at the end. Takes the rows with too few or too many fields
   /// out of the chunk, none of which are among the earlier ones.
   Result<bool> Next(Chunk& chunk) {
     first_ = last_;
     if (first_ >= chunk.size()) return false;
-    const size_t end = chunk.rows[first_].begin + kPieceBytes;
+    const size_t end = chunk.rows[first_].begin + kParsedTextBytes;
     last_ = std::ranges::lower_bound(chunk.rows, end, {}, &Chunk::Row::begin) - chunk.rows.begin();
-    last_ = std::min(chunk.size(), std::max(last_, first_ + kFewestPieceRows));
+    last_ = std::min(chunk.size(), std::max(last_, first_ + kFewestParsedRows));
 
     auto how = arrow::csv::ParseOptions::Defaults();
     how.delimiter = layout_.dialect.delimiter;
@@ -188,20 +189,20 @@ class Piece {
   bool fitted_ = false;
 };
 
-class CsvSurvey final : public text::Survey {
+class CsvInference final : public text::TypeInference {
  public:
-  CsvSurvey(const CsvOptions& options, Ceiling columns) : options_(options), columns_(columns) {}
+  CsvInference(const CsvOptions& options, Ceiling columns) : options_(options), columns_(columns) {}
 
   Status Observe(const text::Layout& any, Chunk& chunk) override {
     const auto& layout = static_cast<const CsvLayout&>(any);
     if (layout.names.empty()) return {};
     if (!delimiter_) delimiter_ = layout.dialect.delimiter;
-    for (const std::string& name : layout.names) EvidenceOf(name);
-    for (Piece piece(layout, options_);;) {
+    for (const std::string& name : layout.names) InferenceOf(name);
+    for (ParsedRows piece(layout, options_);;) {
       ARROW_ASSIGN_OR_RAISE(const bool more, piece.Next(chunk));
       if (!more) return {};
       for (int32_t field = 0; field < std::ssize(layout.names); ++field) {
-        Evidence& evidence = EvidenceOf(layout.names[field]);
+        ColumnInference& inference = InferenceOf(layout.names[field]);
         ARROW_ASSIGN_OR_RAISE(const text::Cells cells, piece.Cells(field));
         for (int64_t i = 0; i < std::ssize(cells); ++i) {
           // A repeated header would turn every column into text. It fails when it is decoded.
@@ -209,46 +210,46 @@ class CsvSurvey final : public text::Survey {
               piece.RepeatsHeader(chunk.at(piece.first_row() + i))) {
             continue;
           }
-          evidence.Observe(cells[i], options_);
+          inference.Observe(cells[i], options_);
         }
         if (!layout.quotes_sparingly) continue;
         ARROW_RETURN_NOT_OK(piece.EachQuoted(field, [&](int64_t i) {
           // With nothing else in its row, "" is how writers keep a row of nulls from being blank.
           const bool is_filler =
               cells[i].empty() && std::ssize(chunk.at(piece.first_row() + i)) <= layout.width + 1;
-          if (cells[i].data() != nullptr && !is_filler) evidence.ObserveQuotes(cells[i], options_);
+          if (cells[i].data() != nullptr && !is_filler) inference.ObserveQuotes(cells[i], options_);
         }));
       }
     }
   }
 
-  void Merge(const text::Survey& any) override {
-    const auto& later = static_cast<const CsvSurvey&>(any);
+  void Merge(const text::TypeInference& any) override {
+    const auto& later = static_cast<const CsvInference&>(any);
     if (!delimiter_) delimiter_ = later.delimiter_;
-    for (const std::string& name : later.names_) EvidenceOf(name).Merge(later.evidence_.at(name));
+    for (const std::string& name : later.names_) InferenceOf(name).Merge(later.by_name_.at(name));
   }
 
   void EndFile(bool whole) override {
-    for (auto& [name, evidence] : evidence_) evidence.EndFile(whole);
+    for (auto& [name, inference] : by_name_) inference.EndFile(whole);
   }
 
   Result<std::vector<Column>> Infer(bool complete) const override {
     if (options_.text.schema == nullptr) {
       ARROW_RETURN_NOT_OK(columns_.Check(std::ssize(names_), "the dataset"));
     }
-    Evidence::Habits habits{.delimiter = delimiter_.value_or(',')};
-    for (const auto& [name, evidence] : evidence_) evidence.AddTo(habits);
+    ColumnInference::Habits habits{.delimiter = delimiter_.value_or(',')};
+    for (const auto& [name, inference] : by_name_) inference.AddTo(habits);
     std::vector<Column> columns;
     columns.reserve(names_.size());
     for (const std::string& name : names_) {
-      columns.push_back(evidence_.at(name).Conclude(name, options_, habits, complete));
+      columns.push_back(by_name_.at(name).Conclude(name, options_, habits, complete));
     }
     return columns;
   }
 
   // Informal dates weigh what text does, whether or not they have one reading.
   std::optional<int64_t> FixedBytesOf(const std::string& column) const override {
-    return evidence_.at(column).has_informal_dates() ? std::optional<int64_t>(4) : std::nullopt;
+    return by_name_.at(column).has_informal_dates() ? std::optional<int64_t>(4) : std::nullopt;
   }
 
   Result<Column> Bind(std::shared_ptr<arrow::Field> field, const Column* inferred) const override {
@@ -260,7 +261,7 @@ class CsvSurvey final : public text::Survey {
       return SchemaError("the files have no column ", Shown(field->name()), ", but ", names,
                          names_.size() > 30 ? " and more." : ".");
     }
-    Column column = inferred ? *inferred : Evidence().Conclude("", options_, {}, false);
+    Column column = inferred ? *inferred : ColumnInference().Conclude("", options_, {}, false);
     column.field = std::move(field);
     column.notation.inferred = false;
     column.notation.doubt.clear();
@@ -269,8 +270,8 @@ class CsvSurvey final : public text::Survey {
   }
 
  private:
-  Evidence& EvidenceOf(const std::string& name) {
-    const auto [entry, added] = evidence_.try_emplace(name);
+  ColumnInference& InferenceOf(const std::string& name) {
+    const auto [entry, added] = by_name_.try_emplace(name);
     if (added) names_.push_back(name);
     return entry->second;
   }
@@ -279,7 +280,7 @@ class CsvSurvey final : public text::Survey {
   Ceiling columns_;
   std::optional<char> delimiter_;
   std::vector<std::string> names_;
-  std::unordered_map<std::string, Evidence> evidence_;
+  std::unordered_map<std::string, ColumnInference> by_name_;
 };
 
 class CsvFormat final : public text::Format {
@@ -292,8 +293,8 @@ class CsvFormat final : public text::Format {
     return csv::Inspect(head, ended, must, options_, limits_, encoding);
   }
 
-  std::unique_ptr<text::Survey> NewSurvey() const override {
-    return std::make_unique<CsvSurvey>(options_, limits_.columns);
+  std::unique_ptr<text::TypeInference> NewInference() const override {
+    return std::make_unique<CsvInference>(options_, limits_.columns);
   }
 
   Result<std::vector<ArrayPtr>> Decode(const text::Layout& any, const text::Projection& projection,
@@ -316,7 +317,7 @@ class CsvFormat final : public text::Format {
       const auto found = fields.find(column.field->name());
       sources.push_back(found != fields.end() ? found->second : -1);
     }
-    for (Piece piece(layout, options_);;) {
+    for (ParsedRows piece(layout, options_);;) {
       ARROW_ASSIGN_OR_RAISE(const bool more, piece.Next(chunk));
       if (!more) break;
       for (size_t i = 0; i < builders.size(); ++i) {

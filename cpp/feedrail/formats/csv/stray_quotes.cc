@@ -91,7 +91,7 @@ bool StrayQuotes::Join(std::string_view row) const {
   // Each inner line of code may begin with a tab, and each of a letter end with a comma.
   const bool is_prose = has_spaces || (has_tabs ? indented : left_open) == lines - 1;
   const int signs = has_tabs + (lines > 2) + (lone_quotes == 2 && !quotes_are_used_) +
-                    std::ranges::any_of(columns_, &Evidence::is_typed);
+                    std::ranges::any_of(columns_, &ColumnInference::is_typed);
   return signs > is_prose + quotes_are_used_;
 }
 

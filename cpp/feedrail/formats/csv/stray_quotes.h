@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "feedrail/formats/csv/column_inference.h"
 #include "feedrail/formats/csv/dialect.h"
-#include "feedrail/formats/csv/evidence.h"
 
 namespace feedrail::internal::csv {
 
@@ -35,7 +35,7 @@ class StrayQuotes {
   size_t width_;
   bool padded_;
   CsvOptions options_;
-  std::vector<Evidence> columns_;
+  std::vector<ColumnInference> columns_;
   int typed_rows_ = 0;
   bool quotes_are_used_ = false;  ///< The file's writer is seen to put them around values.
 };

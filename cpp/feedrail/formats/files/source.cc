@@ -26,11 +26,11 @@ namespace {
 /// bytes. Part of the ordering (see kOrderingVersion).
 constexpr int64_t kLeastFileWeight = int64_t{4} << 10;
 
-enum class Column : uint8_t { kContent, kLabel, kLabelName, kPath };
+enum class FileColumn : uint8_t { kContent, kLabel, kLabelName, kPath };
 
 using FileNumbers = std::span<const int64_t>;
 
-struct Catalog {
+struct FileCatalog {
   std::shared_ptr<const FileList> files;
   Labels labels;
   Ceiling file_bytes;
@@ -85,7 +85,7 @@ Status ReadContents(const FileList& list, FileNumbers numbers, const ReadContext
 }
 
 template <typename Offset>
-Result<ArrayPtr> ContentColumn(const Catalog& catalog, FileNumbers numbers, const TypePtr& type,
+Result<ArrayPtr> ContentColumn(const FileCatalog& catalog, FileNumbers numbers, const TypePtr& type,
                                const ReadContext& context) {
   ARROW_ASSIGN_OR_RAISE(
       const std::shared_ptr<arrow::Buffer> offsets,
@@ -114,16 +114,16 @@ Result<ArrayPtr> Build(FileNumbers numbers, const Value& value_of) {
   return builder.Finish();
 }
 
-Result<ArrayPtr> ReadColumn(const Catalog& catalog, FileNumbers numbers, Column column,
+Result<ArrayPtr> ReadColumn(const FileCatalog& catalog, FileNumbers numbers, FileColumn column,
                             const TypePtr& type, const ReadContext& context) {
   const Labels& labels = catalog.labels;
-  if (column == Column::kLabel) {
+  if (column == FileColumn::kLabel) {
     return Build<arrow::Int64Builder>(numbers, [&](int64_t file) { return labels.of_file[file]; });
   }
-  if (column != Column::kContent) {
+  if (column != FileColumn::kContent) {
     const auto text = [&](int64_t file) {
-      return column == Column::kPath ? catalog.files->Show(file)
-                                     : labels.names[labels.of_file[file]];
+      return column == FileColumn::kPath ? catalog.files->Show(file)
+                                         : labels.names[labels.of_file[file]];
     };
     return type->id() == arrow::Type::BINARY ? Build<arrow::BinaryBuilder>(numbers, text)
                                              : Build<arrow::StringBuilder>(numbers, text);
@@ -137,8 +137,8 @@ class WholeFileSource final : public Source,
                               public RowSubsets,
                               public std::enable_shared_from_this<WholeFileSource> {
  public:
-  WholeFileSource(std::shared_ptr<const Catalog> catalog, Splits splits,
-                  std::vector<Column> columns, SourceInfo info)
+  WholeFileSource(std::shared_ptr<const FileCatalog> catalog, Splits splits,
+                  std::vector<FileColumn> columns, SourceInfo info)
       : catalog_(std::move(catalog)),
         splits_(std::make_shared<Splits>(std::move(splits))),
         columns_(std::move(columns)),
@@ -218,7 +218,7 @@ class WholeFileSource final : public Source,
 
     Result<std::optional<SourceBlock>> Next() override {
       if (row_ >= std::ssize(numbers_)) return std::nullopt;
-      const Catalog& catalog = *source_->catalog_;
+      const FileCatalog& catalog = *source_->catalog_;
       while (block_end_ <= row_) block_end_ += catalog.BlockRows(numbers_.subspan(block_end_));
       const FileNumbers block = numbers_.subspan(row_, block_end_ - row_);
       const SchemaPtr& schema = source_->info_.schema;
@@ -240,13 +240,13 @@ class WholeFileSource final : public Source,
     ReadContext context_;
   };
 
-  std::shared_ptr<const Catalog> catalog_;
+  std::shared_ptr<const FileCatalog> catalog_;
   std::shared_ptr<const Splits> splits_;
-  std::vector<Column> columns_;
+  std::vector<FileColumn> columns_;
   SourceInfo info_;
 };
 
-Splits Cut(const Catalog& catalog, int64_t wanted) {
+Splits CutFileList(const FileCatalog& catalog, int64_t wanted) {
   Splits splits;
   const int64_t total = std::ssize(catalog.files->files);
   splits.files.resize(total);
@@ -272,26 +272,26 @@ Result<SourcePtr> OpenWholeFiles(std::shared_ptr<const FileList> files,
     bytes += file.size;
     largest = std::max(largest, file.size);
   }
-  const auto catalog = std::make_shared<Catalog>(
-      Catalog{.files = std::move(files), .file_bytes = context.limits.record_bytes});
-  std::vector<Column> columns = {Column::kContent};
+  const auto catalog = std::make_shared<FileCatalog>(
+      FileCatalog{.files = std::move(files), .file_bytes = context.limits.record_bytes});
+  std::vector<FileColumn> columns = {FileColumn::kContent};
   arrow::FieldVector fields = {arrow::field(
       options.content_column, largest < INT32_MAX ? arrow::binary() : arrow::large_binary())};
   uint64_t fingerprint = Hash(catalog->files->Fingerprint(), context.num_splits);
   if (options.labels) {
     ARROW_ASSIGN_OR_RAISE(catalog->labels, LabelByFolder(*catalog->files, *options.labels));
     for (const std::string& name : catalog->labels.names) fingerprint = HashText(name, fingerprint);
-    columns.insert(columns.end(), {Column::kLabel, Column::kLabelName});
+    columns.insert(columns.end(), {FileColumn::kLabel, FileColumn::kLabelName});
     fields.push_back(arrow::field("label", arrow::int64()));
     fields.push_back(arrow::field("label_name", arrow::utf8()));
   }
   if (options.include_paths) {
     ARROW_RETURN_NOT_OK(CheckPathsAreText(*catalog->files, "leave out include_paths"));
-    columns.push_back(Column::kPath);
+    columns.push_back(FileColumn::kPath);
     fields.push_back(arrow::field("path", arrow::utf8()));
   }
   if (!options.origin_column.empty()) {
-    columns.push_back(Column::kPath);
+    columns.push_back(FileColumn::kPath);
     fields.push_back(arrow::field(options.origin_column, arrow::binary()));
   }
   // Paths are left out of the size, which must not change when the dataset is moved.
@@ -302,7 +302,7 @@ Result<SourcePtr> OpenWholeFiles(std::shared_ptr<const FileList> files,
                   .fingerprint = fingerprint,
                   .content = std::make_shared<ContentStamper>(catalog->files),
                   .splits_are_chosen = context.num_splits > 0};
-  return std::make_shared<WholeFileSource>(catalog, Cut(*catalog, context.num_splits),
+  return std::make_shared<WholeFileSource>(catalog, CutFileList(*catalog, context.num_splits),
                                            std::move(columns), std::move(info));
 }
 

@@ -19,9 +19,9 @@ namespace {
 using arrow::Type;
 
 /// Taken apart at a time, so that its cells stay in cache.
-constexpr size_t kPieceBytes = size_t{256} << 10;
+constexpr size_t kShreddedBytes = size_t{256} << 10;
 /// Each column takes microseconds to set up, which many values have to pay for.
-constexpr size_t kPieceBytesPerColumn = size_t{2} << 10;
+constexpr size_t kShreddedBytesPerColumn = size_t{2} << 10;
 
 /// Is told the index of a value that does not fit.
 using Blame = std::function<void(int64_t, Status)>;
@@ -31,7 +31,7 @@ Result<ArrayPtr> Joined(const arrow::ArrayVector& parts) {
 }
 
 /// Null if no value is.
-Result<std::shared_ptr<arrow::Buffer>> ValidityOf(const Place& place) {
+Result<std::shared_ptr<arrow::Buffer>> ValidityOfPath(const PathValues& place) {
   arrow::TypedBufferBuilder<bool> valid(BufferPool());
   ARROW_RETURN_NOT_OK(valid.Reserve(place.size()));
   for (int64_t i = 0; i < place.size(); ++i) valid.UnsafeAppend(!place.IsNull(i));
@@ -39,9 +39,10 @@ Result<std::shared_ptr<arrow::Buffer>> ValidityOf(const Place& place) {
   return valid.Finish();
 }
 
-Result<ArrayPtr> BuildPlace(const Place& place, const Blame& blame, const Place* object = nullptr);
+Result<ArrayPtr> BuildPlace(const PathValues& place, const Blame& blame,
+                            const PathValues* object = nullptr);
 
-Result<ArrayPtr> BuildScalars(const Place& place, const Blame& blame) {
+Result<ArrayPtr> BuildScalars(const PathValues& place, const Blame& blame) {
   ARROW_ASSIGN_OR_RAISE(
       const auto builder,
       text::ColumnBuilder::Make({place.path, place.type}, place.column->notation, place.size()));
@@ -51,17 +52,17 @@ Result<ArrayPtr> BuildScalars(const Place& place, const Blame& blame) {
   return builder->Finish();
 }
 
-Result<ArrayPtr> BuildObjects(const Place& place, const Blame& blame) {
+Result<ArrayPtr> BuildObjects(const PathValues& place, const Blame& blame) {
   arrow::ArrayVector members;
-  for (const Place& member : place.children) {
+  for (const PathValues& member : place.children) {
     ARROW_ASSIGN_OR_RAISE(members.emplace_back(), BuildPlace(member, blame, &place));
   }
-  ARROW_ASSIGN_OR_RAISE(auto valid, ValidityOf(place));
+  ARROW_ASSIGN_OR_RAISE(auto valid, ValidityOfPath(place));
   return std::make_shared<arrow::StructArray>(place.type, place.size(), members, std::move(valid));
 }
 
 /// The items of fixed-size lists, with nulls for those of a list that is null or does not fit.
-Result<ArrayPtr> PaddedItems(const Place& place, const ArrayPtr& items, const Blame& blame) {
+Result<ArrayPtr> PaddedItems(const PathValues& place, const ArrayPtr& items, const Blame& blame) {
   const int32_t size = static_cast<const arrow::FixedSizeListType&>(*place.type).list_size();
   ARROW_ASSIGN_OR_RAISE(const ArrayPtr gap, arrow::MakeArrayOfNull(items->type(), size));
   arrow::ArrayVector parts;
@@ -82,13 +83,13 @@ Result<ArrayPtr> PaddedItems(const Place& place, const ArrayPtr& items, const Bl
   return Joined(parts);
 }
 
-Result<ArrayPtr> BuildLists(const Place& place, const Blame& blame) {
+Result<ArrayPtr> BuildLists(const PathValues& place, const Blame& blame) {
   const Blame blame_list = [&](int64_t item, Status error) {
     blame(std::ranges::upper_bound(place.offsets, item) - place.offsets.begin() - 1,
           std::move(error));
   };
   ARROW_ASSIGN_OR_RAISE(ArrayPtr items, BuildPlace(place.children[0], blame_list));
-  ARROW_ASSIGN_OR_RAISE(auto valid, ValidityOf(place));
+  ARROW_ASSIGN_OR_RAISE(auto valid, ValidityOfPath(place));
   const TypePtr& type = place.type;
   if (type->id() == Type::FIXED_SIZE_LIST) {
     ARROW_ASSIGN_OR_RAISE(items, PaddedItems(place, items, blame));
@@ -105,11 +106,11 @@ Result<ArrayPtr> BuildLists(const Place& place, const Blame& blame) {
 }
 
 /// `object` is the place whose member it is.
-Result<ArrayPtr> BuildPlace(const Place& place, const Blame& blame, const Place* object) {
+Result<ArrayPtr> BuildPlace(const PathValues& place, const Blame& blame, const PathValues* object) {
   ARROW_ASSIGN_OR_RAISE(const ArrayPtr result,
-                        place.shape == Place::kObject ? BuildObjects(place, blame)
-                        : place.shape == Place::kList ? BuildLists(place, blame)
-                                                      : BuildScalars(place, blame));
+                        place.shape == PathValues::kObject ? BuildObjects(place, blame)
+                        : place.shape == PathValues::kList ? BuildLists(place, blame)
+                                                           : BuildScalars(place, blame));
   for (int64_t i = 0; !place.field->nullable() && i < result->length(); ++i) {
     if (result->IsValid(i) || (object != nullptr && object->IsNull(i))) continue;
     blame(i, Misfit(*place.column, place.path, {}, *place.type));
@@ -118,11 +119,11 @@ Result<ArrayPtr> BuildPlace(const Place& place, const Blame& blame, const Place*
   return type == place.type ? result : arrow::ExtensionType::WrapArray(type, result);
 }
 
-Status CheckPlace(const Place& place) {
-  if (place.children.empty() && place.shape != Place::kObject) {
+Status CheckPlace(const PathValues& place) {
+  if (place.children.empty() && place.shape != PathValues::kObject) {
     return text::ColumnBuilder::Make({place.column->field->name(), place.type}, {}, 0).status();
   }
-  for (const Place& child : place.children) ARROW_RETURN_NOT_OK(CheckPlace(child));
+  for (const PathValues& child : place.children) ARROW_RETURN_NOT_OK(CheckPlace(child));
   return {};
 }
 
@@ -136,7 +137,7 @@ Result<std::vector<ArrayPtr>> DecodeAny(const text::Projection& projection, Ceil
                                         text::Chunk& chunk) {
   Shredder shredder(projection, nesting);
   std::vector<arrow::ArrayVector> parts(projection.columns.size());
-  const size_t piece_bytes = std::max(kPieceBytes, kPieceBytesPerColumn * parts.size());
+  const size_t piece_bytes = std::max(kShreddedBytes, kShreddedBytesPerColumn * parts.size());
   std::vector<text::Chunk::Row> kept;
   std::vector<int64_t> added;  // The rows of a piece that the shredder took.
   for (int64_t first = 0, last = 0; first < chunk.size(); first = last) {

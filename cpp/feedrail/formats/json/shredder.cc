@@ -36,14 +36,14 @@ bool HoldsText(const arrow::DataType& type) {
   return arrow::is_base_binary_like(type.id()) || arrow::is_binary_view_like(type.id());
 }
 
-bool IsInferred(const Place& place) {
+bool IsInferred(const PathValues& place) {
   return place.column != nullptr && place.column->notation.inferred;
 }
 
 }  // namespace
 
-Place::Place(std::shared_ptr<arrow::Field> field, const text::Column* column, std::string path,
-             bool in_object)
+PathValues::PathValues(std::shared_ptr<arrow::Field> field, const text::Column* column,
+                       std::string path, bool in_object)
     : field(std::move(field)),
       type(StoredType(this->field->type())),
       column(column),
@@ -63,24 +63,24 @@ Place::Place(std::shared_ptr<arrow::Field> field, const text::Column* column, st
   }
 }
 
-void Place::AddMember(Place member) {
+void PathValues::AddMember(PathValues member) {
   members.emplace(member.field->name(), children.size());
   children.push_back(std::move(member));
 }
 
-void Place::AddNull() {
+void PathValues::AddNull() {
   cells.emplace_back();
   if (shape == kList) {
     offsets.push_back(offsets.back());
   } else {
-    for (Place& member : children) member.AddNull();
+    for (PathValues& member : children) member.AddNull();
   }
 }
 
-void Place::Truncate(int64_t count) {
+void PathValues::Truncate(int64_t count) {
   cells.resize(count);
   if (shape == kList) offsets.resize(count + 1);
-  for (Place& child : children) child.Truncate(shape == kList ? offsets.back() : count);
+  for (PathValues& child : children) child.Truncate(shape == kList ? offsets.back() : count);
 }
 
 Shredder::Shredder(const text::Projection& projection, Ceiling nesting)
@@ -109,10 +109,10 @@ Status Shredder::Add(std::string_view row) {
   return misfit;
 }
 
-bool Shredder::TakeValue(Place& place) {
+bool Shredder::TakeValue(PathValues& place) {
   const char* const start = scanner_.position();
-  if (*start == '{' && place.shape == Place::kObject) return TakeObject(place);
-  if (place.shape == Place::kList &&
+  if (*start == '{' && place.shape == PathValues::kObject) return TakeObject(place);
+  if (place.shape == PathValues::kList &&
       (*start == '[' || (*start == '{' && place.type->id() == Type::MAP))) {
     return TakeList(place);
   }
@@ -128,13 +128,13 @@ bool Shredder::TakeValue(Place& place) {
       place.AddNull();
       return true;
     }
-    if (place.shape == Place::kScalar && place.fit.Takes(scalar)) {
+    if (place.shape == PathValues::kScalar && place.fit.Takes(scalar)) {
       place.cells.push_back(scalar.text);
       return true;
     }
   }
   const std::string_view written(start, scanner_.position());
-  if (place.shape == Place::kJson) {
+  if (place.shape == PathValues::kJson) {
     place.cells.push_back(OnOneLine(written));
   } else if (!IsInferred(place) && HoldsText(*place.type)) {
     place.cells.push_back(written);
@@ -144,7 +144,7 @@ bool Shredder::TakeValue(Place& place) {
   return true;
 }
 
-bool Shredder::TakeObject(Place& place) {
+bool Shredder::TakeObject(PathValues& place) {
   const char* const start = scanner_.position();
   const int64_t index = place.size();
   size_t next = 0;
@@ -157,7 +157,7 @@ bool Shredder::TakeObject(Place& place) {
       if (known == place.members.end()) return TakeOther(place, key);
       next = known->second;
     }
-    Place& member = place.children[next++];
+    PathValues& member = place.children[next++];
     ++found;
     if (member.size() == index) return TakeValue(member);
     return Refuse(DataError("the key ", Shown(member.path), " stands twice in one object."));
@@ -172,7 +172,7 @@ bool Shredder::TakeObject(Place& place) {
   return true;
 }
 
-bool Shredder::TakeOther(Place& place, std::string_view key) {
+bool Shredder::TakeOther(PathValues& place, std::string_view key) {
   const bool is_row = place.column == nullptr;
   if (is_row ? !refuses_others_ : !IsInferred(place)) return scanner_.Skip();
   return Refuse(SchemaError(
@@ -182,8 +182,8 @@ bool Shredder::TakeOther(Place& place, std::string_view key) {
              : "column_types={" + Shown(place.column->field->name()) + ": pa.json_()}."));
 }
 
-bool Shredder::TakeList(Place& place) {
-  Place& items = place.children[0];
+bool Shredder::TakeList(PathValues& place) {
+  PathValues& items = place.children[0];
   const bool taken = *scanner_.position() == '{' ? TakePairs(items)
                      : IsExtension(*place.field->type(), "arrow.fixed_shape_tensor")
                          ? TakeTensor(place)
@@ -194,10 +194,10 @@ bool Shredder::TakeList(Place& place) {
   return true;
 }
 
-bool Shredder::TakePairs(Place& pairs) {
+bool Shredder::TakePairs(PathValues& pairs) {
   return scanner_.TakeObject([&](std::string_view key) {
-    Place& keys = pairs.children[0];
-    if (keys.shape != Place::kScalar)
+    PathValues& keys = pairs.children[0];
+    if (keys.shape != PathValues::kScalar)
       return Refuse(Misfit(*keys.column, keys.path, key, *keys.type));
     keys.cells.push_back(key);
     pairs.cells.push_back(kPresent);
@@ -210,7 +210,7 @@ bool Shredder::Refuse(Status misfit) {
   return false;
 }
 
-bool Shredder::RefuseTaken(const Place& place, const char* start) {
+bool Shredder::RefuseTaken(const PathValues& place, const char* start) {
   return Refuse(Misfit(*place.column, place.path, {start, scanner_.position()}, *place.type));
 }
 

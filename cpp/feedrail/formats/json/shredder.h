@@ -16,16 +16,16 @@
 namespace feedrail::internal::json {
 
 /// The values at one place in some rows: a column, a member of its objects or its lists' items.
-struct Place {
+struct PathValues {
   enum Shape : uint8_t { kScalar, kJson, kObject, kList };
 
   /// `column` is null for the rows themselves.
-  Place(std::shared_ptr<arrow::Field> field, const text::Column* column, std::string path,
-        bool in_object);
+  PathValues(std::shared_ptr<arrow::Field> field, const text::Column* column, std::string path,
+             bool in_object);
 
   int64_t size() const { return std::ssize(cells); }
   bool IsNull(int64_t index) const { return cells[index].data() == nullptr; }
-  void AddMember(Place member);
+  void AddMember(PathValues member);
   void AddNull();
   /// Keeps the first `count` values, also if a later one was left half added.
   void Truncate(int64_t count);
@@ -40,7 +40,7 @@ struct Place {
   /// A scalar's text, or a JSON value's. That of a list or an object only tells it from null.
   std::vector<std::string_view> cells;
   std::vector<int32_t> offsets;  ///< Of lists: where each begins in `children[0]`, and the end.
-  std::vector<Place> children;
+  std::vector<PathValues> children;
   std::unordered_map<std::string_view, size_t> members;  ///< Positions in `children`.
 };
 
@@ -57,29 +57,30 @@ class Shredder {
   /// the next Reset.
   Status Add(std::string_view row);
 
-  const std::vector<Place>& columns() const { return rows_.children; }
+  const std::vector<PathValues>& columns() const { return rows_.children; }
 
  private:
   // Each takes the next value. False for a malformed row, and with `misfit_` for a misfit.
-  bool TakeValue(Place& place);
-  bool TakeObject(Place& place);
-  bool TakeList(Place& place);
-  bool TakePairs(Place& pairs);
-  bool TakeTensor(Place& tensor);
-  bool TakeVaryingTensor(Place& tensor);
+  bool TakeValue(PathValues& place);
+  bool TakeObject(PathValues& place);
+  bool TakeList(PathValues& place);
+  bool TakePairs(PathValues& pairs);
+  bool TakeTensor(PathValues& tensor);
+  bool TakeVaryingTensor(PathValues& tensor);
   /// Sets or checks the `shape` that the lists have, in which -1 is not known.
-  bool TakeAxis(const Place& tensor, Place& items, size_t axis, std::vector<int64_t>& shape);
-  bool TakeOther(Place& place, std::string_view key);
+  bool TakeAxis(const PathValues& tensor, PathValues& items, size_t axis,
+                std::vector<int64_t>& shape);
+  bool TakeOther(PathValues& place, std::string_view key);
 
   bool Refuse(Status misfit);
-  bool RefuseShape(const Place& tensor);
+  bool RefuseShape(const PathValues& tensor);
   /// For the value from `start` to the scanner's position.
-  bool RefuseTaken(const Place& place, const char* start);
+  bool RefuseTaken(const PathValues& place, const char* start);
   std::string_view OnOneLine(std::string_view value);
 
   Ceiling nesting_;
   bool refuses_others_;
-  Place rows_;
+  PathValues rows_;
   Scanner scanner_;
   std::deque<std::string> rewritten_;
   Status misfit_;

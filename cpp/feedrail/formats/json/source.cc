@@ -2,9 +2,9 @@
 
 #include "feedrail/formats/json/decoder.h"
 #include "feedrail/formats/json/flat_decoder.h"
+#include "feedrail/formats/json/inference.h"
 #include "feedrail/formats/json/json.h"
 #include "feedrail/formats/json/layout.h"
-#include "feedrail/formats/json/survey.h"
 
 namespace feedrail::internal {
 namespace json {
@@ -20,8 +20,8 @@ class JsonFormat final : public text::Format {
     return LayoutOf(head, ended, must);
   }
 
-  std::unique_ptr<text::Survey> NewSurvey() const override {
-    return json::NewSurvey(infer_, limits_);
+  std::unique_ptr<text::TypeInference> NewInference() const override {
+    return json::NewInference(infer_, limits_);
   }
 
   Result<std::vector<ArrayPtr>> Decode(const text::Layout& /*layout*/,

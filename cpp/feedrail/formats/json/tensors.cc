@@ -19,10 +19,10 @@ std::vector<int64_t> StoredShape(const std::vector<int64_t>& shown,
 }
 
 /// Puts the items from `first` on into the order of storage. False if they are no scalars.
-bool StoreInOrder(Place& items, int64_t first, const std::vector<int64_t>& shown,
+bool StoreInOrder(PathValues& items, int64_t first, const std::vector<int64_t>& shown,
                   const std::vector<int64_t>& axes) {
   if (std::ranges::is_sorted(axes) || items.size() == first) return true;
-  if (items.shape != Place::kScalar) return false;
+  if (items.shape != PathValues::kScalar) return false;
   const std::vector<int64_t> stored = StoredShape(shown, axes);
   std::vector<int64_t> strides(stored.size(), 1);
   for (size_t axis = stored.size() - 1; axis > 0; --axis)
@@ -41,10 +41,10 @@ bool StoreInOrder(Place& items, int64_t first, const std::vector<int64_t>& shown
 }  // namespace
 
 // It is written flat, or nested in its very shape: as NumPy shows it, or else as it is stored.
-bool Shredder::TakeTensor(Place& tensor) {
+bool Shredder::TakeTensor(PathValues& tensor) {
   const auto& type =
       static_cast<const arrow::extension::FixedShapeTensorType&>(*tensor.field->type());
-  Place& items = tensor.children[0];
+  PathValues& items = tensor.children[0];
   const int64_t first = items.size();
   std::vector<int64_t> shape(std::max<size_t>(1, type.ndim()), -1);
   if (!TakeAxis(tensor, items, 0, shape)) return false;
@@ -55,10 +55,10 @@ bool Shredder::TakeTensor(Place& tensor) {
   return fits || RefuseShape(tensor);
 }
 
-bool Shredder::TakeVaryingTensor(Place& tensor) {
+bool Shredder::TakeVaryingTensor(PathValues& tensor) {
   const auto& type =
       static_cast<const arrow::extension::VariableShapeTensorType&>(*tensor.field->type());
-  Place& items = tensor.children[0].children[0];
+  PathValues& items = tensor.children[0].children[0];
   const int64_t first = items.size();
   std::vector<int64_t> shape(type.ndim(), -1);
   if (shape.empty()) return RefuseShape(tensor);
@@ -72,14 +72,14 @@ bool Shredder::TakeVaryingTensor(Place& tensor) {
         rewritten_.emplace_back(std::to_string(size)));
   }
   tensor.cells.emplace_back("");
-  for (Place& part : tensor.children) {
+  for (PathValues& part : tensor.children) {
     part.cells.emplace_back("");
     part.offsets.push_back(static_cast<int32_t>(part.children[0].size()));
   }
   return true;
 }
 
-bool Shredder::TakeAxis(const Place& tensor, Place& items, size_t axis,
+bool Shredder::TakeAxis(const PathValues& tensor, PathValues& items, size_t axis,
                         std::vector<int64_t>& shape) {
   int64_t lists = 0;
   int64_t values = 0;
@@ -97,7 +97,7 @@ bool Shredder::TakeAxis(const Place& tensor, Place& items, size_t axis,
          RefuseShape(tensor);
 }
 
-bool Shredder::RefuseShape(const Place& tensor) {
+bool Shredder::RefuseShape(const PathValues& tensor) {
   return Refuse(SchemaError("column ", text::Shown(tensor.path),
                             " holds lists of another shape than ", *tensor.field->type(),
                             ". Declare it as nested lists if that varies."));

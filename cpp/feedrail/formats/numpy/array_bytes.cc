@@ -18,7 +18,7 @@ namespace {
 constexpr int64_t kUsualHeader = 1024;
 constexpr int64_t kScratchBytes = int64_t{256} << 10;
 /// A gap that is cheaper to read than to make another call after.
-constexpr int64_t kBridgedGap = int64_t{8} << 10;
+constexpr int64_t kBridgedLocalGap = int64_t{8} << 10;
 
 /// A deflated zip member between a gzip header and trailer. The decompressor then takes it as any
 /// gzip file, and verifies its checksum and size.
@@ -27,7 +27,7 @@ class AsGzip final : public PositionedFile {
   static constexpr std::string_view kHead{"\x1F\x8B\x08\0\0\0\0\0\0\xFF", 10};
   static constexpr int64_t kAddedBytes = 18;
 
-  AsGzip(FilePtr file, const Place& place)
+  AsGzip(FilePtr file, const ArrayLocation& place)
       : PositionedFile("", place.stored_size + kAddedBytes),
         file_(std::move(file)),
         place_(place) {}
@@ -56,7 +56,7 @@ class AsGzip final : public PositionedFile {
   }
 
   FilePtr file_;
-  Place place_;
+  ArrayLocation place_;
 };
 
 Status WrongSize() { return DataError("the compressed data does not have its stated size."); }
@@ -128,7 +128,7 @@ Result<Header> ArrayBytes::ReadHeader(const Limits& limits) {
 Status ArrayBytes::ReadRuns(int64_t offset, int64_t size, int64_t stride, int64_t count,
                             uint8_t* out) {
   if (count == 1 || size == stride) return Read(offset, size * count, out);
-  const bool bridges = !whole_ && stride - size <= kBridgedGap && stride < kScratchBytes;
+  const bool bridges = !whole_ && stride - size <= kBridgedLocalGap && stride < kScratchBytes;
   const int64_t together = bridges ? kScratchBytes / stride : 1;
   const auto span = [&](int64_t run) {
     return (std::min(together, count - run) - 1) * stride + size;

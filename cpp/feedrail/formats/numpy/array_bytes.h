@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "feedrail/core/batches.h"
 #include "feedrail/core/cancellation.h"
 #include "feedrail/formats/decompress.h"
 #include "feedrail/formats/numpy/npy_header.h"
@@ -14,7 +15,7 @@
 namespace feedrail::internal::npy {
 
 /// Where a .npy lies: it is a whole file, or a member of a .npz.
-struct Place {
+struct ArrayLocation {
   int64_t offset = 0;
   int64_t stored_size = 0;
   int64_t size = 0;
@@ -23,7 +24,6 @@ struct Place {
 };
 
 using FilePtr = std::shared_ptr<arrow::io::RandomAccessFile>;
-using BufferPtr = std::shared_ptr<arrow::Buffer>;
 
 /// The DataError for a stored member whose bytes do not have its `crc`.
 Status WrongChecksum();
@@ -33,7 +33,7 @@ Status WrongChecksum();
 class ArrayBytes {
  public:
   /// `cancellation` must outlive it.
-  ArrayBytes(FilePtr file, const Place& place, const Cancellation& cancellation)
+  ArrayBytes(FilePtr file, const ArrayLocation& place, const Cancellation& cancellation)
       : file_(std::move(file)), place_(place), cancellation_(&cancellation) {}
 
   /// Fails unless the header's sizes are those of the place.
@@ -58,7 +58,7 @@ class ArrayBytes {
   Status ReadRuns(int64_t offset, int64_t size, int64_t stride, int64_t count, uint8_t* out);
 
   FilePtr file_;
-  Place place_;
+  ArrayLocation place_;
   const Cancellation* cancellation_;
   std::unique_ptr<DecompressingStream> stream_;
   BufferPtr whole_;

@@ -77,8 +77,8 @@ Result<std::vector<StoredArray>> LocateInZip(const FilePtr& file, int64_t size,
   return arrays;
 }
 
-Result<std::vector<StoredArray>> Locate(const FilePtr& file, const Wanted& wanted,
-                                        const Limits& limits) {
+Result<std::vector<StoredArray>> LocateArrays(const FilePtr& file, const Wanted& wanted,
+                                              const Limits& limits) {
   ARROW_ASSIGN_OR_RAISE(const int64_t size, file->GetSize());
   if (size == 0) return DataError("the file is empty.");
   ARROW_ASSIGN_OR_RAISE(const BufferPtr buffer, file->ReadAt(0, kPrefixBytes, true));
@@ -141,7 +141,7 @@ Status InArray(const Status& status, const std::string& name) {
 Result<ArrayFile> ArrayFile::Inspect(const FilePtr& file, const Wanted& wanted,
                                      const Limits& limits, const Cancellation& cancellation) {
   ArrayFile found;
-  ARROW_ASSIGN_OR_RAISE(found.arrays, Locate(file, wanted, limits));
+  ARROW_ASSIGN_OR_RAISE(found.arrays, LocateArrays(file, wanted, limits));
   int64_t header_bytes = 0;
   int64_t num_columns = 0;
   for (StoredArray& array : found.arrays) {

@@ -14,7 +14,7 @@ namespace feedrail::internal::npy {
 
 struct StoredArray {
   std::string name;  ///< Empty in a .npy file.
-  Place place;
+  ArrayLocation place;
   Header header;
 
   /// Whether a row's elements lie all over the array.

@@ -53,7 +53,7 @@ uint32_t StatedShare(const StoredArray& array) {
 }
 
 /// File, array, two row numbers and the share between them.
-using Finding = std::array<int64_t, 5>;
+using ChecksumShare = std::array<int64_t, 5>;
 
 }  // namespace
 
@@ -104,8 +104,9 @@ std::string ChecksumLedger::TakeFindings() {
   std::string findings;
   for (const auto& [member, forest] : std::exchange(undecided_, {})) {
     for (const auto& [row, link] : forest) {
-      const Finding finding = {static_cast<int64_t>(member.first),
-                               static_cast<int64_t>(member.second), row, link.row, link.share};
+      const ChecksumShare finding = {static_cast<int64_t>(member.first),
+                                     static_cast<int64_t>(member.second), row, link.row,
+                                     link.share};
       findings.append(reinterpret_cast<const char*>(finding.data()), sizeof finding);
     }
   }
@@ -113,7 +114,8 @@ std::string ChecksumLedger::TakeFindings() {
 }
 
 Status ChecksumLedger::AddFindings(std::string_view findings) {
-  for (Finding finding; findings.size() >= sizeof finding; findings.remove_prefix(sizeof finding)) {
+  for (ChecksumShare finding; findings.size() >= sizeof finding;
+       findings.remove_prefix(sizeof finding)) {
     std::memcpy(finding.data(), findings.data(), sizeof finding);
     const auto [file, array, row, other_row, share] = finding;
     ARROW_RETURN_NOT_OK(Join({file, array}, row, {other_row, static_cast<uint32_t>(share)}));

@@ -12,9 +12,9 @@ namespace feedrail::internal::npy {
 namespace {
 
 constexpr int64_t kLargestArray = int64_t{1} << 60;
-constexpr size_t kMostAxes = 64;
+constexpr size_t kMostNpyAxes = 64;
 
-Status Malformed() { return DataError("the array's header is malformed."); }
+Status MalformedHeader() { return DataError("the array's header is malformed."); }
 
 /// Multiplies `product` by the sizes. One of 0 counts as 1 towards the bound, so that no product
 /// of some of them can overflow either.
@@ -46,7 +46,7 @@ class Literal {
     return true;
   }
 
-  Status Expect(std::string_view token) { return Take(token) ? Status() : Malformed(); }
+  Status Expect(std::string_view token) { return Take(token) ? Status() : MalformedHeader(); }
   bool AtEnd() { return Peek("") && rest_.empty(); }
 
   /// Calls `item` for each of those between the brackets, which may end in a comma.
@@ -55,14 +55,14 @@ class Literal {
     ARROW_RETURN_NOT_OK(Expect(open));
     while (!Take(close)) {
       ARROW_RETURN_NOT_OK(item());
-      if (!Take(",") && !Peek(close)) return Malformed();
+      if (!Take(",") && !Peek(close)) return MalformedHeader();
     }
     return {};
   }
 
   Result<std::string> String() {
     Take("u");  // Python 2.
-    if (!Peek("'") && !Peek("\"")) return Malformed();
+    if (!Peek("'") && !Peek("\"")) return MalformedHeader();
     std::string text;
     for (size_t at = 1; at < rest_.size(); ++at) {
       if (rest_[at] == rest_[0]) {
@@ -74,7 +74,7 @@ class Literal {
       if (pair == "\\\\" || pair == "\\'" || pair == "\\\"") ++at;
       text += rest_[at];
     }
-    return Malformed();
+    return MalformedHeader();
   }
 
   Result<std::vector<int64_t>> Shape() {
@@ -82,7 +82,8 @@ class Literal {
     ARROW_RETURN_NOT_OK(Items("(", ")", [&] {
       int64_t size = 0;
       const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), size);
-      if (error != std::errc() || size < 0 || shape.size() == kMostAxes) return Malformed();
+      if (error != std::errc() || size < 0 || shape.size() == kMostNpyAxes)
+        return MalformedHeader();
       rest_.remove_prefix(end - rest_.data());
       Take("L");  // Python 2.
       shape.push_back(size);
@@ -104,7 +105,7 @@ Result<zarr::DataType> ParseType(Literal& literal) {
         "code. Save it with a dtype of numbers or strings, or ragged rows as Parquet.");
   }
   const auto is_plain = [](char c) { return c >= ' ' && c <= '~'; };
-  if (!std::ranges::all_of(text, is_plain)) return Malformed();
+  if (!std::ranges::all_of(text, is_plain)) return MalformedHeader();
   return zarr::ParseTypeV2(text);
 }
 
@@ -112,7 +113,7 @@ Status ParseField(Literal& literal, Header& header) {
   Field field{.offset = header.element_bytes};
   ARROW_RETURN_NOT_OK(literal.Expect("("));
   const bool has_title = literal.Take("(");
-  if (has_title && !(literal.String().ok() && literal.Take(","))) return Malformed();
+  if (has_title && !(literal.String().ok() && literal.Take(","))) return MalformedHeader();
   ARROW_ASSIGN_OR_RAISE(field.name, literal.String());
   if (has_title) ARROW_RETURN_NOT_OK(literal.Expect(")"));
   ARROW_RETURN_NOT_OK(literal.Expect(","));
@@ -124,7 +125,7 @@ Status ParseField(Literal& literal, Header& header) {
   int64_t bytes = field.type.size;
   ARROW_RETURN_NOT_OK(Multiply(bytes, field.shape));
   header.element_bytes += bytes;
-  if (header.element_bytes >= kLargestArray) return Malformed();
+  if (header.element_bytes >= kLargestArray) return MalformedHeader();
   if (!field.name.empty()) header.fields.push_back(std::move(field));  // Else it is padding.
   return {};
 }
@@ -135,7 +136,7 @@ Status ParseEntry(Literal& literal, const std::string& key, Ceiling columns, Hea
     header.fortran_order = literal.Take("True");
     return header.fortran_order ? Status() : literal.Expect("False");
   }
-  if (key != "descr") return Malformed();
+  if (key != "descr") return MalformedHeader();
   if (literal.Peek("[")) {
     return literal.Items("[", "]", [&] {
       ARROW_RETURN_NOT_OK(ParseField(literal, header));
@@ -172,15 +173,15 @@ Result<Header> ParseHeader(std::string_view start, Ceiling columns) {
   if (std::ssize(start) < header.data_offset) return DataError("the file ends inside its header.");
   const std::string_view stored = start.substr(0, header.data_offset).substr(TextOffset(start));
   const std::string text = start[kMagic.size()] == 3 ? std::string(stored) : FromLatin1(stored);
-  if (!IsUtf8(text)) return Malformed();
+  if (!IsUtf8(text)) return MalformedHeader();
   Literal literal(text);
   std::set<std::string> keys;
   ARROW_RETURN_NOT_OK(literal.Items("{", "}", [&]() -> Status {
     ARROW_ASSIGN_OR_RAISE(const std::string key, literal.String());
-    if (!keys.insert(key).second || !literal.Take(":")) return Malformed();
+    if (!keys.insert(key).second || !literal.Take(":")) return MalformedHeader();
     return ParseEntry(literal, key, columns, header);
   }));
-  if (keys.size() != 3 || !literal.AtEnd() || header.fields.empty()) return Malformed();
+  if (keys.size() != 3 || !literal.AtEnd() || header.fields.empty()) return MalformedHeader();
   header.data_bytes = header.element_bytes;
   ARROW_RETURN_NOT_OK(Multiply(header.data_bytes, header.shape));
   return header;

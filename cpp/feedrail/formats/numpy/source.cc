@@ -17,18 +17,19 @@ namespace feedrail::internal {
 namespace npy {
 namespace {
 
-constexpr int kRemoteThreads = 32;
-constexpr int64_t kMostRefinedSplits = int64_t{1} << 20;
+constexpr int kRemoteHeadersAtOnce = 32;
+constexpr int64_t kMostArraySplits = int64_t{1} << 20;
 
-struct Split {
+struct ArrayRows {
   size_t file = 0;
   int64_t begin = 0;
   int64_t rows = 0;
 };
 
 /// Cuts each file into equal parts. A deflated one can only be read from its start.
-std::vector<Split> Cut(const Catalog& catalog, const std::function<int64_t(size_t)>& parts_of) {
-  std::vector<Split> splits;
+std::vector<ArrayRows> CutArrays(const Catalog& catalog,
+                                 const std::function<int64_t(size_t)>& parts_of) {
+  std::vector<ArrayRows> splits;
   for (size_t file = 0; file < catalog.contents.size(); ++file) {
     const int64_t rows = catalog.RowsOf(file);
     const int64_t parts =
@@ -39,13 +40,13 @@ std::vector<Split> Cut(const Catalog& catalog, const std::function<int64_t(size_
   return splits;
 }
 
-int64_t PartsOf(int64_t rows, int64_t most_rows) { return (rows + most_rows - 1) / most_rows; }
+int64_t PartsForRows(int64_t rows, int64_t most_rows) { return (rows + most_rows - 1) / most_rows; }
 
 class ArrayReader final : public SplitReader {
  public:
   /// With `verdicts`, no row of a member is given before its checksum is known to be right.
   ArrayReader(std::shared_ptr<const Catalog> catalog, std::shared_ptr<Verdicts> verdicts,
-              SchemaPtr schema, const Split& split, int64_t first_row, ReadContext context)
+              SchemaPtr schema, const ArrayRows& split, int64_t first_row, ReadContext context)
       : catalog_(std::move(catalog)),
         verdicts_(std::move(verdicts)),
         ledger_(context.run ? std::static_pointer_cast<ChecksumLedger>(context.run)
@@ -150,7 +151,7 @@ class ArrayReader final : public SplitReader {
   std::shared_ptr<ChecksumLedger> ledger_;
   bool failed_checksum_ = false;
   SchemaPtr schema_;
-  Split split_;
+  ArrayRows split_;
   int64_t row_;
   ReadContext context_;
   FilePtr file_;
@@ -160,7 +161,7 @@ class ArrayReader final : public SplitReader {
 class NumPySource final : public Source {
  public:
   NumPySource(std::shared_ptr<const Catalog> catalog, std::shared_ptr<Verdicts> verdicts,
-              std::vector<Split> splits, SourceInfo info)
+              std::vector<ArrayRows> splits, SourceInfo info)
       : catalog_(std::move(catalog)),
         verdicts_(std::move(verdicts)),
         splits_(std::move(splits)),
@@ -204,11 +205,12 @@ class NumPySource final : public Source {
 
   SourcePtr Refine(int64_t rows) const override {
     if (info_.splits_are_chosen) return nullptr;
-    rows = std::max({rows, info_.estimated_rows / kMostRefinedSplits, int64_t{1}});
-    std::vector<Split> splits = Cut(*catalog_, [&](size_t file) {
+    rows = std::max({rows, info_.estimated_rows / kMostArraySplits, int64_t{1}});
+    std::vector<ArrayRows> splits = CutArrays(*catalog_, [&](size_t file) {
       const int64_t block_rows = catalog_->BlockRows(file);
       const bool scattered = catalog_->AnyArray(file, std::mem_fn(&StoredArray::is_scattered));
-      return PartsOf(catalog_->RowsOf(file), scattered ? block_rows : std::min(rows, block_rows));
+      return PartsForRows(catalog_->RowsOf(file),
+                          scattered ? block_rows : std::min(rows, block_rows));
     });
     if (splits.size() <= splits_.size()) return nullptr;
     return std::make_shared<NumPySource>(catalog_, verdicts_, std::move(splits), info_);
@@ -217,7 +219,7 @@ class NumPySource final : public Source {
  private:
   std::shared_ptr<const Catalog> catalog_;
   std::shared_ptr<Verdicts> verdicts_;  ///< Null unless errors are skipped.
-  std::vector<Split> splits_;
+  std::vector<ArrayRows> splits_;
   SourceInfo info_;
 };
 
@@ -234,7 +236,7 @@ TypePtr CommonType(const TypePtr& first, const TypePtr& second) {
   return merged.ok() ? (*merged)->field(0)->type() : nullptr;
 }
 
-Result<SchemaPtr> MergeSchemas(const Catalog& catalog) {
+Result<SchemaPtr> MergeArraySchemas(const Catalog& catalog) {
   SchemaPtr schema = arrow::schema(arrow::FieldVector());
   size_t first = 0;
   for (size_t file = 0; file < catalog.contents.size(); ++file) {
@@ -277,7 +279,7 @@ Result<SourcePtr> OpenNumPy(std::shared_ptr<const FileList> files, const NumPyOp
   const auto catalog = std::make_shared<Catalog>(Catalog{.files = std::move(files)});
   const FileList& list = *catalog->files;
   catalog->contents.resize(list.files.size());
-  const int threads = list.storage->remote() ? kRemoteThreads : context.threads;
+  const int threads = list.storage->remote() ? kRemoteHeadersAtOnce : context.threads;
   ARROW_RETURN_NOT_OK(ParallelFor(std::ssize(list.files), threads, [&](int64_t i) -> Status {
     ARROW_ASSIGN_OR_RAISE(const FilePtr file,
                           list.storage->Open(list.files[i], NewMeter(context.session)));
@@ -290,7 +292,7 @@ Result<SourcePtr> OpenNumPy(std::shared_ptr<const FileList> files, const NumPyOp
 
   SourceInfo info{.fingerprint = Hash(list.Fingerprint(), context.num_splits),
                   .content = std::make_shared<ContentStamper>(catalog->files)};
-  ARROW_ASSIGN_OR_RAISE(info.schema, MergeSchemas(*catalog));
+  ARROW_ASSIGN_OR_RAISE(info.schema, MergeArraySchemas(*catalog));
   int64_t bytes = 0;
   for (const Result<ArrayFile>& content : catalog->contents) {
     if (!content.ok()) continue;
@@ -300,9 +302,9 @@ Result<SourcePtr> OpenNumPy(std::shared_ptr<const FileList> files, const NumPyOp
   }
   info.estimated_row_bytes = bytes / std::max<int64_t>(1, info.estimated_rows);
   int64_t before = 0;
-  std::vector<Split> splits = Cut(*catalog, [&](size_t file) {
+  std::vector<ArrayRows> splits = CutArrays(*catalog, [&](size_t file) {
     const int64_t rows = catalog->RowsOf(file);
-    if (context.num_splits == 0) return PartsOf(rows, catalog->BlockRows(file));
+    if (context.num_splits == 0) return PartsForRows(rows, catalog->BlockRows(file));
     const auto splits_before = [&](int64_t row) {
       return static_cast<int64_t>(__int128_t{row} * context.num_splits / info.estimated_rows);
     };

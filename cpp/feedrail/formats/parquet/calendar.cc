@@ -13,12 +13,13 @@
 #include <utility>
 #include <vector>
 
+#include "feedrail/core/clock.h"
+
 namespace feedrail::internal::pq {
 namespace {
 
-constexpr int64_t kDaySeconds = 86400;
 constexpr int64_t kFirstGregorianDay = -141427;
-constexpr int64_t kStartOf1900 = -25567 * kDaySeconds;
+constexpr int64_t kStartOf1900 = -25567 * kSecondsPerDay;
 
 int64_t FloorDivide(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
 
@@ -137,7 +138,7 @@ bool Calendar::Rebases(const arrow::DataType& type) const {
 int64_t Calendar::FirstUnchanged(const arrow::DataType& type) const {
   if (type.id() == arrow::Type::DATE32) return kFirstGregorianDay;
   const int64_t seconds =
-      (zone_.empty() ? kFirstGregorianDay * kDaySeconds : kStartOf1900) + 2 * kDaySeconds;
+      (zone_.empty() ? kFirstGregorianDay * kSecondsPerDay : kStartOf1900) + 2 * kSecondsPerDay;
   const int64_t rate = TicksPerSecond(static_cast<const arrow::TimestampType&>(type).unit());
   return std::max(seconds, INT64_MIN / rate) * rate;
 }
@@ -152,19 +153,19 @@ Status Calendar::RebaseTimes(std::span<int64_t> ticks, int64_t ticks_per_second)
   int64_t legacy_offset = fixed_offset_;
   if (!zone_.empty()) {
     // Spark's tables for this date from 2020. One of the two seasons has standard time.
-    constexpr int64_t kJanuary2020 = 18276 * kDaySeconds;
+    constexpr int64_t kJanuary2020 = 18276 * kSecondsPerDay;
     ARROW_ASSIGN_OR_RAISE(const auto seasons,
-                          OffsetsAt(zone_, {kJanuary2020, kJanuary2020 + 182 * kDaySeconds}));
+                          OffsetsAt(zone_, {kJanuary2020, kJanuary2020 + 182 * kSecondsPerDay}));
     legacy_offset = std::ranges::min(seasons);
   }
   std::vector<int64_t> clock_times;
   for (int64_t& tick : ticks) {
     if (tick >= end) continue;
     const int64_t clock_time = FloorDivide(tick, ticks_per_second) + legacy_offset;
-    const int64_t days = DaysToAdd(FloorDivide(clock_time, kDaySeconds));
+    const int64_t days = DaysToAdd(FloorDivide(clock_time, kSecondsPerDay));
     // No zone's offset changed before the reform.
-    clock_times.push_back(std::max(clock_time, kFirstGregorianDay * kDaySeconds));
-    tick += days * kDaySeconds * ticks_per_second;
+    clock_times.push_back(std::max(clock_time, kFirstGregorianDay * kSecondsPerDay));
+    tick += days * kSecondsPerDay * ticks_per_second;
   }
   if (zone_.empty()) return {};
   ARROW_ASSIGN_OR_RAISE(const auto offsets, OffsetsAt(zone_, std::move(clock_times)));

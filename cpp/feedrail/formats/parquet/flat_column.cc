@@ -20,7 +20,7 @@ namespace feedrail::internal::pq {
 namespace {
 
 using parquet::Encoding;
-using Span = std::span<const uint8_t>;
+using PageBytes = std::span<const uint8_t>;
 
 /// What a page may hold beyond its values: per value a level and a run's header, and padding.
 constexpr int64_t kMostOverheadPerValue = 16;
@@ -28,11 +28,11 @@ constexpr int64_t kMostPadding = int64_t{64} << 10;
 constexpr int64_t kObjectBytes = 2048;  // Of a column and its page reader.
 constexpr int64_t kDiscardBytes = int64_t{64} << 10;
 
-Result<std::shared_ptr<arrow::Buffer>> Allocate(int64_t bytes) {
+Result<std::shared_ptr<arrow::Buffer>> NewCappedBuffer(int64_t bytes) {
   return arrow::AllocateBuffer(bytes, CappedPool());
 }
 
-Span SpanOf(const arrow::Buffer& buffer) {
+PageBytes SpanOf(const arrow::Buffer& buffer) {
   return {buffer.data(), static_cast<size_t>(buffer.size())};
 }
 
@@ -137,8 +137,8 @@ std::unique_ptr<parquet::PageReader> FlatColumn::OpenPages(
                                    arrow::Compression::UNCOMPRESSED, properties, descriptor_);
 }
 
-Result<FlatColumn::Bytes> FlatColumn::Decompress(Span bytes, int64_t size) const {
-  ARROW_ASSIGN_OR_RAISE(Bytes out, Allocate(size));
+Result<FlatColumn::Bytes> FlatColumn::Decompress(PageBytes bytes, int64_t size) const {
+  ARROW_ASSIGN_OR_RAISE(Bytes out, NewCappedBuffer(size));
   if (size == 0) return out;
   ARROW_ASSIGN_OR_RAISE(const int64_t found, codec_->Decompress(std::ssize(bytes), bytes.data(),
                                                                 size, out->mutable_data()));
@@ -207,7 +207,7 @@ Status FlatColumn::StartPage(const parquet::DataPage& page) {
     return Status::Invalid("a page of ", page.num_values(), " values claims ", size, " bytes");
   }
   page_bytes_ = page.buffer();
-  Span rest = SpanOf(*page_bytes_);
+  PageBytes rest = SpanOf(*page_bytes_);
   if (page.type() == parquet::PageType::DATA_PAGE_V2) {
     const auto& header = static_cast<const parquet::DataPageV2&>(page);
     const int64_t skipped = header.repetition_levels_byte_length();
@@ -215,10 +215,10 @@ Status FlatColumn::StartPage(const parquet::DataPage& page) {
     if (skipped < 0 || levels < 0 || skipped + levels > std::min(size, std::ssize(rest))) {
       return Status::Invalid("a page's levels reach past its end");
     }
-    Span level_runs = rest.subspan(skipped, levels);
+    PageBytes level_runs = rest.subspan(skipped, levels);
     rest = rest.subspan(skipped + levels);
     if (codec_ && header.is_compressed()) {
-      ARROW_ASSIGN_OR_RAISE(level_bytes_, Allocate(levels));
+      ARROW_ASSIGN_OR_RAISE(level_bytes_, NewCappedBuffer(levels));
       std::ranges::copy(level_runs, level_bytes_->mutable_data());
       level_runs = SpanOf(*level_bytes_);
       ARROW_ASSIGN_OR_RAISE(page_bytes_, Decompress(rest, size - skipped - levels));
@@ -249,7 +249,7 @@ Status FlatColumn::StartPage(const parquet::DataPage& page) {
   return StartValues(page.encoding(), rest);
 }
 
-Status FlatColumn::StartValues(Encoding::type encoding, Span bytes) {
+Status FlatColumn::StartValues(Encoding::type encoding, PageBytes bytes) {
   indexed_ = IsIndexed(encoding);
   if (!indexed_) {
     if (encoding != Encoding::PLAIN) return Status::NotImplemented("the values' encoding");
@@ -309,7 +309,7 @@ Result<int64_t> FlatColumn::Decode(int64_t count, uint8_t* validity, int64_t bit
 Status FlatColumn::Discard(int64_t count) {
   if (count == 0) return {};
   const int64_t step = std::max<int64_t>(1, kDiscardBytes / width_);
-  ARROW_ASSIGN_OR_RAISE(const Bytes values, Allocate(step * width_));
+  ARROW_ASSIGN_OR_RAISE(const Bytes values, NewCappedBuffer(step * width_));
   ARROW_ASSIGN_OR_RAISE(const auto bits, arrow::AllocateEmptyBitmap(step, BufferPool()));
   for (; count > 0; count -= step) {
     ARROW_RETURN_NOT_OK(
@@ -321,7 +321,7 @@ Status FlatColumn::Discard(int64_t count) {
 Result<ArrayPtr> FlatColumn::Read(int64_t first, int64_t count) {
   if (first >= page_end_row_) ARROW_RETURN_NOT_OK(NextPage(first));
   ARROW_RETURN_NOT_OK(Discard(first - row_));
-  ARROW_ASSIGN_OR_RAISE(Bytes values, Allocate(count * width_));
+  ARROW_ASSIGN_OR_RAISE(Bytes values, NewCappedBuffer(count * width_));
   Bytes validity;
   if (optional_) {
     ARROW_ASSIGN_OR_RAISE(validity, arrow::AllocateEmptyBitmap(count, BufferPool()));
@@ -341,7 +341,7 @@ Result<ArrayPtr> FlatColumn::Read(int64_t first, int64_t count) {
     validity = nullptr;
   }
   if (const int width = type_->byte_width(); width < width_) {
-    ARROW_ASSIGN_OR_RAISE(Bytes narrow, Allocate(count * width));
+    ARROW_ASSIGN_OR_RAISE(Bytes narrow, NewCappedBuffer(count * width));
     (width == 1 ? Narrow<uint8_t> : Narrow<uint16_t>)(*values, count, *narrow);
     values = std::move(narrow);
   }

@@ -92,15 +92,15 @@ constexpr auto kUnpackings = [] {
   return all;
 }();
 
-FEEDRAIL_AVX2 __m256i Load(const void* from) {
+FEEDRAIL_AVX2 __m256i LoadVector(const void* from) {
   return _mm256_loadu_si256(static_cast<const __m256i*>(from));
 }
 
 template <int64_t kWidth>
 FEEDRAIL_AVX2 bool LookUpGroups(const uint8_t* in, int bits, int64_t groups, Dictionary dictionary,
                                 uint8_t* out) {
-  const __m256i bytes = Load(kUnpackings[bits].bytes.data());
-  const __m256i shifts = Load(kUnpackings[bits].shifts.data());
+  const __m256i bytes = LoadVector(kUnpackings[bits].bytes.data());
+  const __m256i shifts = LoadVector(kUnpackings[bits].shifts.data());
   const __m256i mask = _mm256_set1_epi32((1 << bits) - 1);
   const __m256i size = _mm256_set1_epi32(static_cast<int>(dictionary.size));
   const __m256i steps = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
@@ -116,7 +116,7 @@ FEEDRAIL_AVX2 bool LookUpGroups(const uint8_t* in, int bits, int64_t groups, Dic
     if (_mm256_movemask_epi8(_mm256_cmpeq_epi32(indices, counting)) == -1) {
       const uint8_t* from = dictionary.values + _mm_cvtsi128_si32(low) * kWidth;
       for (int64_t at = 0; at < 8 * kWidth; at += 32) {
-        _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + at), Load(from + at));
+        _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + at), LoadVector(from + at));
       }
       continue;
     }
@@ -174,7 +174,7 @@ FEEDRAIL_AVX2 void SpreadVectors(uint8_t* values, const uint8_t* validity, int64
     present -= std::popcount(pattern);
     const __m256i lanes = _mm256_cvtepi8_epi32(
         _mm_loadl_epi64(reinterpret_cast<const __m128i*>(kSpreadings<kRows>[pattern].data())));
-    const __m256i moved = _mm256_permutevar8x32_epi32(Load(values + present * kWidth), lanes);
+    const __m256i moved = _mm256_permutevar8x32_epi32(LoadVector(values + present * kWidth), lanes);
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(values + row * kWidth),
                         _mm256_andnot_si256(_mm256_srai_epi32(lanes, 31), moved));
   }

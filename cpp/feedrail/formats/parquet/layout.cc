@@ -14,8 +14,8 @@ namespace feedrail::internal::pq {
 namespace {
 
 // Part of the ordering (see kOrderingVersion).
-constexpr int64_t kMostFilesSurveyed = 10'000;
-constexpr size_t kSampledFiles = 256;
+constexpr int64_t kMostFootersRead = 10'000;
+constexpr size_t kSampledFooters = 256;
 
 constexpr int64_t kFooterShareOfMemory = 4;
 
@@ -87,11 +87,11 @@ Result<std::shared_ptr<const Layout>> ReadLayout(std::shared_ptr<const FileList>
   std::vector<size_t> all(layout->files->files.size());
   std::iota(all.begin(), all.end(), 0);
   layout->is_sampled = !options.infer_from_all &&
-                       std::ssize(all) > std::max(kMostFilesSurveyed, context.num_splits - 1);
+                       std::ssize(all) > std::max(kMostFootersRead, context.num_splits - 1);
   std::vector<size_t> chosen = all;
   if (layout->is_sampled) {
-    chosen.resize(kSampledFiles);
-    for (size_t& file : chosen) file = file * (all.size() - 1) / (kSampledFiles - 1);
+    chosen.resize(kSampledFooters);
+    for (size_t& file : chosen) file = file * (all.size() - 1) / (kSampledFooters - 1);
   }
 
   SchemaSet schemas;

@@ -12,8 +12,6 @@
 namespace feedrail::internal::pq {
 namespace {
 
-using DataPtr = std::shared_ptr<arrow::ArrayData>;
-
 /// The type that a child of `stored` is to become, if that can be told; otherwise null.
 TypePtr WantedChild(const TypePtr& wanted, const arrow::DataType& stored, int child) {
   if (!wanted) return nullptr;
@@ -46,8 +44,8 @@ bool WantsStoredLists(const TypePtr& wanted, const TypePtr& stored) {
   return !has_encoded_text && ListDepth(*stored) > 0 && ListDepth(*stored) == ListDepth(*wanted);
 }
 
-Result<DataPtr> RestoreLeaf(const DataPtr& data, const arrow::DataType& stored,
-                            const TypePtr& wanted, const Calendar& calendar) {
+Result<ArrayDataPtr> RestoreLeaf(const ArrayDataPtr& data, const arrow::DataType& stored,
+                                 const TypePtr& wanted, const Calendar& calendar) {
   if (stored.id() == arrow::Type::TIMESTAMP && data->type->id() == arrow::Type::FIXED_SIZE_BINARY) {
     return DecodeInt96(*data, UnitFor(wanted), calendar);
   }
@@ -66,16 +64,16 @@ Result<DataPtr> RestoreLeaf(const DataPtr& data, const arrow::DataType& stored,
   return data;
 }
 
-Result<DataPtr> RestoreData(const DataPtr& decoded, const arrow::Field& field,
-                            const TypePtr& wanted, const Calendar& calendar) {
+Result<ArrayDataPtr> RestoreData(const ArrayDataPtr& decoded, const arrow::Field& field,
+                                 const TypePtr& wanted, const Calendar& calendar) {
   const TypePtr& stored = StorageOf(field.type());
   if (stored->num_fields() == 0) return RestoreLeaf(decoded, *stored, wanted, calendar);
-  DataPtr data = decoded->Copy();
+  ArrayDataPtr data = decoded->Copy();
   const TypePtr layout = StorageOf(data->type);
   arrow::FieldVector children = layout->fields();
   if (std::ssize(children) != stored->num_fields()) return decoded;
   for (int i = 0; i < stored->num_fields(); ++i) {
-    DataPtr& child = data->child_data[i];
+    ArrayDataPtr& child = data->child_data[i];
     ARROW_ASSIGN_OR_RAISE(
         child, RestoreData(child, *stored->field(i), WantedChild(wanted, *stored, i), calendar));
     children[i] = children[i]->WithType(child->type);

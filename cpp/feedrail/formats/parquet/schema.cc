@@ -21,7 +21,7 @@ struct Variant {
   size_t file;
 };
 
-Result<FieldPtr> Widen(const FieldPtr& first, const FieldPtr& second) {
+Result<FieldPtr> WidenField(const FieldPtr& first, const FieldPtr& second) {
   ARROW_ASSIGN_OR_RAISE(const SchemaPtr both,
                         CommonSchema(arrow::schema({first}), arrow::schema({second})));
   return both->field(0);
@@ -54,14 +54,14 @@ Result<KnownClasses> ClassesOf(const Layout& layout, const arrow::Schema& wanted
   return known;
 }
 
-Result<FieldPtr> Merge(std::vector<Variant> variants, const FileList& files) {
+Result<FieldPtr> MergeVariants(std::vector<Variant> variants, const FileList& files) {
   // Arrow's promotions are not associative, so they are made in an order of our own.
   std::ranges::stable_sort(variants, {},
                            [](const Variant& each) { return each.field->ToString(); });
   Variant known = variants.front();
   for (size_t i = 1; i < variants.size(); ++i) {
     Variant& next = variants[i];
-    auto merged = Widen(known.field, next.field);
+    auto merged = WidenField(known.field, next.field);
     if (!merged.ok()) {
       if (next.file < known.file) std::swap(known, next);
       return SchemaError("column '", known.field->name(), "' is ", *known.field->type(), " in ",
@@ -77,8 +77,8 @@ Result<FieldPtr> Merge(std::vector<Variant> variants, const FileList& files) {
 
 /// Every column of any file, in a type that holds all of its values, then the partition columns.
 /// Only the types of the `wanted` columns have to agree.
-Result<SchemaPtr> MergeSchemas(const Layout& layout,
-                               const std::function<bool(const std::string&)>& wanted) {
+Result<SchemaPtr> MergeFileSchemas(const Layout& layout,
+                                   const std::function<bool(const std::string&)>& wanted) {
   struct Seen {
     std::vector<Variant> variants;
     size_t schemas = 0;
@@ -105,7 +105,7 @@ Result<SchemaPtr> MergeSchemas(const Layout& layout,
   }
   for (auto& field : fields) {
     const Seen& column = seen.at(field->name());
-    ARROW_ASSIGN_OR_RAISE(field, Merge(column.variants, *layout.files));
+    ARROW_ASSIGN_OR_RAISE(field, MergeVariants(column.variants, *layout.files));
     field = WithFarTimes(field, layout);
     if (layout.is_sampled || column.schemas < layout.schemas.size())
       field = field->WithNullable(true);
@@ -121,7 +121,8 @@ Result<SchemaPtr> MergeSchemas(const Layout& layout,
 Result<SchemaPtr> ChooseSchema(const Layout& layout, const ParquetOptions& options) {
   std::unordered_set<std::string> chosen;
   if (options.columns) chosen.insert(options.columns->begin(), options.columns->end());
-  ARROW_ASSIGN_OR_RAISE(const SchemaPtr stored, MergeSchemas(layout, [&](const std::string& name) {
+  ARROW_ASSIGN_OR_RAISE(const SchemaPtr stored,
+                        MergeFileSchemas(layout, [&](const std::string& name) {
                           return !options.schema && (!options.columns || chosen.contains(name));
                         }));
   const SchemaPtr& full = options.schema ? options.schema : stored;
@@ -157,7 +158,7 @@ Status CheckAgainstSample(const Layout& layout, const Projection& projection, co
     }
     ARROW_RETURN_NOT_OK(WithContext(FindColumn(stored, field->name()).status(), path));
     if (projection.has_given_types || known->Equals(field, /*check_metadata=*/true)) continue;
-    if (const auto both = Widen(known, field);
+    if (const auto both = WidenField(known, field);
         !both.ok() || !IsAsWide(known, WithFarTimes(*both, layout))) {
       return SchemaError(path, ": column '", field->name(), "' is ", *field->type(), " here but ",
                          *known->type(), " in the dataset. ", kSampleRemedy);

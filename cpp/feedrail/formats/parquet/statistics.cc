@@ -118,8 +118,8 @@ Result<ValueRange> Cover(const ValueRange& first, const ValueRange& second) {
   return both;
 }
 
-Result<ValueRange> RangeOf(const Layout& layout, int64_t split, const Footer& footer,
-                           const arrow::Field& field) {
+Result<ValueRange> StatisticsOfSplit(const Layout& layout, int64_t split, const Footer& footer,
+                                     const arrow::Field& field) {
   const int column = footer.stored->GetFieldIndex(field.name());
   const RangeIndex* index = footer.IndexFor(field);
   if (column < 0 && index == nullptr)
@@ -163,7 +163,7 @@ Result<std::vector<ValueRange>> ColumnStatistics(const Layout& layout, const arr
       ranges[split] = {};
       if (!footer.ok()) continue;
       // Damaged statistics tell nothing.
-      const auto range = Guarded([&] { return RangeOf(layout, split, **footer, field); });
+      const auto range = Guarded([&] { return StatisticsOfSplit(layout, split, **footer, field); });
       if (range.ok()) ranges[split] = *range;
     }
     return {};

@@ -50,7 +50,7 @@ struct ForeignTensor {
 };
 
 /// Null unless it is a list.
-TypePtr ItemsOf(const TypePtr& type) {
+TypePtr ListItemType(const TypePtr& type) {
   const bool is_list =
       type && (type->id() == arrow::Type::LIST || type->id() == arrow::Type::LARGE_LIST);
   return is_list ? type->field(0)->type() : nullptr;
@@ -82,7 +82,7 @@ std::optional<Sizes> StatedSizes(const std::string& settings, bool is_nested) {
 }
 
 /// `type` is that of the field, or of its values.
-Result<ForeignTensor> Describe(const arrow::Field& field, const TypePtr& type) {
+Result<ForeignTensor> DescribeTensor(const arrow::Field& field, const TypePtr& type) {
   using Form = ForeignTensor::Form;
   const std::string_view name = ForeignTypeOf(field);
   if (name.empty() || name.ends_with("pickled_object")) return ForeignTensor();
@@ -98,17 +98,17 @@ Result<ForeignTensor> Describe(const arrow::Field& field, const TypePtr& type) {
   tensor.shape = *sizes;
   if (tensor.form == Form::kWithShape) {
     const bool fits = type->id() == arrow::Type::STRUCT && type->num_fields() == 2 &&
-                      arrow::int64()->Equals(ItemsOf(type->field(1)->type()));
+                      arrow::int64()->Equals(ListItemType(type->field(1)->type()));
     if (!fits || sizes->size() != 1 || sizes->front() < 0 || sizes->front() > kMostTensorAxes) {
       return malformed();
     }
     tensor.shape.assign(sizes->front(), kVaries);
-    tensor.values = ItemsOf(type->field(0)->type());
+    tensor.values = ListItemType(type->field(0)->type());
   } else {
     if (!ElementsOf(std::span(*sizes).subspan(tensor.is_fixed() ? 0 : 1))) return malformed();
-    tensor.values = ItemsOf(type);
+    tensor.values = ListItemType(type);
     for (size_t axis = 1; tensor.form == Form::kNested && axis < sizes->size(); ++axis) {
-      tensor.values = ItemsOf(tensor.values);
+      tensor.values = ListItemType(tensor.values);
     }
   }
   if (!tensor.values || (tensor.form == Form::kNested && sizes->empty())) return malformed();
@@ -170,7 +170,7 @@ Result<FlatRows> FlattenRows(std::shared_ptr<ArrayData> lists, std::span<const i
   return FlatRows{arrow::MakeArray(lists)->Slice(first, offsets.back()), std::move(offsets)};
 }
 
-Result<std::shared_ptr<arrow::Buffer>> ValidityOf(const arrow::Array& rows) {
+Result<std::shared_ptr<arrow::Buffer>> ValidityOfRows(const arrow::Array& rows) {
   if (rows.null_count() == 0) return nullptr;
   return arrow::internal::CopyBitmap(CappedPool(), rows.null_bitmap_data(), rows.offset(),
                                      rows.length());
@@ -186,7 +186,7 @@ Result<ArrayPtr> FromUtf32(const arrow::FixedSizeBinaryArray& stored) {
   if (IsDataError(text.status())) return Status::Invalid(text.status().message());
   ARROW_RETURN_NOT_OK(text);
   const auto data = (*text)->data()->Copy();
-  ARROW_ASSIGN_OR_RAISE(data->buffers[0], ValidityOf(stored));
+  ARROW_ASSIGN_OR_RAISE(data->buffers[0], ValidityOfRows(stored));
   data->null_count = stored.null_count();
   return arrow::MakeArray(data);
 }
@@ -199,7 +199,7 @@ Result<ArrayPtr> FixedTensors(const arrow::Array& rows, FlatRows flat,
       return WrongShape();
     }
   }
-  ARROW_ASSIGN_OR_RAISE(const auto validity, ValidityOf(rows));
+  ARROW_ASSIGN_OR_RAISE(const auto validity, ValidityOfRows(rows));
   std::shared_ptr<ArrayData> values = flat.values->data();
   if (validity && size > 0) {
     // A null takes room among tensors, and none among lists.
@@ -238,7 +238,7 @@ Result<ArrayPtr> VariableTensors(const arrow::Array& rows, const FlatRows& flat,
   };
   ARROW_ASSIGN_OR_RAISE(const auto offsets, narrow(flat.offsets));
   ARROW_ASSIGN_OR_RAISE(const auto sizes, narrow(shapes));
-  ARROW_ASSIGN_OR_RAISE(const auto validity, ValidityOf(rows));
+  ARROW_ASSIGN_OR_RAISE(const auto validity, ValidityOfRows(rows));
   ARROW_ASSIGN_OR_RAISE(const TypePtr type, ArrowTypeOf(tensor));
   const arrow::FieldVector& parts = StorageOf(type)->fields();
   const int64_t count = rows.length();
@@ -282,7 +282,7 @@ std::optional<std::vector<int64_t>> IntegersInPickle(std::string_view pickle) {
 
 Result<FieldPtr> WithArrowTensor(const FieldPtr& field) {
   if (ForeignTypeOf(*field).empty()) return field;
-  ARROW_ASSIGN_OR_RAISE(const ForeignTensor tensor, Describe(*field, field->type()));
+  ARROW_ASSIGN_OR_RAISE(const ForeignTensor tensor, DescribeTensor(*field, field->type()));
   TypePtr type = field->type();
   if (tensor.form != ForeignTensor::Form::kNone)
     ARROW_RETURN_NOT_OK(ArrowTypeOf(tensor).Value(&type));
@@ -295,7 +295,7 @@ Result<FieldPtr> WithArrowTensor(const FieldPtr& field) {
 
 Result<ArrayPtr> ToArrowTensors(const ArrayPtr& values, const arrow::Field& field) {
   using Form = ForeignTensor::Form;
-  ARROW_ASSIGN_OR_RAISE(const ForeignTensor tensor, Describe(field, values->type()));
+  ARROW_ASSIGN_OR_RAISE(const ForeignTensor tensor, DescribeTensor(field, values->type()));
   if (tensor.form == Form::kNone) return values;
   if (values->length() == 0) {
     ARROW_ASSIGN_OR_RAISE(const TypePtr type, ArrowTypeOf(tensor));

@@ -21,7 +21,7 @@ std::optional<int64_t> Digits(std::string_view text, int base) {
 }
 
 /// Octal text, or GNU's big-endian bytes after a first one of 0x80.
-std::optional<int64_t> Number(std::string_view field) {
+std::optional<int64_t> HeaderNumber(std::string_view field) {
   if (field[0] == '\x80') {
     int64_t value = 0;
     for (const char byte : field.substr(1)) {
@@ -46,7 +46,7 @@ bool HasItsChecksum(std::string_view record) {
   }
   const std::string_view field = record.substr(kChecksumAt, kChecksumBytes);
   for (const char c : field) sum += ' ' - static_cast<uint8_t>(c);
-  const std::optional<int64_t> stated = Number(field);
+  const std::optional<int64_t> stated = HeaderNumber(field);
   return stated == sum || stated == sum - 256 * high;
 }
 
@@ -60,7 +60,7 @@ Result<std::optional<Header>> ParseHeader(std::string_view record) {
   if (std::ssize(record) != kRecordBytes) return DataError("the file ends inside a header");
   if (record.find_first_not_of('\0') == std::string_view::npos) return std::nullopt;
   if (!HasItsChecksum(record)) return DataError("a header's checksum is wrong");
-  const std::optional<int64_t> size = Number(record.substr(124, 12));
+  const std::optional<int64_t> size = HeaderNumber(record.substr(124, 12));
   if (!size) return DataError("a header's size is no number");
 
   Header header{.name = std::string(UpToZero(record.substr(0, 100))), .size = *size};

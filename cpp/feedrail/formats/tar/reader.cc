@@ -20,7 +20,7 @@ namespace {
 /// With the rest of its block, it has to fit 32-bit offsets.
 constexpr int64_t kLargestMember = INT32_MAX - 2 * kBlockBytes;
 
-std::optional<int64_t> ParseInteger(std::string_view text) {
+std::optional<int64_t> ParseClassLabel(std::string_view text) {
   constexpr std::string_view kBlanks = " \t\r\n";
   const size_t first = text.find_first_not_of(kBlanks);
   if (first == std::string_view::npos) return std::nullopt;
@@ -31,9 +31,9 @@ std::optional<int64_t> ParseInteger(std::string_view text) {
 }
 
 /// One column of a block. A value is read into `bytes()`, and then kept or dropped with its row.
-class ColumnBuilder {
+class MemberColumn {
  public:
-  explicit ColumnBuilder(TypePtr type) : type_(std::move(type)), bytes_(BufferPool()) {}
+  explicit MemberColumn(TypePtr type) : type_(std::move(type)), bytes_(BufferPool()) {}
 
   arrow::BufferBuilder& bytes() { return bytes_; }
   bool has_value() const { return has_value_; }
@@ -45,7 +45,7 @@ class ColumnBuilder {
                                  bytes_.length() - ends_.back());
     if (type_->id() == arrow::Type::STRING && !IsUtf8(value)) return "is not UTF-8 text";
     if (type_->id() != arrow::Type::INT64) return "";
-    const std::optional<int64_t> number = ParseInteger(value);
+    const std::optional<int64_t> number = ParseClassLabel(value);
     if (!number) return "holds no integer";
     bytes_.Rewind(ends_.back());
     number_ = *number;
@@ -124,13 +124,13 @@ class SampleReader final : public SplitReader {
       rows_ = 0;
       if (const Status status = FillBlock(); !status.ok()) {
         if (!IsDataError(status)) return status;
-        for (ColumnBuilder& builder : builders_) builder.DropRow();
+        for (MemberColumn& builder : builders_) builder.DropRow();
         if (row_ >= first_row_) failure_ = status;
         ended_ = true;
       }
       if (rows_ == 0) continue;
       arrow::ArrayDataVector arrays;
-      for (ColumnBuilder& builder : builders_) {
+      for (MemberColumn& builder : builders_) {
         ARROW_ASSIGN_OR_RAISE(arrays.emplace_back(), builder.Finish());
       }
       return SourceBlock{arrow::RecordBatch::Make(columns_->schema, rows_, std::move(arrays)),
@@ -171,12 +171,12 @@ class SampleReader final : public SplitReader {
       }
       if (!fault_.ok()) {
         failure_ = std::exchange(fault_, Status());
-        for (ColumnBuilder& builder : builders_) builder.DropRow();
+        for (MemberColumn& builder : builders_) builder.DropRow();
         return {};
       }
       if (key_column_ >= 0) ARROW_RETURN_NOT_OK(builders_[key_column_].SetText(sample->key));
       if (url_column_ >= 0) ARROW_RETURN_NOT_OK(builders_[url_column_].SetText(url_));
-      for (ColumnBuilder& builder : builders_) ARROW_RETURN_NOT_OK(builder.EndRow());
+      for (MemberColumn& builder : builders_) ARROW_RETURN_NOT_OK(builder.EndRow());
       if (rows_++ == 0) block_start_ = row_ - 1;
       if (last) return {};
     }
@@ -188,7 +188,7 @@ class SampleReader final : public SplitReader {
     const int64_t weight = std::clamp<int64_t>(
         left, 0, kBlockBytes - weight_ + std::min(2 * columns_->sample_weight, kBlockBytes));
     for (size_t i = 0; i < columns_->shares.size(); ++i) {
-      ColumnBuilder& builder = builders_.emplace_back(columns_->schema->field(i)->type());
+      MemberColumn& builder = builders_.emplace_back(columns_->schema->field(i)->type());
       const double share = std::min(1.0, 1.125 * columns_->shares[i]);
       ARROW_RETURN_NOT_OK(
           builder.bytes().Reserve(64 + static_cast<int64_t>(share * static_cast<double>(weight))));
@@ -218,7 +218,7 @@ class SampleReader final : public SplitReader {
                            Quoted(all), "].");
       return {};
     }
-    ColumnBuilder& builder = builders_[found->second];
+    MemberColumn& builder = builders_[found->second];
     if (member.is_link) {
       return refuse("is a link. Make the archive with `tar --dereference --hard-dereference`.");
     }
@@ -253,7 +253,7 @@ class SampleReader final : public SplitReader {
   Status fault_;    ///< Of the sample being read.
   Status failure_;  ///< To report before reading on.
 
-  std::vector<ColumnBuilder> builders_;
+  std::vector<MemberColumn> builders_;
   int64_t block_start_ = 0;
   int64_t rows_ = 0;
 };

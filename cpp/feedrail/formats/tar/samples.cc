@@ -42,7 +42,7 @@ Status Samples::Advance() {
       ARROW_RETURN_NOT_OK(CheckPassable(*member));
       continue;
     }
-    next_ = Part{*member, name.substr(0, dot), Lowered(name.substr(dot + 1))};
+    next_ = KeyedMember{*member, name.substr(0, dot), Lowered(name.substr(dot + 1))};
     return {};
   }
 }

@@ -58,7 +58,7 @@ class Samples {
   int64_t HeldBytes() const;
 
  private:
-  struct Part {
+  struct KeyedMember {
     Member member;
     std::string key;
     std::string suffix;
@@ -75,7 +75,7 @@ class Samples {
   int64_t end_;
   Ceiling record_bytes_;
   bool started_ = false;
-  std::optional<Part> next_;
+  std::optional<KeyedMember> next_;
   std::unordered_map<uint64_t, uint64_t> seen_;  ///< Hashes of keys, and bits for their suffixes.
   std::unordered_map<std::string, uint64_t> suffix_bits_;
 };

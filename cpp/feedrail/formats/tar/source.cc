@@ -5,8 +5,8 @@
 
 #include "feedrail/core/random.h"
 #include "feedrail/formats/files/names.h"
+#include "feedrail/formats/tar/inference.h"
 #include "feedrail/formats/tar/reader.h"
-#include "feedrail/formats/tar/survey.h"
 #include "feedrail/formats/tar/webdataset.h"
 #include "feedrail/storage/content_stamp.h"
 
@@ -75,13 +75,13 @@ class WebDatasetSource final : public Source {
   SourceInfo info_;
 };
 
-TypePtr TypeOf(const std::string& suffix) {
+TypePtr TypeOfSuffix(const std::string& suffix) {
   const std::string last = suffix.substr(suffix.rfind('.') + 1);
   if (last == "cls" || last == "cls2") return arrow::int64();
   return last == "txt" || last == "text" || last == "json" ? arrow::utf8() : arrow::binary();
 }
 
-Result<Columns> ChooseColumns(const WebDatasetOptions& options, const Survey& survey) {
+Result<Columns> ChooseMemberColumns(const WebDatasetOptions& options, const ShardSummary& summary) {
   std::vector<std::string> suffixes;
   if (options.suffixes) {
     for (const std::string& given : *options.suffixes) {
@@ -91,10 +91,10 @@ Result<Columns> ChooseColumns(const WebDatasetOptions& options, const Survey& su
       }
     }
   } else {
-    for (const auto& [suffix, bytes] : survey.bytes_by_suffix) suffixes.push_back(suffix);
+    for (const auto& [suffix, bytes] : summary.bytes_by_suffix) suffixes.push_back(suffix);
   }
   Columns columns{.shares = {0},
-                  .sample_weight = survey.weight / std::max<int64_t>(1, survey.samples),
+                  .sample_weight = summary.weight / std::max<int64_t>(1, summary.samples),
                   .complete = !options.suffixes};
   arrow::FieldVector fields = {arrow::field(kKeyColumn, arrow::utf8())};
   for (const std::string& suffix : suffixes) {
@@ -102,10 +102,10 @@ Result<Columns> ChooseColumns(const WebDatasetOptions& options, const Survey& su
       return SchemaError("there would be two columns '", suffix, "'. Choose with suffixes=.");
     }
     if (!IsUtf8(suffix)) return DataError("the members' suffix '", suffix, "' ", kNameIsNoText);
-    fields.push_back(arrow::field(suffix, options.decode ? TypeOf(suffix) : arrow::binary()));
-    const auto seen = survey.bytes_by_suffix.find(suffix);
-    const int64_t bytes = seen != survey.bytes_by_suffix.end() ? seen->second : 0;
-    columns.shares.push_back(static_cast<double>(bytes) / static_cast<double>(survey.weight + 1));
+    fields.push_back(arrow::field(suffix, options.decode ? TypeOfSuffix(suffix) : arrow::binary()));
+    const auto seen = summary.bytes_by_suffix.find(suffix);
+    const int64_t bytes = seen != summary.bytes_by_suffix.end() ? seen->second : 0;
+    columns.shares.push_back(static_cast<double>(bytes) / static_cast<double>(summary.weight + 1));
   }
   fields.push_back(arrow::field(kUrlColumn, arrow::utf8()));
   columns.shares.push_back(0);
@@ -120,11 +120,11 @@ Result<SourcePtr> OpenWebDataset(std::shared_ptr<const FileList> files,
                                  const WebDatasetOptions& options, const OpenContext& context) {
   using namespace tar;
   ARROW_RETURN_NOT_OK(CheckPathsAreText(*files, "read a link to it"));
-  ARROW_ASSIGN_OR_RAISE(const Survey survey, SurveyShards(*files, context));
-  ARROW_ASSIGN_OR_RAISE(Columns columns, ChooseColumns(options, survey));
+  ARROW_ASSIGN_OR_RAISE(const ShardSummary summary, InspectShards(*files, context));
+  ARROW_ASSIGN_OR_RAISE(Columns columns, ChooseMemberColumns(options, summary));
   columns.sample_bytes = context.limits.record_bytes;
   ARROW_ASSIGN_OR_RAISE(std::vector<Split> splits, CutShards(*files, context));
-  SourceInfo info{.estimated_rows = survey.estimated_samples,
+  SourceInfo info{.estimated_rows = summary.estimated_samples,
                   .estimated_row_bytes = columns.sample_weight,
                   .fingerprint = files->Fingerprint(),
                   .content = std::make_shared<ContentStamper>(files),

@@ -6,14 +6,13 @@
 #include <chrono>
 #include <ctime>
 
+#include "feedrail/core/clock.h"
 #include "feedrail/formats/text/characters.h"
 
 namespace feedrail::internal::text {
 namespace {
 
 using arrow::TimeUnit;
-
-constexpr int64_t kDaySeconds = 86400;
 
 /// Whether a strptime format has any of these directives.
 bool HasDirective(const std::string& format, std::string_view letters) {
@@ -54,7 +53,7 @@ std::optional<int64_t> FormattedSeconds(std::string_view text, const std::string
                                          std::chrono::day(parts.tm_mday)};
   // %Y takes the "24" of 1/2/24 for the year 24.
   if (!date.ok() || date.year() < std::chrono::year(100)) return std::nullopt;
-  return std::chrono::sys_days(date).time_since_epoch().count() * kDaySeconds +
+  return std::chrono::sys_days(date).time_since_epoch().count() * kSecondsPerDay +
          parts.tm_hour * 3600 + parts.tm_min * 60 + parts.tm_sec - parts.tm_gmtoff;
 }
 
@@ -82,7 +81,7 @@ std::optional<int32_t> DayInStyle(const InformalDate& date, const DateStyle& sty
 }  // namespace
 
 std::optional<Moment> InformalDate::On(int32_t day, TimeUnit::type unit) const {
-  return MomentOf(day * kDaySeconds + seconds, nanos, zoned, unit);
+  return MomentOf(day * kSecondsPerDay + seconds, nanos, zoned, unit);
 }
 
 std::optional<Moment> ReadFormalMoment(std::string_view text, TimeUnit::type unit,
@@ -111,7 +110,7 @@ std::optional<Moment> ReadFormalMoment(std::string_view text, TimeUnit::type uni
 std::optional<int32_t> ReadFormalDate(std::string_view text, const std::string& format) {
   if (const std::optional<int64_t> seconds = FormattedSeconds(text, format)) {
     if (HasDirective(format, "HIklMSTRrXcsz")) return std::nullopt;
-    return static_cast<int32_t>(*seconds / kDaySeconds);
+    return static_cast<int32_t>(*seconds / kSecondsPerDay);
   }
   int32_t days = 0;
   if (HasDayAfterYear(format) ||

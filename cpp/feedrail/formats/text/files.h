@@ -66,7 +66,7 @@ class TextFiles {
                                              int64_t budget, const ReadContext& context) const;
 
  private:
-  using Place = std::pair<size_t, int64_t>;
+  using FileOffset = std::pair<size_t, int64_t>;
 
   Result<FileForm> Inspect(size_t file, const ReadContext& context) const;
 
@@ -90,9 +90,9 @@ class TextFiles {
   mutable std::mutex mutex_;
   mutable std::vector<std::shared_ptr<const FileForm>> forms_;
   mutable std::deque<size_t> inspected_;  ///< The files whose forms are kept, oldest first.
-  mutable std::map<int64_t, std::map<Place, int64_t>> row_starts_;  ///< For each look-back.
+  mutable std::map<int64_t, std::map<FileOffset, int64_t>> row_starts_;  ///< For each look-back.
   mutable std::map<size_t, std::vector<bool>> quoteless_;  ///< For each file's tiles, if known.
-  mutable std::map<Place, int64_t> lines_before_;
+  mutable std::map<FileOffset, int64_t> lines_before_;
 };
 
 }  // namespace feedrail::internal::text

@@ -101,17 +101,17 @@ struct Projection {
 };
 
 /// What some rows say about the columns.
-class Survey {
+class TypeInference {
  public:
-  virtual ~Survey() = default;
+  virtual ~TypeInference() = default;
 
   /// Marks the rows that it cannot make out as faults.
   virtual Status Observe(const Layout& layout, Chunk& chunk) = 0;
 
-  /// Takes in a survey of later rows.
-  virtual void Merge(const Survey& later) = 0;
+  /// Takes in what later rows say.
+  virtual void Merge(const TypeInference& later) = 0;
 
-  /// Says that the surveys taken in since the last call were of one file, and if of all its rows.
+  /// Says that what was merged since the last call came from one file, and whether from all of it.
   /// It is called for a file that the sample leaves out too.
   virtual void EndFile(bool /*whole*/) {}
 
@@ -127,7 +127,7 @@ class Survey {
                               const Column* inferred) const = 0;
 };
 
-/// Thread-safe. Its methods are only handed layouts and surveys that it made.
+/// Thread-safe. Its methods are only handed layouts and inferences that it made.
 class Format {
  public:
   virtual ~Format() = default;
@@ -137,7 +137,7 @@ class Format {
                                                         bool must,
                                                         const Encoding& encoding) const = 0;
 
-  virtual std::unique_ptr<Survey> NewSurvey() const = 0;
+  virtual std::unique_ptr<TypeInference> NewInference() const = 0;
 
   /// Each column, with a value for each row that the chunk holds afterwards. Records the faults,
   /// and may leave the rows without their text.

@@ -36,10 +36,10 @@ class LineLayout final : public Layout {
   bool drop_blank_;
 };
 
-class LineSurvey final : public Survey {
+class LineInference final : public TypeInference {
  public:
   Status Observe(const Layout& /*layout*/, Chunk& /*chunk*/) override { return {}; }
-  void Merge(const Survey& /*later*/) override {}
+  void Merge(const TypeInference& /*later*/) override {}
 
   Result<std::vector<Column>> Infer(bool /*complete*/) const override {
     return std::vector<Column>{{arrow::field("text", arrow::utf8())}};
@@ -61,7 +61,9 @@ class LineFormat final : public Format {
     return layout_;
   }
 
-  std::unique_ptr<Survey> NewSurvey() const override { return std::make_unique<LineSurvey>(); }
+  std::unique_ptr<TypeInference> NewInference() const override {
+    return std::make_unique<LineInference>();
+  }
 
   Result<std::vector<ArrayPtr>> Decode(const Layout& /*layout*/, const Projection& projection,
                                        Chunk& chunk) const override {

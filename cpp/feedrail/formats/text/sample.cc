@@ -18,19 +18,19 @@ constexpr int64_t kSmallDatasetFiles = 1024;
 constexpr int64_t kProbes = 64;
 constexpr int64_t kProbeBytes = int64_t{128} << 10;
 
-constexpr int64_t kPiecesPerThread = 4;  // In a round: bounds the memory of unmerged surveys.
-constexpr int kRemotePiecesAtOnce = 16;
+constexpr int64_t kTextProbesPerThread = 4;  // In a round: bounds the memory of unmerged results.
+constexpr int kRemoteTextProbes = 16;
 
-struct Piece {
+struct Probe {
   Range range;
   int64_t budget = INT64_MAX;  ///< Of text, for a file that cannot be cut.
-  bool whole = true;           ///< With its file's other pieces, it leaves nothing out.
+  bool whole = true;           ///< With its file's other probes, it leaves nothing out.
 };
 
-struct Finding {
-  std::unique_ptr<Survey> survey;
+struct ProbeResult {
+  std::unique_ptr<TypeInference> inference;
   bool complete = true;
-  bool whole = false;  ///< With the other pieces of its file, it left none of its rows out.
+  bool whole = false;  ///< With the other probes of its file, it left none of its rows out.
   bool may_be_cut = true;
   bool is_in_mid_file = false;  ///< Of a file whose rows may span lines.
   int64_t rows = 0;
@@ -47,9 +47,9 @@ class Strangers {
  public:
   explicit Strangers(const FileList& list) : list_(list) {}
 
-  void Meet(size_t file, const Survey& survey) {
+  void Meet(size_t file, const TypeInference& inference) {
     if (list_.files.size() == 1 || !warning_.empty()) return;
-    const std::vector<Column> columns = survey.Infer(false).ValueOr(std::vector<Column>());
+    const std::vector<Column> columns = inference.Infer(false).ValueOr(std::vector<Column>());
     if (columns.empty()) return;
     if (names_.empty()) first_ = file;
     bool fits = names_.empty() || file == last_;
@@ -71,8 +71,8 @@ class Strangers {
   std::string warning_;
 };
 
-std::vector<Piece> PlanPieces(const FileList& list, int64_t total, bool all) {
-  std::vector<Piece> pieces;
+std::vector<Probe> PlanProbes(const FileList& list, int64_t total, bool all) {
+  std::vector<Probe> probes;
   std::vector<size_t> filled;
   for (size_t i = 0; i < list.files.size(); ++i) {
     if (list.files[i].size > 0) filled.push_back(i);
@@ -83,28 +83,28 @@ std::vector<Piece> PlanPieces(const FileList& list, int64_t total, bool all) {
     for (const size_t i : filled) {
       const int64_t size = list.files[i].size;
       const int64_t budget = all ? INT64_MAX : kProbeBytes + kSmallDatasetBytes * size / total;
-      for (int64_t at = 0; at < size; at += step) pieces.push_back({{i, at, at + step}, budget});
+      for (int64_t at = 0; at < size; at += step) probes.push_back({{i, at, at + step}, budget});
     }
-    return pieces;
+    return probes;
   }
   const int64_t chosen = std::min(kProbes, count);
   for (int64_t n = 0; n < chosen; ++n) {
     const size_t i = filled[n * (count - 1) / std::max<int64_t>(1, chosen - 1)];
     const int64_t size = list.files[i].size;
-    const int64_t probes = std::clamp<int64_t>(size / kProbeBytes, 1, kProbes / chosen);
-    for (int64_t probe = 0; probe < probes; ++probe) {
-      const int64_t at = probe == 0 ? 0 : (size - kProbeBytes) * probe / (probes - 1);
-      pieces.push_back({{i, at, at + kProbeBytes}, probes * kProbeBytes, false});
+    const int64_t per_file = std::clamp<int64_t>(size / kProbeBytes, 1, kProbes / chosen);
+    for (int64_t k = 0; k < per_file; ++k) {
+      const int64_t at = k == 0 ? 0 : (size - kProbeBytes) * k / (per_file - 1);
+      probes.push_back({{i, at, at + kProbeBytes}, per_file * kProbeBytes, false});
     }
   }
-  return pieces;
+  return probes;
 }
 
-Status Examine(const TextFiles& files, const Piece& piece, const OpenContext& open,
-               Finding& found) {
+Status Examine(const TextFiles& files, const Probe& probe, const OpenContext& open,
+               ProbeResult& found) {
   const ReadContext context{.cancellation = open.cancellation, .io = NewMeter(open.session)};
-  found.survey = files.format().NewSurvey();
-  ARROW_ASSIGN_OR_RAISE(const auto reader, RowReader::Open(files, piece.range, false, context));
+  found.inference = files.format().NewInference();
+  ARROW_ASSIGN_OR_RAISE(const auto reader, RowReader::Open(files, probe.range, false, context));
   const FileForm& form = reader->form();
   found.may_be_cut = form.can_be_cut();
   found.is_in_mid_file = form.layout->rows_span_lines && reader->start() > form.layout->preamble;
@@ -115,25 +115,25 @@ Status Examine(const TextFiles& files, const Piece& piece, const OpenContext& op
     found.rows += rows;
     found.text_bytes += std::ssize(chunk.text) + std::ssize(chunk.faults);
     ARROW_RETURN_NOT_OK(MakeUtf8(chunk, form.encoding));
-    ARROW_RETURN_NOT_OK(found.survey->Observe(*form.layout, chunk));
+    ARROW_RETURN_NOT_OK(found.inference->Observe(*form.layout, chunk));
     found.good_rows += std::max<int64_t>(0, rows - std::ssize(chunk.faults));
-    if (piece.range.begin == 0 && found.first_fault.ok() && !chunk.faults.empty()) {
+    if (probe.range.begin == 0 && found.first_fault.ok() && !chunk.faults.empty()) {
       found.first_fault = reader->Locate(chunk.faults.begin()->second, true);
     }
-  } while (!reader->done() && (form.can_be_cut() || found.text_bytes < piece.budget));
-  found.complete = piece.whole && reader->done();
+  } while (!reader->done() && (form.can_be_cut() || found.text_bytes < probe.budget));
+  found.complete = probe.whole && reader->done();
   const bool covers_file =
-      piece.range.begin == 0 &&
-      (!form.can_be_cut() || piece.range.end >= files.list().files[piece.range.file].size);
-  found.whole = reader->done() && (piece.whole || covers_file);
+      probe.range.begin == 0 &&
+      (!form.can_be_cut() || probe.range.end >= files.list().files[probe.range.file].size);
+  found.whole = reader->done() && (probe.whole || covers_file);
   found.file_bytes = std::max(0.0, reader->file_bytes());
   found.longest_spanning_row = reader->longest_spanning_row();
   return {};
 }
 
 /// Whether `later` would change a type that `sum` has come to.
-bool ChangesTypes(const Format& format, const Survey& sum, const Survey& later) {
-  const std::unique_ptr<Survey> both = format.NewSurvey();
+bool ChangesTypes(const Format& format, const TypeInference& sum, const TypeInference& later) {
+  const std::unique_ptr<TypeInference> both = format.NewInference();
   both->Merge(sum);
   both->Merge(later);
   const std::vector<Column> before = sum.Infer(false).ValueOr(std::vector<Column>());
@@ -144,41 +144,41 @@ bool ChangesTypes(const Format& format, const Survey& sum, const Survey& later) 
   return differ.in1 != before.end();
 }
 
-Result<Finding> ExamineAll(const TextFiles& files, const std::vector<Piece>& pieces,
-                           const OpenContext& context, std::vector<bool>& may_be_cut) {
+Result<ProbeResult> ExamineAll(const TextFiles& files, const std::vector<Probe>& probes,
+                               const OpenContext& context, std::vector<bool>& may_be_cut) {
   const int threads =
-      std::max(context.threads, files.list().storage->remote() ? kRemotePiecesAtOnce : 1);
-  Finding sum{.survey = files.format().NewSurvey()};
+      std::max(context.threads, files.list().storage->remote() ? kRemoteTextProbes : 1);
+  ProbeResult sum{.inference = files.format().NewInference()};
   Strangers strangers(files.list());
-  const auto examine = [&](const Piece& piece, Finding& found) {
-    Status status = Examine(files, piece, context, found);
+  const auto examine = [&](const Probe& probe, ProbeResult& found) {
+    Status status = Examine(files, probe, context, found);
     if (!context.skip_errors || !IsDataError(status)) return status;
     found.whole = true;  // None of its rows will be read.
     return Status();
   };
   int64_t unsampled = std::ranges::count_if(files.list().files, &FileEntry::size);
   bool whole = true;
-  const int64_t at_once = kPiecesPerThread * threads;
-  for (int64_t first = 0; first < std::ssize(pieces); first += at_once) {
-    std::vector<Finding> round(std::min(at_once, std::ssize(pieces) - first));
+  const int64_t at_once = kTextProbesPerThread * threads;
+  for (int64_t first = 0; first < std::ssize(probes); first += at_once) {
+    std::vector<ProbeResult> round(std::min(at_once, std::ssize(probes) - first));
     ARROW_RETURN_NOT_OK(ParallelFor(std::ssize(round), threads, [&](int64_t i) {
-      return examine(pieces[first + i], round[i]);
+      return examine(probes[first + i], round[i]);
     }));
-    for (int64_t i = first; Finding& found : round) {
-      Piece piece = pieces[i++];
-      const size_t file = piece.range.file;
+    for (int64_t i = first; ProbeResult& found : round) {
+      Probe probe = probes[i++];
+      const size_t file = probe.range.file;
       // Its rows may be the lines of one long value. Making sure takes too long to do it always.
-      if (!piece.whole && found.is_in_mid_file &&
-          ChangesTypes(files.format(), *sum.survey, *found.survey)) {
-        piece.range.look_back = files.FullLookBack();
-        ARROW_RETURN_NOT_OK(examine(piece, found = {}));
+      if (!probe.whole && found.is_in_mid_file &&
+          ChangesTypes(files.format(), *sum.inference, *found.inference)) {
+        probe.range.look_back = files.FullLookBack();
+        ARROW_RETURN_NOT_OK(examine(probe, found = {}));
       }
       may_be_cut[file] = found.may_be_cut;
-      strangers.Meet(file, *found.survey);
-      sum.survey->Merge(*found.survey);
+      strangers.Meet(file, *found.inference);
+      sum.inference->Merge(*found.inference);
       whole &= found.whole;
-      if (i == std::ssize(pieces) || pieces[i].range.file != file) {
-        sum.survey->EndFile(std::exchange(whole, true));
+      if (i == std::ssize(probes) || probes[i].range.file != file) {
+        sum.inference->EndFile(std::exchange(whole, true));
         --unsampled;
       }
       sum.complete &= found.complete;
@@ -190,7 +190,7 @@ Result<Finding> ExamineAll(const TextFiles& files, const std::vector<Piece>& pie
       sum.first_fault &= found.first_fault;
     }
   }
-  if (unsampled > 0) sum.survey->EndFile(false);
+  if (unsampled > 0) sum.inference->EndFile(false);
   sum.warning = strangers.warning();
   return sum;
 }
@@ -200,17 +200,17 @@ Result<Finding> ExamineAll(const TextFiles& files, const std::vector<Piece>& pie
 Result<Sample> TakeSample(TextFiles& files, bool all, const OpenContext& context) {
   int64_t total = 0;
   for (const FileEntry& file : files.list().files) total += file.size;
-  const std::vector<Piece> pieces = PlanPieces(files.list(), total, all);
+  const std::vector<Probe> probes = PlanProbes(files.list(), total, all);
   Sample sample{.may_be_cut = std::vector(files.list().files.size(), true)};
-  ARROW_ASSIGN_OR_RAISE(Finding found, ExamineAll(files, pieces, context, sample.may_be_cut));
+  ARROW_ASSIGN_OR_RAISE(ProbeResult found, ExamineAll(files, probes, context, sample.may_be_cut));
   const bool may_be_misled = 2 * found.longest_spanning_row > files.reach();
   files.SetReach(std::max(files.reach(), 8 * found.longest_spanning_row));
   if (may_be_misled) {
-    ARROW_ASSIGN_OR_RAISE(found, ExamineAll(files, pieces, context, sample.may_be_cut));
+    ARROW_ASSIGN_OR_RAISE(found, ExamineAll(files, probes, context, sample.may_be_cut));
   }
   if (found.good_rows == 0 && !context.skip_errors) ARROW_RETURN_NOT_OK(found.first_fault);
 
-  sample.survey = std::move(found.survey);
+  sample.inference = std::move(found.inference);
   sample.complete = found.complete;
   sample.warning = std::move(found.warning);
   sample.mean_row_bytes = found.text_bytes / std::max<int64_t>(1, found.rows);

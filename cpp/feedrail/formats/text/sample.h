@@ -8,7 +8,7 @@
 namespace feedrail::internal::text {
 
 struct Sample {
-  std::unique_ptr<Survey> survey;
+  std::unique_ptr<TypeInference> inference;
   bool complete = true;  ///< It held every row.
   int64_t mean_row_bytes = 0;
   int64_t estimated_rows = 0;
@@ -16,9 +16,9 @@ struct Sample {
   std::string warning;           ///< About files that do not seem to belong together. May be empty.
 };
 
-/// Surveys rows that depend on the files alone: all of a small dataset or if `all` are asked for,
-/// else stretches spread over the files. Sets the files' reach to suit the rows that it meets.
-/// Bad rows are left for the readers to report, unless there are no others.
+/// Infers types from rows that depend on the files alone: all of a small dataset or if `all` are
+/// asked for, else stretches spread over the files. Sets the files' reach to suit the rows that it
+/// meets. Bad rows are left for the readers to report, unless there are no others.
 Result<Sample> TakeSample(TextFiles& files, bool all, const OpenContext& context);
 
 }  // namespace feedrail::internal::text

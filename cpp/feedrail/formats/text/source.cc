@@ -138,7 +138,7 @@ Result<std::shared_ptr<const arrow::ScalarVector>> CastAll(arrow::ScalarVector v
 int64_t LookBack(const Sample& sample, const TextFiles& files) {
   if (sample.complete) return 0;
   if (!files.list().storage->remote()) return files.FullLookBack();
-  const std::vector<Column> columns = sample.survey->Infer(false).ValueOr(std::vector<Column>());
+  const std::vector<Column> columns = sample.inference->Infer(false).ValueOr(std::vector<Column>());
   const bool has_text = std::ranges::any_of(columns, [](const Column& column) {
     return column.field->type()->id() == arrow::Type::STRING;
   });
@@ -146,14 +146,14 @@ int64_t LookBack(const Sample& sample, const TextFiles& files) {
 }
 
 /// Sets the schema, the constants and the projection.
-Status ChooseColumns(const Sample& sample, const TextOptions& options, Reading& reading) {
-  auto surveyed = sample.survey->Infer(sample.complete);
-  if (IsPastLimit(surveyed.status())) {
+Status ChooseTextColumns(const Sample& sample, const TextOptions& options, Reading& reading) {
+  auto inference = sample.inference->Infer(sample.complete);
+  if (IsPastLimit(inference.status())) {
     const FileList& list = reading.files->list();
-    return WithContext(surveyed.status(),
+    return WithContext(inference.status(),
                        list.Show(0) + (list.files.size() > 1 ? " and others" : ""));
   }
-  ARROW_ASSIGN_OR_RAISE(const std::vector<Column> inferred, std::move(surveyed));
+  ARROW_ASSIGN_OR_RAISE(const std::vector<Column> inferred, std::move(inference));
   arrow::FieldVector fields;
   std::unordered_map<std::string, const Column*> in_files;
   for (const Column& column : inferred) {
@@ -193,7 +193,7 @@ Status ChooseColumns(const Sample& sample, const TextOptions& options, Reading& 
       reading.projection.columns.push_back(*column);
     } else {
       ARROW_ASSIGN_OR_RAISE(reading.projection.columns.emplace_back(),
-                            sample.survey->Bind(field, column));
+                            sample.inference->Bind(field, column));
     }
   }
   if (options.schema == nullptr) reading.projection.known = arrow::schema(std::move(known));
@@ -214,12 +214,13 @@ Result<SourcePtr> OpenText(std::shared_ptr<const FileList> files,
   ARROW_ASSIGN_OR_RAISE(Sample sample, TakeSample(*text_files, options.infer_from_all, context));
   Reading reading{
       .files = text_files, .skips_errors = context.skip_errors, .warning = sample.warning};
-  ARROW_RETURN_NOT_OK(ChooseColumns(sample, options, reading));
+  ARROW_RETURN_NOT_OK(ChooseTextColumns(sample, options, reading));
   int64_t& row_bytes = reading.rule.least_row_bytes;
   for (const auto& field : reading.schema->fields()) row_bytes += FixedBytes(*field->type());
   for (const Column& column : reading.projection.columns) {
-    const auto bytes =
-        column.notation.inferred ? sample.survey->FixedBytesOf(column.field->name()) : std::nullopt;
+    const auto bytes = column.notation.inferred
+                           ? sample.inference->FixedBytesOf(column.field->name())
+                           : std::nullopt;
     if (bytes) row_bytes += *bytes - FixedBytes(*column.field->type());
   }
   const int64_t row_weight = std::max(row_bytes, sample.mean_row_bytes);

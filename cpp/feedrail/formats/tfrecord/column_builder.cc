@@ -13,6 +13,7 @@
 #include <cmath>
 
 #include "feedrail/core/buffer_pool.h"
+#include "feedrail/core/clock.h"
 #include "feedrail/core/nesting.h"
 #include "feedrail/formats/source.h"
 
@@ -31,13 +32,11 @@ std::shared_ptr<arrow::DataType> TypeOnWire(Kind kind) {
 
 int64_t ValueBytes(Kind kind) { return kind == Kind::kInt64 ? 8 : kind == Kind::kNone ? 0 : 4; }
 
-constexpr int64_t kDaySeconds = 86'400;
-
-std::pair<int64_t, int64_t> RangeOf(const arrow::DataType& type) {
+std::pair<int64_t, int64_t> IntegerLimits(const arrow::DataType& type) {
   if (type.id() == Type::BOOL) return {0, 1};
   if (arrow::is_time(type.id())) {
     constexpr std::array<int64_t, 4> kPerSecond = {1, 1'000, 1'000'000, 1'000'000'000};
-    return {0, kDaySeconds * kPerSecond[static_cast<const arrow::TimeType&>(type).unit()] - 1};
+    return {0, kSecondsPerDay * kPerSecond[static_cast<const arrow::TimeType&>(type).unit()] - 1};
   }
   const int spare_bits = 64 - type.bit_width();
   if (!arrow::is_unsigned_integer(type.id())) {
@@ -93,8 +92,8 @@ Result<std::shared_ptr<ArrayData>> Wrap(const std::shared_ptr<arrow::DataType>& 
 }
 
 /// From the type on the wire to the column's. The values are known to fit.
-Result<std::shared_ptr<ArrayData>> Convert(std::shared_ptr<ArrayData> values,
-                                           const ColumnLayout& layout) {
+Result<std::shared_ptr<ArrayData>> ConvertFromWire(std::shared_ptr<ArrayData> values,
+                                                   const ColumnLayout& layout) {
   arrow::compute::ExecContext context(BufferPool());
   const auto temporal = TemporalStorage(*layout.value_type);
   const auto& stored = temporal ? temporal : layout.value_type;
@@ -131,7 +130,7 @@ ColumnBuilder::ColumnBuilder(const ColumnLayout& layout)
   const bool is_text = arrow::is_string(id) || id == Type::STRING_VIEW;
   if (is_text) arrow::util::InitializeUTF8();
   needs_check_ = layout.kind == Kind::kInt64
-                     ? RangeOf(*layout.value_type).first != INT64_MIN || id == Type::DATE64
+                     ? IntegerLimits(*layout.value_type).first != INT64_MIN || id == Type::DATE64
                      : is_text || id == Type::FIXED_SIZE_BINARY || id == Type::HALF_FLOAT;
   scalar_kind_ = layout.levels.empty() && !needs_check_ ? layout.kind : Kind::kNone;
 }
@@ -252,11 +251,12 @@ Status ColumnBuilder::AppendCell(Bytes message) {
 Status ColumnBuilder::CheckValues(int64_t first) const {
   const int64_t end = value_count();
   if (layout_.kind == Kind::kInt64) {
-    const auto [lowest, highest] = RangeOf(*layout_.value_type);
+    const auto [lowest, highest] = IntegerLimits(*layout_.value_type);
     const bool whole_days = layout_.value_type->id() == Type::DATE64;
     for (int64_t i = first; i < end; ++i) {
       const auto value = Load<int64_t>(values_.data() + 8 * i);
-      if (value < lowest || value > highest || (whole_days && value % (kDaySeconds * 1000) != 0)) {
+      if (value < lowest || value > highest ||
+          (whole_days && value % (kSecondsPerDay * 1000) != 0)) {
         return Mismatch("has the value ", value);
       }
     }
@@ -296,7 +296,7 @@ Result<std::shared_ptr<ArrayData>> ColumnBuilder::FinishValues(int64_t count) {
   if (layout_.levels.size() == (layout_.steps ? 1 : 0)) {
     ARROW_RETURN_NOT_OK(SetNulls(*values, null_cells_));
   }
-  return Convert(std::move(values), layout_);
+  return ConvertFromWire(std::move(values), layout_);
 }
 
 Result<std::shared_ptr<ArrayData>> ColumnBuilder::Finish(int64_t rows) {

@@ -11,15 +11,12 @@
 #include <set>
 
 #include "feedrail/core/buffer_pool.h"
+#include "feedrail/core/tensors.h"
 
 namespace feedrail::internal::tfrecord {
 namespace {
 
 using arrow::Type;
-
-const arrow::extension::VariableShapeTensorType* AsVariableTensor(const arrow::DataType& type) {
-  return dynamic_cast<const arrow::extension::VariableShapeTensorType*>(&type);
-}
 
 /// The size of a field with its tag and length.
 int64_t FieldSize(int64_t content) {
@@ -31,7 +28,7 @@ uint8_t* WriteFieldHead(uint32_t tag, int64_t content, uint8_t* out) {
   return WriteVarint(content, out + 1);
 }
 
-uint8_t* Copy(Bytes bytes, uint8_t* out) {
+uint8_t* PutBytes(Bytes bytes, uint8_t* out) {
   if (!bytes.empty()) std::memcpy(out, bytes.data(), bytes.size());
   return out + bytes.size();
 }
@@ -49,7 +46,8 @@ std::shared_ptr<arrow::DataType> WithTensorsAsLists(const std::shared_ptr<arrow:
 
 /// Sets `offsets` to count from the first item that the lists use, and returns these items.
 template <typename ListArray>
-std::shared_ptr<arrow::Array> ItemsOf(const arrow::Array& array, std::vector<int64_t>& offsets) {
+std::shared_ptr<arrow::Array> FlattenItems(const arrow::Array& array,
+                                           std::vector<int64_t>& offsets) {
   const auto& lists = static_cast<const ListArray&>(array);
   offsets.assign(lists.length() + 1, 0);
   if (lists.length() == 0) return lists.values()->Slice(0, 0);
@@ -110,7 +108,7 @@ ColumnEncoder::ColumnEncoder(ColumnLayout layout, int column, bool takes_shape)
     : layout_(std::move(layout)), column_(column), takes_shape_(takes_shape) {
   const int64_t size = std::ssize(layout_.feature);
   name_field_.resize(FieldSize(size));
-  Copy(AsBytes(layout_.feature), WriteFieldHead(Tag(1), size, name_field_.data()));
+  PutBytes(AsBytes(layout_.feature), WriteFieldHead(Tag(1), size, name_field_.data()));
 }
 
 Result<std::shared_ptr<arrow::Array>> ColumnEncoder::Stored(
@@ -130,9 +128,9 @@ Status ColumnEncoder::Load(const arrow::RecordBatch& rows) {
     level.array = array;
     level.has_nulls = array->null_count() > 0;
     if (array->type_id() == Type::LIST) {
-      array = ItemsOf<arrow::ListArray>(*array, level.offsets);
+      array = FlattenItems<arrow::ListArray>(*array, level.offsets);
     } else if (array->type_id() == Type::LARGE_LIST) {
-      array = ItemsOf<arrow::LargeListArray>(*array, level.offsets);
+      array = FlattenItems<arrow::LargeListArray>(*array, level.offsets);
     } else {
       const auto& lists = static_cast<const arrow::FixedSizeListArray&>(*level.array);
       level.fixed_size = lists.value_length();
@@ -241,14 +239,14 @@ inline uint8_t* ColumnEncoder::WriteCell(const Cell& cell, uint8_t* out) const {
   if (layout_.kind == Kind::kBytes) {
     for (int64_t i = cell.begin; i < cell.end; ++i) {
       const Bytes value = String(i);
-      out = Copy(value, WriteFieldHead(Tag(1), std::ssize(value), out));
+      out = PutBytes(value, WriteFieldHead(Tag(1), std::ssize(value), out));
     }
     return out;
   }
   if (cell.list_size == 0) return out;
   out = WriteFieldHead(Tag(1), cell.packed_size, out);
   if (layout_.kind == Kind::kFloat)
-    return Copy({values_ + 4 * cell.begin, values_ + 4 * cell.end}, out);
+    return PutBytes({values_ + 4 * cell.begin, values_ + 4 * cell.end}, out);
   const auto* integers = reinterpret_cast<const int64_t*>(values_);
   return varints_->encode({integers + cell.begin, integers + cell.end}, out);
 }
@@ -256,7 +254,7 @@ inline uint8_t* ColumnEncoder::WriteCell(const Cell& cell, uint8_t* out) const {
 uint8_t* ColumnEncoder::Write(uint8_t* out) const {
   if (value_size_ < 0) return out;
   out = WriteFieldHead(Tag(1), std::ssize(name_field_) + FieldSize(value_size_), out);
-  out = WriteFieldHead(Tag(2), value_size_, Copy(name_field_, out));
+  out = WriteFieldHead(Tag(2), value_size_, PutBytes(name_field_, out));
   if (!layout_.steps) return WriteCell(cell_, out);
   for (const Cell& step : steps_) out = WriteCell(step, WriteFieldHead(Tag(1), step.size, out));
   return out;
@@ -320,7 +318,7 @@ Result<int64_t> ExampleEncoder::Measure(int64_t row) {
 
 void ExampleEncoder::Write(uint8_t* out) const {
   if (raw_) {
-    Copy(raw_payload_, out);
+    PutBytes(raw_payload_, out);
     return;
   }
   out = WriteFieldHead(Tag(1), features_size_, out);

@@ -18,8 +18,9 @@ constexpr int64_t kPartBytes = int64_t{4} << 20;
 constexpr int64_t kProbes = 64;
 constexpr int64_t kProbeBytes = int64_t{256} << 10;
 
-constexpr int64_t kPiecesPerThread = 4;  // In a round: bounds the memory of unmerged profiles.
-constexpr int kRemotePiecesAtOnce = 32;
+constexpr int64_t kSampledRangesPerThread =
+    4;  // In a round: bounds the memory of unmerged profiles.
+constexpr int kRemoteSampledRanges = 32;
 
 /// Where to look, and for how many bytes of content.
 struct SamplePlan {
@@ -28,7 +29,7 @@ struct SamplePlan {
   std::vector<int64_t> compressed_budget;
 };
 
-struct Piece {
+struct SampledRange {
   Profile profile;
   int64_t records = 0;
   int64_t payload_bytes = 0;
@@ -39,16 +40,16 @@ struct Piece {
 /// Ends a sample that must be taken again, since it may have begun inside a payload.
 Status Nesting() { return Status::Invalid("a payload holds record framing"); }
 
-/// Whether a piece has other features than the records before it, which all had the same.
-bool StandsOut(const Piece& piece, const Sample& before) {
-  if (before.records == 0 || piece.records == 0) return false;
+/// Whether a range has other features than the records before it, which all had the same.
+bool StandsOut(const SampledRange& range, const Sample& before) {
+  if (before.records == 0 || range.records == 0) return false;
   const auto& known = before.profile.features;
   const auto is_in_all = [&](const auto& feature) {
     int64_t cells = 0;
     for (const CellCounts& counts : feature.second.by_kind) cells += counts.cells;
     return cells >= before.records;
   };
-  return !std::ranges::equal(std::views::keys(piece.profile.features), std::views::keys(known)) &&
+  return !std::ranges::equal(std::views::keys(range.profile.features), std::views::keys(known)) &&
          std::ranges::all_of(known, is_in_all);
 }
 
@@ -108,21 +109,21 @@ class Sampler {
     std::vector<std::pair<size_t, bool>> opened;
     double file_bytes = 0;
     const int threads =
-        std::max(context_.threads, splits_.files().storage->remote() ? kRemotePiecesAtOnce : 1);
-    const int64_t at_once = kPiecesPerThread * threads;
+        std::max(context_.threads, splits_.files().storage->remote() ? kRemoteSampledRanges : 1);
+    const int64_t at_once = kSampledRangesPerThread * threads;
     for (int64_t first = 0; first < splits_.size(); first += at_once) {
-      std::vector<Piece> pieces(std::min(at_once, splits_.size() - first));
-      ARROW_RETURN_NOT_OK(ParallelFor(std::ssize(pieces), threads,
-                                      [&](int64_t i) { return Read(first + i, pieces[i]); }));
-      for (int64_t i = 0; i < std::ssize(pieces); ++i) {
-        if (StandsOut(pieces[i], sample)) {
+      std::vector<SampledRange> ranges(std::min(at_once, splits_.size() - first));
+      ARROW_RETURN_NOT_OK(ParallelFor(std::ssize(ranges), threads,
+                                      [&](int64_t i) { return Read(first + i, ranges[i]); }));
+      for (int64_t i = 0; i < std::ssize(ranges); ++i) {
+        if (StandsOut(ranges[i], sample)) {
           ARROW_ASSIGN_OR_RAISE(const auto reader, Open(first + i));
           ARROW_RETURN_NOT_OK(CheckStart(*reader));
         }
-        sample.profile.Merge(pieces[i].profile, context_.limits.columns);
-        sample.records += pieces[i].records;
-        sample.payload_bytes += pieces[i].payload_bytes;
-        file_bytes += pieces[i].file_bytes;
+        sample.profile.Merge(ranges[i].profile, context_.limits.columns);
+        sample.records += ranges[i].records;
+        sample.payload_bytes += ranges[i].payload_bytes;
+        file_bytes += ranges[i].file_bytes;
         const Split split = splits_.at(first + i);
         if (options_.schema == nullptr) {
           ARROW_RETURN_NOT_OK(
@@ -130,7 +131,7 @@ class Sampler {
                           splits_.files().Show(split.file)));
         }
         if (split.begin == 0 && split.end > 0)
-          opened.emplace_back(split.file, !pieces[i].compressed);
+          opened.emplace_back(split.file, !ranges[i].compressed);
       }
     }
     const bool any_plain =
@@ -160,11 +161,11 @@ class Sampler {
     return misled ? Nesting() : Status();
   }
 
-  Status Read(int64_t split, Piece& piece) const {
+  Status Read(int64_t split, SampledRange& range) const {
     ARROW_ASSIGN_OR_RAISE(const auto reader, Open(split));
-    piece.compressed = reader->compressed();
+    range.compressed = reader->compressed();
     const int64_t budget =
-        piece.compressed ? plan_.compressed_budget[splits_.at(split).file] : plan_.plain_budget;
+        range.compressed ? plan_.compressed_budget[splits_.at(split).file] : plan_.plain_budget;
     // Without inference, nothing depends on a bad record, and the reader will report it.
     const bool lenient = context_.skip_errors || options_.raw || options_.schema != nullptr;
     Profiler profiler(context_.limits.columns);
@@ -181,12 +182,12 @@ class Sampler {
         return more.status();
       }
       if (!*more) break;
-      if (!splits_.nested() && !piece.compressed && record.length > kProofBytes &&
+      if (!splits_.nested() && !range.compressed && record.length > kProofBytes &&
           FindHeader(record.payload())) {
         return Nesting();
       }
-      if (piece.records++ == 0) first = record;
-      piece.payload_bytes += record.length;
+      if (range.records++ == 0) first = record;
+      range.payload_bytes += record.length;
       content_bytes += record.length + kFramingBytes;
       if (options_.raw) continue;
       Status status = RecordReader::Verify(record);
@@ -195,10 +196,10 @@ class Sampler {
       if (!status.ok() && !lenient) return reader->Locate(status, record);
       all_parsed = all_parsed && status.ok();
     }
-    piece.file_bytes = static_cast<double>(content_bytes) / reader->compression_ratio();
-    piece.profile = profiler.Finish();
+    range.file_bytes = static_cast<double>(content_bytes) / reader->compression_ratio();
+    range.profile = profiler.Finish();
     // Protobuf would take any message whose fields are all unknown for an empty Example.
-    if (piece.profile.features.empty() && profiler.met_unknown_fields() && all_parsed) {
+    if (range.profile.features.empty() && profiler.met_unknown_fields() && all_parsed) {
       ARROW_RETURN_NOT_OK(CheckStart(*reader));
       return reader->Locate(NotAnExample(), first);
     }

@@ -19,7 +19,7 @@ namespace {
 
 /// Foretells a record's decoded size from its length, so that blocks follow from framing alone.
 /// Part of the ordering (see kOrderingVersion).
-struct BlockRule {
+struct RecordBlockRule {
   int64_t fixed_bytes = 0;    ///< What every row takes, even a null one.
   int64_t bytes_per_kib = 0;  ///< What the other values take for each KiB of payload.
   int64_t mean_length = 0;
@@ -44,9 +44,9 @@ struct BlockRule {
 };
 
 /// Everything about a source that its readers need.
-struct Dataset {
+struct RecordFiles {
   std::shared_ptr<const SplitPlan> splits;
-  BlockRule rule;
+  RecordBlockRule rule;
   Decoding decoding;
   std::vector<bool> may_be_plain;  ///< For each file.
   bool may_search = false;         ///< For a split's first record, and not follow the headers.
@@ -63,7 +63,7 @@ bool MaySearch(const FileList& files, const Sample& sample) {
 
 class TFRecordReader final : public SplitReader {
  public:
-  TFRecordReader(std::shared_ptr<const Dataset> dataset, std::unique_ptr<RecordReader> records,
+  TFRecordReader(std::shared_ptr<const RecordFiles> dataset, std::unique_ptr<RecordReader> records,
                  int64_t first_row, ReadContext context)
       : dataset_(std::move(dataset)),
         records_(std::move(records)),
@@ -125,13 +125,13 @@ class TFRecordReader final : public SplitReader {
   }
 
   int64_t ExpectedRows() const {
-    const BlockRule& rule = dataset_->rule;
+    const RecordBlockRule& rule = dataset_->rule;
     const int64_t rows = std::min((rule.FullWeight() - weight_) / rule.Weight(rule.mean_length),
                                   records_->RemainingBytes() / (rule.mean_length + kFramingBytes));
     return rows + rows / 16 + 2;
   }
 
-  std::shared_ptr<const Dataset> dataset_;
+  std::shared_ptr<const RecordFiles> dataset_;
   std::unique_ptr<RecordReader> records_;  ///< Null after the last record.
   BlockDecoder decoder_;
   int64_t first_row_;
@@ -143,8 +143,8 @@ class TFRecordReader final : public SplitReader {
 
 class TFRecordSource final : public Source {
  public:
-  TFRecordSource(Dataset dataset, SourceInfo info)
-      : dataset_(std::make_shared<const Dataset>(std::move(dataset))), info_(std::move(info)) {
+  TFRecordSource(RecordFiles dataset, SourceInfo info)
+      : dataset_(std::make_shared<const RecordFiles>(std::move(dataset))), info_(std::move(info)) {
     info_.schema = dataset_->decoding.schema;
   }
 
@@ -182,7 +182,7 @@ class TFRecordSource final : public Source {
 
   std::shared_ptr<const Source> Select(const std::vector<std::string>& columns) const override {
     const Decoding& all = dataset_->decoding;
-    Dataset narrow = *dataset_;
+    RecordFiles narrow = *dataset_;
     narrow.decoding.complete = false;
     narrow.decoding.columns.clear();
     arrow::FieldVector fields;
@@ -196,7 +196,7 @@ class TFRecordSource final : public Source {
 
   std::shared_ptr<const Source> Refine(int64_t rows) const override {
     if (info_.splits_are_chosen) return nullptr;
-    Dataset finer = *dataset_;
+    RecordFiles finer = *dataset_;
     finer.splits = dataset_->splits->Refined(finer.may_be_plain, finer.rule.mean_length,
                                              std::max(rows, finer.rule.fewest_rows));
     if (!finer.splits) return nullptr;
@@ -213,12 +213,12 @@ class TFRecordSource final : public Source {
                               *context.cancellation);
   }
 
-  std::shared_ptr<const Dataset> dataset_;
+  std::shared_ptr<const RecordFiles> dataset_;
   SourceInfo info_;
 };
 
-Result<std::vector<ColumnLayout>> ChooseColumns(const TFRecordOptions& options,
-                                                const Profile& profile, Ceiling most) {
+Result<std::vector<ColumnLayout>> ChooseFeatureColumns(const TFRecordOptions& options,
+                                                       const Profile& profile, Ceiling most) {
   if (options.raw) return BindColumns(arrow::Schema({arrow::field("bytes", arrow::binary())}), {});
   return options.schema != nullptr ? BindColumns(*options.schema, profile)
                                    : InferColumns(profile, most);
@@ -226,7 +226,7 @@ Result<std::vector<ColumnLayout>> ChooseColumns(const TFRecordOptions& options,
 
 /// Adds a column to the dataset, and its fixed size to the rule for blocks. Returns what its
 /// other values in the sample take.
-int64_t AddColumn(Dataset& dataset, ColumnLayout layout, const Sample& sample) {
+int64_t AddFeatureColumn(RecordFiles& dataset, ColumnLayout layout, const Sample& sample) {
   CellCounts counts;
   if (dataset.decoding.raw) {
     counts = {sample.records, sample.records, sample.payload_bytes};
@@ -239,7 +239,7 @@ int64_t AddColumn(Dataset& dataset, ColumnLayout layout, const Sample& sample) {
           : std::max(layout.kind == Kind::kInt64 ? 8 : 0, layout.value_type->byte_width());
   const int64_t cell_bytes = layout.ragged ? 4 : layout.unit * value_bytes;
   int64_t varying = counts.string_bytes + (layout.ragged ? counts.values * value_bytes : 0);
-  BlockRule& rule = dataset.rule;
+  RecordBlockRule& rule = dataset.rule;
   if (!layout.steps) {
     rule.fixed_bytes += cell_bytes;
   } else if (layout.fixed_steps >= 0) {
@@ -270,23 +270,23 @@ Result<std::shared_ptr<const Source>> OpenTFRecords(std::shared_ptr<const FileLi
   }
   ARROW_ASSIGN_OR_RAISE(Sample sample, TakeSample(files, options, context));
   ARROW_ASSIGN_OR_RAISE(auto columns,
-                        ChooseColumns(options, sample.profile, context.limits.columns));
+                        ChooseFeatureColumns(options, sample.profile, context.limits.columns));
 
   const bool inferred = !options.raw && options.schema == nullptr;
-  Dataset dataset{.decoding = {.sample = std::make_shared<Profile>(std::move(sample.profile)),
-                               .raw = options.raw,
-                               .inferred = inferred,
-                               .complete = inferred,
-                               .limits = context.limits}};
+  RecordFiles dataset{.decoding = {.sample = std::make_shared<Profile>(std::move(sample.profile)),
+                                   .raw = options.raw,
+                                   .inferred = inferred,
+                                   .complete = inferred,
+                                   .limits = context.limits}};
   arrow::FieldVector fields;
   int64_t varying_bytes = 0;
   for (ColumnLayout& column : columns) {
     fields.push_back(column.field);
-    varying_bytes += AddColumn(dataset, std::move(column), sample);
+    varying_bytes += AddFeatureColumn(dataset, std::move(column), sample);
   }
   dataset.decoding.schema = arrow::schema(
       std::move(fields), options.schema != nullptr ? options.schema->metadata() : nullptr);
-  BlockRule& rule = dataset.rule;
+  RecordBlockRule& rule = dataset.rule;
   rule.mean_length = sample.payload_bytes / std::max<int64_t>(1, sample.records);
   rule.bytes_per_kib = static_cast<int64_t>(std::min<__int128_t>(
       __int128_t{varying_bytes} * 1024 / std::max<int64_t>(1, sample.payload_bytes), kBlockBytes));

@@ -32,7 +32,7 @@ int64_t PlainBytes(const FileList& files, const std::vector<bool>& may_be_plain)
   return total;
 }
 
-int64_t PartsOf(int64_t file_bytes, int64_t split_bytes) {
+int64_t PartsForBytes(int64_t file_bytes, int64_t split_bytes) {
   return std::max<int64_t>(1, (file_bytes + split_bytes / 2) / split_bytes);
 }
 
@@ -67,7 +67,7 @@ std::shared_ptr<const SplitPlan> SplitPlan::Refined(const std::vector<bool>& may
                                         kSmallestRefinedSplit, total / kMostRefinedSplits});
   std::vector<int64_t> parts(files_->files.size(), 1);
   for (size_t i = 0; i < parts.size(); ++i) {
-    if (may_be_plain[i]) parts[i] = PartsOf(files_->files[i].size, split_bytes);
+    if (may_be_plain[i]) parts[i] = PartsForBytes(files_->files[i].size, split_bytes);
   }
   // Where headers must be followed from a file's start, jumping about would read it twice.
   if (nested_ || std::reduce(parts.begin(), parts.end()) <= size()) return nullptr;
@@ -126,7 +126,7 @@ std::vector<int64_t> ChooseParts(const FileList& files, const std::vector<bool>&
     const int64_t size = files.files[i].size;
     if (!may_be_plain[i] || size < kFramingBytes) continue;
     if (wanted == 0) {
-      parts[i] = PartsOf(size, split_bytes);
+      parts[i] = PartsForBytes(size, split_bytes);
     } else {
       parts[i] += Share(extra, before + size, total) - Share(extra, before, total);
       parts[i] = std::min(parts[i], size / kFramingBytes);

@@ -17,16 +17,16 @@
 namespace feedrail::internal::tfrecord {
 namespace {
 
-using Pattern = std::array<uint8_t, 64>;
+using BytePattern = std::array<uint8_t, 64>;
 
 template <typename Byte>
-constexpr Pattern MakePattern(const Byte& byte) {
-  Pattern pattern{};
+constexpr BytePattern MakePattern(const Byte& byte) {
+  BytePattern pattern{};
   for (int i = 0; i < 64; ++i) pattern[i] = static_cast<uint8_t>(byte(i));
   return pattern;
 }
 
-FEEDRAIL_AVX512 inline __m512i Vector(const Pattern& pattern) {
+FEEDRAIL_AVX512 inline __m512i Vector(const BytePattern& pattern) {
   return _mm512_loadu_si512(pattern.data());
 }
 
@@ -39,8 +39,8 @@ FEEDRAIL_AVX512 inline uint64_t First(int64_t count) {
 /// `near` and `far`. Sets a lane's sign bit in `too_long` for one of over ten bytes.
 FEEDRAIL_AVX512 inline __m512i DecodeEight(__m512i near, __m512i far, const uint8_t* starts,
                                            __m512i& too_long) {
-  static constexpr Pattern kLane = MakePattern([](int i) { return i / 8; });
-  static constexpr Pattern kInLane = MakePattern([](int i) { return i % 8; });
+  static constexpr BytePattern kLane = MakePattern([](int i) { return i / 8; });
+  static constexpr BytePattern kInLane = MakePattern([](int i) { return i % 8; });
   const __m512i listed = _mm512_set1_epi64(Load<int64_t>(starts));
   const __m512i first = _mm512_shuffle_epi8(listed, _mm512_setzero_si512());
   const __m512i index = _mm512_add_epi8(
@@ -78,7 +78,7 @@ FEEDRAIL_AVX512 int64_t DecodeAvx512(Bytes input, int64_t* out) {
         static_cast<int64_t>(JoinSevens(_bzhi_u64(Load<uint64_t>(input.data()), 8 * input.size())));
     return 1;
   }
-  static constexpr Pattern kAfter = MakePattern([](int i) { return i + 1; });
+  static constexpr BytePattern kAfter = MakePattern([](int i) { return i + 1; });
   constexpr int64_t kChunk = 4096;
   std::array<uint8_t, kChunk + 128> starts;
   const uint8_t* at = input.data();
@@ -120,7 +120,8 @@ FEEDRAIL_AVX512 int64_t DecodeAvx512(Bytes input, int64_t* out) {
 
 FEEDRAIL_AVX512 int64_t EncodedSizeAvx512(std::span<const int64_t> values) {
   if (values.size() == 1) return VarintSize(values[0]);
-  static constexpr Pattern kSizeByZeros = MakePattern([](int zeros) { return (70 - zeros) / 7; });
+  static constexpr BytePattern kSizeByZeros =
+      MakePattern([](int zeros) { return (70 - zeros) / 7; });
   __m512i sizes = _mm512_setzero_si512();
   for (int64_t i = 0; i < std::ssize(values); i += 8) {
     const int64_t count = std::min<int64_t>(8, std::ssize(values) - i);
@@ -136,10 +137,10 @@ FEEDRAIL_AVX512 int64_t EncodedSizeAvx512(std::span<const int64_t> values) {
 /// Spreads four values over 16 bytes each, and squeezes out the bytes that they do not need.
 FEEDRAIL_AVX512 uint8_t* EncodeAvx512(std::span<const int64_t> values, uint8_t* out) {
   if (values.size() == 1) return WriteVarint(values[0], out);
-  static constexpr Pattern kShift = MakePattern([](int i) { return i % 16 * 7; });
-  static constexpr Pattern kBits = MakePattern([](int i) { return i % 16 == 9 ? 1 : 0x7F; });
+  static constexpr BytePattern kShift = MakePattern([](int i) { return i % 16 * 7; });
+  static constexpr BytePattern kBits = MakePattern([](int i) { return i % 16 == 9 ? 1 : 0x7F; });
   // A byte is needed if the value has fewer leading zeros than this.
-  static constexpr Pattern kZeros =
+  static constexpr BytePattern kZeros =
       MakePattern([](int i) { return i % 16 == 0 ? 65 : std::max(0, 64 - i % 16 * 7); });
   const __m512i twice = _mm512_setr_epi64(0, 0, 1, 1, 2, 2, 3, 3);
   for (int64_t i = 0; i < std::ssize(values); i += 4) {

@@ -19,7 +19,7 @@ constexpr size_t kNamesShown = 20;
 constexpr size_t kMostGroups = 1000;
 
 /// The two documents that describe a node. `main` is null if there is no such node.
-struct Node {
+struct NodeDocuments {
   Json main;
   Json v2_attributes;
 
@@ -29,9 +29,9 @@ struct Node {
 using Arrays = std::map<std::string, Json>;
 
 /// A store's metadata documents, each fetched once.
-class Catalog {
+class MetadataCache {
  public:
-  Catalog(Io& io, std::string store, const ZarrOptions& options, const Limits& limits)
+  MetadataCache(Io& io, std::string store, const ZarrOptions& options, const Limits& limits)
       : io_(io), store_(std::move(store)), options_(options), limits_(limits) {}
 
   /// Requests all that Load is likely to need, so that any number of arrays take one round trip.
@@ -45,7 +45,7 @@ class Catalog {
 
   Result<ArrayMetadata> Load(const std::string& array) {
     refusal_ = Status();
-    Node node;
+    NodeDocuments node;
     if (options_.consolidated != true) {
       ARROW_ASSIGN_OR_RAISE(node, Own(array));
     }
@@ -73,7 +73,7 @@ class Catalog {
     for (const std::string& path : paths) {
       ARROW_ASSIGN_OR_RAISE(arrays[path], MainDocument(path));
       if (!arrays[path].is_null()) continue;
-      ARROW_ASSIGN_OR_RAISE(const Node node, Consolidated(path));
+      ARROW_ASSIGN_OR_RAISE(const NodeDocuments node, Consolidated(path));
       arrays[path] = node.main;
     }
     return arrays;
@@ -146,11 +146,11 @@ class Catalog {
     return &*document.parsed;
   }
 
-  Result<Node> Own(const std::string& array) {
+  Result<NodeDocuments> Own(const std::string& array) {
     ARROW_ASSIGN_OR_RAISE(const Json* main, Get(JoinPath(array, "zarr.json")));
-    if (!main->is_null()) return Node{*main, Json()};
+    if (!main->is_null()) return NodeDocuments{*main, Json()};
     ARROW_ASSIGN_OR_RAISE(main, Get(JoinPath(array, ".zarray")));
-    if (main->is_null()) return Node();
+    if (main->is_null()) return NodeDocuments();
     refusal_ = Status();
     ARROW_ASSIGN_OR_RAISE(const Json* attributes, Get(JoinPath(array, ".zattrs")));
     if (!refusal_.ok() && options_.decode_cf && !options_.forbidden_is_missing) {
@@ -158,7 +158,7 @@ class Catalog {
                                   " decode_cf needs the array's attributes. If it has none, pass "
                                   "forbidden_is_missing=True.");
     }
-    return Node{*main, *attributes};
+    return NodeDocuments{*main, *attributes};
   }
 
   /// The root's map of documents, or a null value.
@@ -169,16 +169,17 @@ class Catalog {
     return &Member(*root, "metadata");
   }
 
-  Result<Node> Consolidated(const std::string& array) {
+  Result<NodeDocuments> Consolidated(const std::string& array) {
     ARROW_ASSIGN_OR_RAISE(const Json* summary, Summary());
     if (summary->is_null() && options_.consolidated == true) {
       ARROW_RETURN_NOT_OK(refusal_);
       return NotFound(Show(""),
                       ": no consolidated metadata is there. Leave out consolidated=True.");
     }
-    if (const Json& main = Member(*summary, array); !main.is_null()) return Node{main, Json()};
-    return Node{Member(*summary, JoinPath(array, ".zarray")),
-                Member(*summary, JoinPath(array, ".zattrs"))};
+    if (const Json& main = Member(*summary, array); !main.is_null())
+      return NodeDocuments{main, Json()};
+    return NodeDocuments{Member(*summary, JoinPath(array, ".zarray")),
+                         Member(*summary, JoinPath(array, ".zattrs"))};
   }
 
   /// Of an array or a group, or a null value.
@@ -228,7 +229,7 @@ class Catalog {
     for (size_t i = 0; i < groups.size() && i < kNamesShown; ++i) {
       const size_t room = kNamesShown - names.size();
       for (std::string& child : Subfolders(groups[i], room).ValueOr(std::vector<std::string>())) {
-        if (Own(child).ValueOr(Node()).is_array()) {
+        if (Own(child).ValueOr(NodeDocuments()).is_array()) {
           names.insert(std::move(child));
         } else {
           groups.push_back(std::move(child));
@@ -282,7 +283,7 @@ std::string JoinPath(const std::string& folder, const std::string& key) {
 
 Result<std::vector<ArrayMetadata>> LoadArrays(Io& io, const std::string& store,
                                               const ZarrOptions& options, const Limits& limits) {
-  Catalog catalog(io, store, options, limits);
+  MetadataCache catalog(io, store, options, limits);
   for (const ZarrOptions::Array& array : options.arrays) catalog.Prepare(array.path);
   std::vector<ArrayMetadata> arrays;
   for (const ZarrOptions::Array& array : options.arrays) {
@@ -294,14 +295,14 @@ Result<std::vector<ArrayMetadata>> LoadArrays(Io& io, const std::string& store,
 
 Result<bool> IsStore(Io& io, const std::string& store, const Limits& limits) {
   const ZarrOptions options;
-  return Catalog(io, store, options, limits).Exists();
+  return MetadataCache(io, store, options, limits).Exists();
 }
 
 Result<std::map<std::string, std::string>> DescribeArrays(Io& io, const std::string& store,
                                                           const std::vector<std::string>& paths,
                                                           const Limits& limits) {
   const ZarrOptions options;
-  Catalog catalog(io, store, options, limits);
+  MetadataCache catalog(io, store, options, limits);
   ARROW_ASSIGN_OR_RAISE(const Arrays arrays, paths.empty() ? catalog.All() : catalog.Named(paths));
   std::map<std::string, std::string> texts;
   for (const auto& [path, document] : arrays) texts[path] = document.dump();

@@ -11,11 +11,10 @@
 #include <utility>
 
 #include "feedrail/core/buffer_pool.h"
+#include "feedrail/core/byte_sizes.h"
 
 namespace feedrail::internal::zarr {
 namespace {
-
-constexpr int64_t kMiB = int64_t{1} << 20;
 
 /// The most bytes that an honest chunk takes at any stage of its encoding.
 int64_t LimitFor(const ChunkFormat& format) {

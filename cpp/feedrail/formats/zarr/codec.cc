@@ -30,7 +30,7 @@ namespace {
 using arrow::Compression;
 using arrow::util::SafeLoadAs;
 
-Status Damaged(std::string_view format, const Status& cause) {
+Status DamagedChunk(std::string_view format, const Status& cause) {
   if (cause.ok() || cause.IsOutOfMemory()) return cause;
   return DataError("damaged ", format, " data (", cause.message(), ").");
 }
@@ -62,7 +62,7 @@ Result<Bytes> DecompressStream(Compression::type format, std::string_view name,
     const auto step = stream->Decompress(encoded.size() - read, encoded.data() + read,
                                          full ? 1 : decoded->size() - written,
                                          full ? &excess : decoded->mutable_data() + written);
-    ARROW_RETURN_NOT_OK(Damaged(name, step.status()));
+    ARROW_RETURN_NOT_OK(DamagedChunk(name, step.status()));
     if (full && step->bytes_written > 0) {
       if (growing && output.ceiling) return output.ceiling->Exceeded("the chunk");
       return DataError("it decodes to more than the ", written, " bytes that the metadata allows.");
@@ -82,7 +82,7 @@ Result<Bytes> DecompressBlock(Compression::type format, std::string_view name,
   ARROW_ASSIGN_OR_RAISE(const auto codec, arrow::util::Codec::Create(format));
   const auto written = codec->Decompress(encoded.size() - skip, encoded.data() + skip,
                                          decoded->size(), decoded->mutable_data());
-  ARROW_RETURN_NOT_OK(Damaged(name, written.status()));
+  ARROW_RETURN_NOT_OK(DamagedChunk(name, written.status()));
   ARROW_RETURN_NOT_OK(Output{.size = decoded->size()}.Check(*written));
   return decoded;
 }
@@ -213,7 +213,7 @@ class Blosc final : public Codec {
   }
 };
 
-class Checksum final : public Codec {
+class ChecksumCodec final : public Codec {
  public:
   Result<Bytes> Decode(const Bytes& encoded, const Output& /*output*/) const override {
     const int64_t size = encoded->size() - 4;
@@ -226,9 +226,9 @@ class Checksum final : public Codec {
   int64_t EncodedSize(int64_t size) const override { return size + 4; }
 };
 
-class Shuffle final : public Codec {
+class ShuffleCodec final : public Codec {
  public:
-  explicit Shuffle(int64_t element_size) : element_size_(static_cast<int32_t>(element_size)) {}
+  explicit ShuffleCodec(int64_t element_size) : element_size_(static_cast<int32_t>(element_size)) {}
 
   Result<Bytes> Decode(const Bytes& encoded, const Output& output) const override {
     if (encoded->size() > std::numeric_limits<int32_t>::max()) {
@@ -269,9 +269,9 @@ std::shared_ptr<const Codec> BuiltInCodec(const std::string& id, int64_t element
   if (id == "gzip" || id == "zlib") return std::make_shared<Streaming>(Compression::GZIP, id);
   if (id == "bz2") return std::make_shared<Streaming>(Compression::BZ2, id);
   if (id == "lz4") return std::make_shared<Lz4>();
-  if (id == "crc32c") return std::make_shared<Checksum>();
+  if (id == "crc32c") return std::make_shared<ChecksumCodec>();
   if (id == "shuffle" && element_size > 0 && element_size < 256) {
-    return std::make_shared<Shuffle>(element_size);
+    return std::make_shared<ShuffleCodec>(element_size);
   }
   return nullptr;
 }

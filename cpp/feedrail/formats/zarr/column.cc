@@ -24,7 +24,6 @@
 namespace feedrail::internal::zarr {
 namespace {
 
-using Kind = DataType::Kind;
 using arrow::ArrayData;
 using arrow::TimeUnit;
 using arrow::util::Float16;
@@ -50,14 +49,15 @@ Result<Bytes> MakeBitmap(int64_t count, const Bit& bit) {
   return bitmap;
 }
 
-TypePointer NumberType(Kind kind, int64_t size) {
+TypePointer NumberType(ElementKind kind, int64_t size) {
   const int rank = std::countr_zero(static_cast<uint64_t>(size));
-  if (kind == Kind::kInt) return arrow::SignedIntTypes()[rank];
-  if (kind == Kind::kUInt) return arrow::UnsignedIntTypes()[rank];
+  if (kind == ElementKind::kInt) return arrow::SignedIntTypes()[rank];
+  if (kind == ElementKind::kUInt) return arrow::UnsignedIntTypes()[rank];
   return size == 2 ? arrow::float16() : size == 4 ? arrow::float32() : arrow::float64();
 }
 
-Result<Bytes> Widen(const SmallFloat& format, const arrow::Buffer& elements, int64_t count) {
+Result<Bytes> WidenSmallFloats(const SmallFloat& format, const arrow::Buffer& elements,
+                               int64_t count) {
   ARROW_ASSIGN_OR_RAISE(Bytes floats, arrow::AllocateBuffer(count * sizeof(float), BufferPool()));
   ARROW_RETURN_NOT_OK(InSlices(count, [&](int64_t first, int64_t end) {
     format.Widen(elements.data() + first * format.size(), end - first,
@@ -83,7 +83,7 @@ std::optional<Clock> ClockOf(const DataType& type) {
       {"s", {TimeUnit::SECOND}},           {"ms", {TimeUnit::MILLI}},
       {"us", {TimeUnit::MICRO}},           {"ns", {TimeUnit::NANO}}};
   const auto found = kClocks.find(type.unit);
-  if (found == kClocks.end() || (found->second.in_months && type.kind == Kind::kTimeDelta)) {
+  if (found == kClocks.end() || (found->second.in_months && type.kind == ElementKind::kTimeDelta)) {
     return std::nullopt;
   }
   return found->second;
@@ -100,8 +100,8 @@ bool MonthsToSeconds(int64_t& time) {
          !__builtin_add_overflow(time, int64_t{86400} * day.time_since_epoch().count(), &time);
 }
 
-Result<std::shared_ptr<ArrayData>> Times(const DataType& stored, const TypePointer& type,
-                                         const Bytes& elements, int64_t count) {
+Result<std::shared_ptr<ArrayData>> ConvertTimes(const DataType& stored, const TypePointer& type,
+                                                const Bytes& elements, int64_t count) {
   const std::optional<Clock> clock = ClockOf(stored);
   if (!clock) return ArrayData::Make(type, count, {nullptr, elements}, 0);
   auto* times = elements->mutable_data_as<int64_t>();
@@ -154,7 +154,8 @@ Result<std::shared_ptr<ArrayData>> Strings(const DataType& stored, const TypePoi
       const size_t word = stored.word_size();
       value = value.substr(0, (value.find_last_not_of('\0') + word) / word * word);
     }
-    ARROW_RETURN_NOT_OK(stored.kind == Kind::kUtf32 ? AppendUtf8(value, text) : text.Append(value));
+    ARROW_RETURN_NOT_OK(stored.kind == ElementKind::kUtf32 ? AppendUtf8(value, text)
+                                                           : text.Append(value));
     *++ends = text.length();
   }
   ARROW_ASSIGN_OR_RAISE(const Bytes data, text.Finish());
@@ -168,7 +169,8 @@ bool Unpacks(const Packing& packing) {
 }
 
 template <typename Stored, typename Real>
-Status Unpack(const Packing& packing, const arrow::Buffer& elements, int64_t count, Real* out) {
+Status UnpackScaled(const Packing& packing, const arrow::Buffer& elements, int64_t count,
+                    Real* out) {
   std::vector<Stored> missing;
   missing.reserve(packing.missing.size());
   for (const std::string& value : packing.missing) {
@@ -201,14 +203,14 @@ Result<Bytes> UnpackAs(const DataType& type, const Packing& packing, const arrow
     Status status;
     std::ignore =
         ((sizeof(Choices) == type.size &&
-          (status = Unpack<Choices>(packing, elements, count, reals->mutable_data_as<Real>()),
+          (status = UnpackScaled<Choices>(packing, elements, count, reals->mutable_data_as<Real>()),
            true)) ||
          ...);
     return status;
   };
-  if (type.kind == Kind::kInt) {
+  if (type.kind == ElementKind::kInt) {
     ARROW_RETURN_NOT_OK((from.template operator()<int8_t, int16_t, int32_t, int64_t>()));
-  } else if (type.kind == Kind::kUInt) {
+  } else if (type.kind == ElementKind::kUInt) {
     ARROW_RETURN_NOT_OK((from.template operator()<uint8_t, uint16_t, uint32_t, uint64_t>()));
   } else {
     ARROW_RETURN_NOT_OK((from.template operator()<Float16, float, double>()));
@@ -219,29 +221,29 @@ Result<Bytes> UnpackAs(const DataType& type, const Packing& packing, const arrow
 TypePointer ValueType(const DataType& type, const Packing& packing) {
   if (Unpacks(packing)) {
     // As xarray chooses.
-    const bool narrow = type.size <= (type.kind == Kind::kFloat ? 4 : 2);
+    const bool narrow = type.size <= (type.kind == ElementKind::kFloat ? 4 : 2);
     return narrow && !packing.scale && !packing.offset ? arrow::float32() : arrow::float64();
   }
   if (type.small_float != nullptr) return arrow::float32();
   switch (type.kind) {
-    case Kind::kBool:
+    case ElementKind::kBool:
       return arrow::boolean();
-    case Kind::kComplex:
-      return NumberType(Kind::kFloat, type.size / 2);
-    case Kind::kDateTime:
-    case Kind::kTimeDelta: {
+    case ElementKind::kComplex:
+      return NumberType(ElementKind::kFloat, type.size / 2);
+    case ElementKind::kDateTime:
+    case ElementKind::kTimeDelta: {
       const std::optional<Clock> clock = ClockOf(type);
       if (!clock) return arrow::int64();
-      return type.kind == Kind::kDateTime ? arrow::timestamp(clock->unit)
-                                          : arrow::duration(clock->unit);
+      return type.kind == ElementKind::kDateTime ? arrow::timestamp(clock->unit)
+                                                 : arrow::duration(clock->unit);
     }
-    case Kind::kUtf32:
-    case Kind::kString:
+    case ElementKind::kUtf32:
+    case ElementKind::kString:
       return arrow::large_utf8();
-    case Kind::kPaddedBytes:
-    case Kind::kBytes:
+    case ElementKind::kPaddedBytes:
+    case ElementKind::kBytes:
       return arrow::large_binary();
-    case Kind::kRaw:
+    case ElementKind::kRaw:
       return arrow::fixed_size_binary(static_cast<int32_t>(type.size));
     default:
       return NumberType(type.kind, type.size);
@@ -270,7 +272,7 @@ Result<ColumnType> ColumnType::Make(const std::string& name, const ArrayMetadata
   if (decode_cf && column.stored_.is_real()) {
     ARROW_ASSIGN_OR_RAISE(column.packing_, array.packing);
     if (const auto is_unsigned = column.packing_.is_unsigned) {
-      column.stored_.kind = *is_unsigned ? Kind::kUInt : Kind::kInt;
+      column.stored_.kind = *is_unsigned ? ElementKind::kUInt : ElementKind::kInt;
     }
     for (const char* applied :
          {"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"}) {
@@ -292,7 +294,7 @@ Result<ColumnType> ColumnType::Make(const std::string& name, const ArrayMetadata
   TypePointer type = column.value_type_ = ValueType(column.stored_, column.packing_);
 
   constexpr int64_t kLongestRow = std::numeric_limits<int32_t>::max();
-  const bool is_complex = column.stored_.kind == Kind::kComplex;
+  const bool is_complex = column.stored_.kind == ElementKind::kComplex;
   int64_t bound = is_complex ? 2 : 1;
   for (const int64_t length : row_shape) {
     if (__builtin_mul_overflow(bound, std::max<int64_t>(length, 1), &bound) ||
@@ -327,21 +329,21 @@ Result<std::shared_ptr<ArrayData>> ColumnType::Values(Bytes elements, int64_t co
     }));
   }
   if (stored_.small_float != nullptr) {
-    ARROW_ASSIGN_OR_RAISE(elements, Widen(*stored_.small_float, *elements, count));
+    ARROW_ASSIGN_OR_RAISE(elements, WidenSmallFloats(*stored_.small_float, *elements, count));
   }
   if (Unpacks(packing_)) {
     const DataType packed =
-        stored_.small_float != nullptr ? DataType{.kind = Kind::kFloat, .size = 4} : stored_;
+        stored_.small_float != nullptr ? DataType{.kind = ElementKind::kFloat, .size = 4} : stored_;
     const auto unpack =
         value_type_->id() == arrow::Type::FLOAT ? UnpackAs<float> : UnpackAs<double>;
     ARROW_ASSIGN_OR_RAISE(elements, unpack(packed, packing_, *elements, count));
-  } else if (stored_.kind == Kind::kBool) {
+  } else if (stored_.kind == ElementKind::kBool) {
     const uint8_t* flags = elements->data();
     ARROW_ASSIGN_OR_RAISE(elements, MakeBitmap(count, [&](int64_t i) { return flags[i] != 0; }));
-  } else if (stored_.kind == Kind::kComplex) {
+  } else if (stored_.kind == ElementKind::kComplex) {
     count *= 2;
-  } else if (stored_.kind == Kind::kDateTime || stored_.kind == Kind::kTimeDelta) {
-    return Times(stored_, value_type_, elements, count);
+  } else if (stored_.kind == ElementKind::kDateTime || stored_.kind == ElementKind::kTimeDelta) {
+    return ConvertTimes(stored_, value_type_, elements, count);
   } else if (arrow::is_large_binary_like(value_type_->id())) {
     return Strings(stored_, value_type_, elements, count);
   }

@@ -8,20 +8,21 @@
 namespace feedrail::internal::zarr {
 namespace {
 
-using Loop = BoxCopy::Loop;
+using CopyLoop = BoxCopy::Loop;
 
 constexpr int64_t kShortestStreamedRun = 64;
 
 /// Runs the loops. `kRun` is the run's size if that is known when compiling, else 0.
 template <int64_t kRun>
-void CopyRuns(std::span<const Loop> loops, const uint8_t* source, uint8_t* target, int64_t run) {
+void CopyRuns(std::span<const CopyLoop> loops, const uint8_t* source, uint8_t* target,
+              int64_t run) {
   const int64_t size = kRun > 0 ? kRun : run;
-  const Loop outer = loops.front();
+  const CopyLoop outer = loops.front();
   if (loops.size() == 1) {
     for (int64_t i = 0; i < outer.count; ++i) {
       std::memcpy(target + i * outer.target_step, source + i * outer.source_step, size);
     }
-  } else if (const Loop inner = loops[1];
+  } else if (const CopyLoop inner = loops[1];
              loops.size() == 2 && std::abs(outer.source_step) < std::abs(inner.source_step)) {
     // A transposition, in strips, so that each cache line of the source is loaded once.
     constexpr int64_t kStrip = 16;
@@ -42,7 +43,8 @@ void CopyRuns(std::span<const Loop> loops, const uint8_t* source, uint8_t* targe
   }
 }
 
-void Copy(std::span<const Loop> loops, const uint8_t* source, uint8_t* target, int64_t run) {
+void CopyLoops(std::span<const CopyLoop> loops, const uint8_t* source, uint8_t* target,
+               int64_t run) {
   if (loops.empty()) {
     std::memcpy(target, source, run);
     return;
@@ -73,7 +75,8 @@ BoxCopy::BoxCopy(const std::vector<Range>& box, const Shape& source_strides,
   for (size_t axis = box.size(); axis-- > 0;) {
     starts_[0].source += box[axis].start * source_strides[axis];
     if (box[axis].count == 1) continue;
-    const Loop loop{box[axis].count, box[axis].step * source_strides[axis], target_strides[axis]};
+    const CopyLoop loop{box[axis].count, box[axis].step * source_strides[axis],
+                        target_strides[axis]};
     if (loops_.empty() && loop.source_step == run_ && loop.target_step == run_) {
       run_ *= loop.count;
     } else {
@@ -82,7 +85,7 @@ BoxCopy::BoxCopy(const std::vector<Range>& box, const Shape& source_strides,
   }
   // The source's fastest axis goes next to the target's, for CopyRuns to tile the two.
   const auto fastest = std::ranges::min_element(
-      loops_, {}, [](const Loop& loop) { return std::abs(loop.source_step); });
+      loops_, {}, [](const CopyLoop& loop) { return std::abs(loop.source_step); });
   if (loops_.end() - fastest > 2) std::rotate(fastest, fastest + 1, loops_.end() - 1);
 }
 
@@ -103,7 +106,7 @@ BoxCopy BoxCopy::Scattering(std::vector<Range> box, const Shape& source_strides,
 
 void BoxCopy::Run(const uint8_t* source, uint8_t* target) const {
   for (const Start start : starts_)
-    Copy(loops_, source + start.source, target + start.target, run_);
+    CopyLoops(loops_, source + start.source, target + start.target, run_);
 }
 
 void BoxCopy::Fill(const uint8_t* element, uint8_t* target) const {
@@ -116,11 +119,11 @@ void BoxCopy::FillOnce(const uint8_t* element, uint8_t* target) const {
   for (int64_t done = element_size_; done < run_; done *= 2) {
     std::memcpy(target + done, target, std::min(done, run_ - done));
   }
-  std::vector<Loop> loops = loops_;
-  for (Loop& loop : loops) loop.source_step = 0;
+  std::vector<CopyLoop> loops = loops_;
+  for (CopyLoop& loop : loops) loop.source_step = 0;
   for (size_t i = loops.size(); i-- > 0;) {
     --loops[i].count;
-    Copy(std::span(loops).subspan(i), target, target + loops[i].target_step, run_);
+    CopyLoops(std::span(loops).subspan(i), target, target + loops[i].target_step, run_);
     ++loops[i].count;
   }
 }
@@ -151,7 +154,7 @@ bool BoxCopy::VisitRuns(size_t loop, int64_t from, int64_t to, int64_t begin, in
 
 std::span<const BoxCopy::Start> BoxCopy::StartsNear(int64_t begin, int64_t end) const {
   int64_t extent = run_;
-  for (const Loop& loop : loops_) extent += (loop.count - 1) * loop.source_step;
+  for (const CopyLoop& loop : loops_) extent += (loop.count - 1) * loop.source_step;
   return {std::ranges::upper_bound(starts_, begin - extent, {}, &Start::source),
           std::ranges::lower_bound(starts_, end, {}, &Start::source)};
 }

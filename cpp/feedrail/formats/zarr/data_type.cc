@@ -19,8 +19,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-using Kind = DataType::Kind;
-
 constexpr int64_t kLargestElement = int64_t{1} << 28;
 
 Status Unsupported(const Json& name) {
@@ -42,22 +40,22 @@ bool IsValid(const DataType& type) {
   constexpr std::array<std::string_view, 14> kUnits = {
       "Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as", "generic"};
   switch (type.kind) {
-    case Kind::kBool:
+    case ElementKind::kBool:
       return size == 1;
-    case Kind::kInt:
-    case Kind::kUInt:
+    case ElementKind::kInt:
+    case ElementKind::kUInt:
       return size == 1 || size == 2 || size == 4 || size == 8;
-    case Kind::kFloat:
+    case ElementKind::kFloat:
       return size == 2 || size == 4 || size == 8;
-    case Kind::kComplex:
+    case ElementKind::kComplex:
       return size == 8 || size == 16;
-    case Kind::kDateTime:
-    case Kind::kTimeDelta:
+    case ElementKind::kDateTime:
+    case ElementKind::kTimeDelta:
       return size == 8 && type.scale > 0 && std::ranges::count(kUnits, type.unit) == 1;
-    case Kind::kUtf32:
+    case ElementKind::kUtf32:
       return size > 0 && size <= kLargestElement && size % 4 == 0;
-    case Kind::kPaddedBytes:
-    case Kind::kRaw:
+    case ElementKind::kPaddedBytes:
+    case ElementKind::kRaw:
       return size > 0 && size <= kLargestElement;
     default:
       return false;
@@ -65,7 +63,7 @@ bool IsValid(const DataType& type) {
 }
 
 template <typename T>
-std::string BytesOf(T value, size_t size = sizeof(T)) {
+std::string ElementBytes(T value, size_t size = sizeof(T)) {
   return {reinterpret_cast<const char*>(&value), size};
 }
 
@@ -77,22 +75,22 @@ std::optional<std::string> ParseFloat(const Json& value, int64_t size) {
     uint64_t bits = 0;
     const auto [end, error] = std::from_chars(text.data() + 2, text.data() + text.size(), bits, 16);
     if (error != std::errc() || *end != '\0') return std::nullopt;
-    return BytesOf(bits, size);
+    return ElementBytes(bits, size);
   } else {
     return std::nullopt;
   }
-  if (size == 2) return BytesOf(arrow::util::Float16::FromDouble(number).bits());
-  return size == 4 ? BytesOf(static_cast<float>(number)) : BytesOf(number);
+  if (size == 2) return ElementBytes(arrow::util::Float16::FromDouble(number).bits());
+  return size == 4 ? ElementBytes(static_cast<float>(number)) : ElementBytes(number);
 }
 
 std::optional<std::string> ParseSmallFloat(const Json& value, const SmallFloat& format) {
   const std::optional<double> number = AsDouble(value);
   if (!number) return ParseFloat(value, format.size());  // Its bits.
   const std::optional<uint32_t> code = format.Encode(*number);
-  return code ? std::optional(BytesOf(*code, format.size())) : std::nullopt;
+  return code ? std::optional(ElementBytes(*code, format.size())) : std::nullopt;
 }
 
-std::optional<std::string> ParseInteger(const Json& value, bool is_signed, int64_t size) {
+std::optional<std::string> ParseIntegerFill(const Json& value, bool is_signed, int64_t size) {
   __int128_t number = 0;
   if (value.is_number_unsigned()) {
     number = value.get<uint64_t>();
@@ -106,7 +104,7 @@ std::optional<std::string> ParseInteger(const Json& value, bool is_signed, int64
   }
   const __int128_t limit = __int128_t{1} << (size * 8 - (is_signed ? 1 : 0));
   if (number >= limit || number < (is_signed ? -limit : 0)) return std::nullopt;
-  return BytesOf(number, size);
+  return ElementBytes(number, size);
 }
 
 /// `text` is valid UTF-8, as the JSON parser has checked.
@@ -117,12 +115,12 @@ std::string ToUtf32(std::string_view text) {
     const int ones = std::countl_one(lead);
     uint32_t point = lead & (0x7FU >> ones);
     for (int i = 1; i < ones && at < text.size(); ++i) point = point << 6 | (text[at++] & 0x3F);
-    wide += BytesOf(point);
+    wide += ElementBytes(point);
   }
   return wide;
 }
 
-std::optional<std::string> ParseBytes(const Json& value) {
+std::optional<std::string> ParseBytesFill(const Json& value) {
   if (value.is_string()) {
     Result<std::string> decoded = arrow::util::base64_decode(AsText(value));
     return decoded.ok() ? std::optional(*decoded) : std::nullopt;
@@ -130,52 +128,52 @@ std::optional<std::string> ParseBytes(const Json& value) {
   if (!value.is_array()) return std::nullopt;
   std::string bytes;
   for (const Json& item : value) {
-    const auto byte = ParseInteger(item, false, 1);
+    const auto byte = ParseIntegerFill(item, false, 1);
     if (!byte) return std::nullopt;
     bytes += *byte;
   }
   return bytes;
 }
 
-std::optional<std::string> Parse(const Json& value, const DataType& type) {
-  const bool is_time = type.kind == Kind::kDateTime || type.kind == Kind::kTimeDelta;
+std::optional<std::string> ParseFillOfType(const Json& value, const DataType& type) {
+  const bool is_time = type.kind == ElementKind::kDateTime || type.kind == ElementKind::kTimeDelta;
   if (is_time && (value.is_null() || value == "NaT")) {
-    return BytesOf(std::numeric_limits<int64_t>::min());
+    return ElementBytes(std::numeric_limits<int64_t>::min());
   }
   if (value.is_null()) return "";
   switch (type.kind) {
-    case Kind::kBool:
-      if (value.is_boolean()) return BytesOf(value.get<bool>());
-      return value == 0 || value == 1 ? std::optional(BytesOf(value == 1)) : std::nullopt;
-    case Kind::kFloat:
+    case ElementKind::kBool:
+      if (value.is_boolean()) return ElementBytes(value.get<bool>());
+      return value == 0 || value == 1 ? std::optional(ElementBytes(value == 1)) : std::nullopt;
+    case ElementKind::kFloat:
       if (type.small_float == nullptr) return ParseFloat(value, type.size);
       // In version 2, TensorStore writes that of a type of under 8 bits as base64.
-      if (AsText(value).ends_with('=')) return ParseBytes(value);
+      if (AsText(value).ends_with('=')) return ParseBytesFill(value);
       return ParseSmallFloat(value, *type.small_float);
-    case Kind::kComplex: {
+    case ElementKind::kComplex: {
       if (!value.is_array() || value.size() != 2) return ParseFloat(value, type.size / 2);
       const auto real = ParseFloat(value[0], type.size / 2);
       const auto imaginary = ParseFloat(value[1], type.size / 2);
       return real && imaginary ? std::optional(*real + *imaginary) : std::nullopt;
     }
-    case Kind::kUtf32:
-    case Kind::kString: {
+    case ElementKind::kUtf32:
+    case ElementKind::kString: {
       // zarr-python once wrote 0 here, and reads it as "0".
       if (value.is_structured()) return std::nullopt;
       const std::string text = value.is_string() ? AsText(value) : value.dump();
-      return type.kind == Kind::kUtf32 ? ToUtf32(text) : text;
+      return type.kind == ElementKind::kUtf32 ? ToUtf32(text) : text;
     }
-    case Kind::kPaddedBytes:
-    case Kind::kRaw:
-    case Kind::kBytes:
-      return value == 0 ? "" : ParseBytes(value);
+    case ElementKind::kPaddedBytes:
+    case ElementKind::kRaw:
+    case ElementKind::kBytes:
+      return value == 0 ? "" : ParseBytesFill(value);
     default:
-      return ParseInteger(value, type.kind != Kind::kUInt, type.size);
+      return ParseIntegerFill(value, type.kind != ElementKind::kUInt, type.size);
   }
 }
 
-DataType TypeOf(const SmallFloat& format) {
-  return {.kind = Kind::kFloat, .size = format.size(), .small_float = &format};
+DataType TypeOfSmallFloat(const SmallFloat& format) {
+  return {.kind = ElementKind::kFloat, .size = format.size(), .small_float = &format};
 }
 
 template <typename Word, typename Swap>
@@ -190,29 +188,29 @@ void SwapWords(uint8_t* data, int64_t size, Swap swap) {
 }  // namespace
 
 int64_t DataType::word_size() const {
-  if (kind == Kind::kComplex) return size / 2;
-  if (kind == Kind::kUtf32) return 4;
-  return is_real() || kind == Kind::kDateTime || kind == Kind::kTimeDelta ? size : 1;
+  if (kind == ElementKind::kComplex) return size / 2;
+  if (kind == ElementKind::kUtf32) return 4;
+  return is_real() || kind == ElementKind::kDateTime || kind == ElementKind::kTimeDelta ? size : 1;
 }
 
 std::string DataType::ToString() const {
-  if (is_variable()) return kind == Kind::kString ? "string" : "bytes";
+  if (is_variable()) return kind == ElementKind::kString ? "string" : "bytes";
   if (small_float != nullptr) return std::string(small_float->name);
   std::string text = word_size() == 1 ? "|" : big_endian ? ">" : "<";
-  text += static_cast<char>(kind) + std::to_string(kind == Kind::kUtf32 ? size / 4 : size);
+  text += static_cast<char>(kind) + std::to_string(kind == ElementKind::kUtf32 ? size / 4 : size);
   if (unit.empty() || unit == "generic") return text;
   return text + "[" + (scale == 1 ? "" : std::to_string(scale)) + unit + "]";
 }
 
 Result<DataType> ParseTypeV2(const Json& dtype) {
   const std::string name = AsText(dtype);
-  if (name == "|O") return DataType{.kind = Kind::kBytes, .size = sizeof(std::string_view)};
-  if (const SmallFloat* format = SmallFloat::Named(name)) return TypeOf(*format);
+  if (name == "|O") return DataType{.kind = ElementKind::kBytes, .size = sizeof(std::string_view)};
+  if (const SmallFloat* format = SmallFloat::Named(name)) return TypeOfSmallFloat(*format);
   if (name.size() < 3 || name.find_first_of("<>|") != 0) return Unsupported(dtype);
   std::string_view rest = std::string_view(name).substr(2);
-  DataType type{.kind = static_cast<Kind>(name[1]), .big_endian = name[0] == '>'};
-  type.size = TakeNumber(rest, 0) * (type.kind == Kind::kUtf32 ? 4 : 1);
-  if (type.kind == Kind::kDateTime || type.kind == Kind::kTimeDelta) {
+  DataType type{.kind = static_cast<ElementKind>(name[1]), .big_endian = name[0] == '>'};
+  type.size = TakeNumber(rest, 0) * (type.kind == ElementKind::kUtf32 ? 4 : 1);
+  if (type.kind == ElementKind::kDateTime || type.kind == ElementKind::kTimeDelta) {
     type.unit = "generic";
     if (rest.starts_with('[') && rest.ends_with(']')) {
       rest = rest.substr(1, rest.size() - 2);
@@ -227,32 +225,32 @@ Result<DataType> ParseTypeV2(const Json& dtype) {
 Result<DataType> ParseTypeV3(const Json& data_type) {
   const std::string name = NameOf(data_type);
   const Json& settings = Member(data_type, "configuration");
-  if (name == "bool") return DataType{.kind = Kind::kBool};
-  if (const SmallFloat* format = SmallFloat::Named(name)) return TypeOf(*format);
+  if (name == "bool") return DataType{.kind = ElementKind::kBool};
+  if (const SmallFloat* format = SmallFloat::Named(name)) return TypeOfSmallFloat(*format);
   if (name == "string" || name == "bytes" || name == "variable_length_bytes") {
-    return DataType{.kind = name == "string" ? Kind::kString : Kind::kBytes,
+    return DataType{.kind = name == "string" ? ElementKind::kString : ElementKind::kBytes,
                     .size = sizeof(std::string_view)};
   }
   DataType type{.size = AsInteger(Member(settings, "length_bytes")).value_or(0)};
   if (name == "fixed_length_utf32") {
-    type.kind = Kind::kUtf32;
+    type.kind = ElementKind::kUtf32;
   } else if (name == "null_terminated_bytes") {
-    type.kind = Kind::kPaddedBytes;
+    type.kind = ElementKind::kPaddedBytes;
   } else if (name == "raw_bytes") {
-    type.kind = Kind::kRaw;
+    type.kind = ElementKind::kRaw;
   } else if (name == "numpy.datetime64" || name == "numpy.timedelta64") {
-    type = {.kind = name == "numpy.datetime64" ? Kind::kDateTime : Kind::kTimeDelta,
+    type = {.kind = name == "numpy.datetime64" ? ElementKind::kDateTime : ElementKind::kTimeDelta,
             .size = 8,
             .unit = AsText(Member(settings, "unit")),
             .scale = AsInteger(Member(settings, "scale_factor")).value_or(1)};
     if (type.unit == "μs") type.unit = "us";
   } else {
-    constexpr std::array<std::pair<std::string_view, Kind>, 5> kFamilies = {
-        {{"int", Kind::kInt},
-         {"uint", Kind::kUInt},
-         {"float", Kind::kFloat},
-         {"complex", Kind::kComplex},
-         {"r", Kind::kRaw}}};
+    constexpr std::array<std::pair<std::string_view, ElementKind>, 5> kFamilies = {
+        {{"int", ElementKind::kInt},
+         {"uint", ElementKind::kUInt},
+         {"float", ElementKind::kFloat},
+         {"complex", ElementKind::kComplex},
+         {"r", ElementKind::kRaw}}};
     type.size = 0;
     for (const auto& [prefix, kind] : kFamilies) {
       if (!name.starts_with(prefix)) continue;
@@ -266,7 +264,7 @@ Result<DataType> ParseTypeV3(const Json& data_type) {
 }
 
 Result<std::string> ParseElement(const Json& value, const DataType& type) {
-  std::optional<std::string> bytes = Parse(value, type);
+  std::optional<std::string> bytes = ParseFillOfType(value, type);
   if (!bytes || (!type.is_variable() && std::ssize(*bytes) > type.size)) {
     return DataError("the fill value ", Excerpt(value), " is no ", type.ToString(), ".");
   }

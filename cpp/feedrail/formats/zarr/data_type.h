@@ -44,6 +44,8 @@ struct DataType {
   std::string ToString() const;
 };
 
+using ElementKind = DataType::Kind;
+
 /// Version 2's "dtype". An object type is kBytes until its codec says otherwise.
 Result<DataType> ParseTypeV2(const Json& dtype);
 

@@ -14,16 +14,14 @@
 namespace feedrail::internal::zarr {
 namespace {
 
-using Kind = DataType::Kind;
-
-constexpr size_t kMostAxes = 32;
+constexpr size_t kMostZarrAxes = 32;
 constexpr int64_t kLongestAxis = int64_t{1} << 56;
 constexpr int64_t kLargestChunk = int64_t{1} << 40;
 constexpr int kDeepestSharding = 8;
 
 Result<Shape> ParseShape(const Json& value, const char* name, int64_t least) {
   Shape shape;
-  bool valid = value.is_array() && value.size() <= kMostAxes;
+  bool valid = value.is_array() && value.size() <= kMostZarrAxes;
   for (size_t i = 0; valid && i < value.size(); ++i) {
     shape.push_back(AsInteger(value[i]).value_or(-1));
     valid = shape.back() >= least && shape.back() <= kLongestAxis;
@@ -214,7 +212,7 @@ Status ParseV2(const Json& document, const CodecProvider& provider, const Limits
       return DataError("objects encoded by ", Excerpt(id),
                        " are not supported. Those by vlen-utf8 and vlen-bytes are.");
     }
-    if (id == "vlen-utf8") type.kind = Kind::kString;
+    if (id == "vlen-utf8") type.kind = ElementKind::kString;
     codecs.erase(0);
   }
   ARROW_RETURN_NOT_OK(limits.record_bytes.Check(type.size, "an element"));
@@ -282,10 +280,11 @@ Result<Packing> ParsePacking(const Json& attributes, const Json& v2_fill, const 
     }
   }
   DataType other_sign = type;
-  if (type.kind != Kind::kFloat) {
+  if (type.kind != ElementKind::kFloat) {
     const Json& flag = Member(attributes, "_Unsigned");
     if (flag == "true" || flag == "false") packing.is_unsigned = flag == "true";
-    if (packing.is_unsigned) other_sign.kind = *packing.is_unsigned ? Kind::kUInt : Kind::kInt;
+    if (packing.is_unsigned)
+      other_sign.kind = *packing.is_unsigned ? ElementKind::kUInt : ElementKind::kInt;
   }
   // In version 2, xarray keeps _FillValue as the array's fill value.
   for (const Json* given :

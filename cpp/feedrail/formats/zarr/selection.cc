@@ -6,7 +6,7 @@
 namespace feedrail::internal::zarr {
 namespace {
 
-using Kind = IndexItem::Kind;
+using IndexKind = IndexItem::Kind;
 
 Range ResolveSlice(const IndexItem& slice, int64_t length) {
   const int64_t step = std::clamp(slice.step, -length - 1, length + 1);
@@ -27,7 +27,7 @@ Range ResolveSlice(const IndexItem& slice, int64_t length) {
 
 int64_t CountAxes(const std::vector<IndexItem>& index) {
   return std::ranges::count_if(index, [](const IndexItem& item) {
-    return item.kind == Kind::kSlice || item.kind == Kind::kInteger;
+    return item.kind == IndexKind::kSlice || item.kind == IndexKind::kInteger;
   });
 }
 
@@ -37,23 +37,23 @@ Result<Selection> Resolve(const std::vector<IndexItem>& index, const Shape& shap
     return Status::Invalid("select names ", CountAxes(index), " axes, but the array has ",
                            shape.size(), ".");
   }
-  if (std::ranges::count(index, Kind::kEllipsis, &IndexItem::kind) > 1) {
+  if (std::ranges::count(index, IndexKind::kEllipsis, &IndexItem::kind) > 1) {
     return Status::Invalid("select can hold only one ellipsis.");
   }
   std::vector<IndexItem> items = index;
-  auto rest = std::ranges::find(items, Kind::kEllipsis, &IndexItem::kind);
+  auto rest = std::ranges::find(items, IndexKind::kEllipsis, &IndexItem::kind);
   if (rest != items.end()) rest = items.erase(rest);
   items.insert(rest, unnamed, IndexItem{});
 
   Selection selection{.row_axis = -1};
   for (const IndexItem& item : items) {
     const int axis = static_cast<int>(selection.axes.size());
-    if (item.kind == Kind::kNewAxis) {
+    if (item.kind == IndexKind::kNewAxis) {
       if (selection.row_axis < 0) {
         return Status::Invalid("select cannot put a new axis first, where the rows are.");
       }
       selection.row_shape.push_back(1);
-    } else if (item.kind == Kind::kInteger) {
+    } else if (item.kind == IndexKind::kInteger) {
       const int64_t position = item.start.value_or(0);
       if (position < -shape[axis] || position >= shape[axis]) {
         return Status::Invalid("select's index ", position, " is out of bounds for axis ", axis,
@@ -84,7 +84,7 @@ int64_t AxisCut::Find(int64_t number) const {
   return std::abs((range_.start + number * range_.step) / length_ - range_.start / length_);
 }
 
-AxisCut::Piece AxisCut::operator[](int64_t piece) const {
+AxisCut::Segment AxisCut::operator[](int64_t piece) const {
   const int64_t stride = std::abs(range_.step);
   int64_t first = piece;
   int64_t end = piece + 1;

@@ -49,7 +49,7 @@ Result<Selection> Resolve(const std::vector<IndexItem>& index, const Shape& shap
 /// the range's order.
 class AxisCut {
  public:
-  struct Piece {
+  struct Segment {
     int64_t chunk = 0;
     int64_t first = 0;  ///< The number of its first position within the whole range.
     Range within;       ///< Its positions, relative to the chunk.
@@ -58,7 +58,7 @@ class AxisCut {
   AxisCut(Range range, int64_t chunk_length) : range_(range), length_(chunk_length) {}
 
   int64_t size() const;
-  Piece operator[](int64_t piece) const;
+  Segment operator[](int64_t piece) const;
   /// The piece that holds the range's `number`th position.
   int64_t Find(int64_t number) const;
 

@@ -45,7 +45,7 @@ std::vector<AxisCut> ShardCutsAt(const Column& column, int64_t row) {
   return cuts;
 }
 
-double CountOf(const std::vector<AxisCut>& cuts) {
+double CountChunks(const std::vector<AxisCut>& cuts) {
   double count = 1;
   for (const AxisCut& cut : cuts) count *= static_cast<double>(cut.size());
   return count;
@@ -66,7 +66,7 @@ void RequestIndexesAt(Shared& shared, Io& io, int64_t row) {
   for (const auto& column : shared.layout->columns) {
     if (column->array.shards() == nullptr) continue;
     const std::vector<AxisCut> cuts = ShardCutsAt(*column, row);
-    const auto count = static_cast<int64_t>(CountOf(cuts));
+    const auto count = static_cast<int64_t>(CountChunks(cuts));
     for (int64_t shard = 0; shard < count; ++shard) {
       Shape object;
       for (int64_t rest = shard; const AxisCut& cut : cuts) {
@@ -85,7 +85,7 @@ int CountLookups(const Layout& layout) {
   for (const auto& column : layout.columns) {
     const ShardFormat* format = column->array.shards();
     if (format == nullptr) continue;
-    const double across = CountOf(ShardCutsAt(*column, 0));
+    const double across = CountChunks(ShardCutsAt(*column, 0));
     shards += across;
     bytes += across * static_cast<double>(format->index.bytes());
     lookups = std::max(lookups, format->index_at_end ? 2 : 1);

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "feedrail/core/buffer_pool.h"
+#include "feedrail/core/byte_sizes.h"
 #include "feedrail/core/capped_pool.h"
 #include "feedrail/core/thread_pool.h"
 #include "feedrail/formats/zarr/catalog.h"
@@ -24,7 +25,6 @@ struct SharedChunk {
 
 namespace {
 
-constexpr int64_t kMiB = int64_t{1} << 20;
 /// Neighbours in a shard are fetched together up to this size. A local read stays small enough
 /// to still be in the core's cache when it is decoded.
 constexpr int64_t kLongestRemoteRead = 8 * kMiB;
@@ -34,7 +34,7 @@ constexpr int64_t kRequestsAhead = 128;
 constexpr int64_t kBytesPerPart = 256;
 
 /// The selected part of one chunk.
-struct Part {
+struct ChunkPart {
   std::vector<Range> box;
   int64_t row = 0;            ///< Its first, within the step.
   int64_t target = 0;         ///< Where its first element goes in the column, in bytes.
@@ -47,7 +47,7 @@ struct Part {
 struct Fetch {
   size_t column = 0;
   std::string path;
-  std::vector<Part> parts;
+  std::vector<ChunkPart> parts;
   bool absent = false;
   std::shared_ptr<const OpenShard> shard;  ///< Null for a whole object.
   std::shared_ptr<Pending<Fetched>> content;
@@ -102,7 +102,7 @@ class StepReader {
 
   struct ShardParts {
     OpeningShard opening;
-    std::vector<Part> parts;
+    std::vector<ChunkPart> parts;
   };
 
   /// A step holds all the chunks that lie side by side.
@@ -148,10 +148,10 @@ class StepReader {
 
     const AxisCut all_rows = column.row_cut();
     for (Shape pieces(rank); pieces[0] < cuts[0].size();) {
-      Part part;
+      ChunkPart part;
       Shape object(rank);
       for (size_t axis = 0; axis < rank; ++axis) {
-        const AxisCut::Piece piece = cuts[axis][pieces[axis]];
+        const AxisCut::Segment piece = cuts[axis][pieces[axis]];
         const int64_t per_object = column.array.stored.shape[axis] / format.shape[axis];
         object[axis] = piece.chunk / per_object;
         part.number = part.number * per_object + piece.chunk % per_object;
@@ -175,7 +175,7 @@ class StepReader {
     return {};
   }
 
-  void Add(size_t number, const std::string& path, Part part) {
+  void Add(size_t number, const std::string& path, ChunkPart part) {
     const std::shared_ptr<const Column>& column = layout_.columns[number];
     if (column->array.shards() == nullptr) {
       fetches_.push_back({number, path, {std::move(part)}});
@@ -203,8 +203,8 @@ class StepReader {
       }
       const std::shared_ptr<const OpenShard>& shard = *opened;
       const int64_t longest_chunk = layout_.columns[column]->array.shards()->LongestChunk();
-      std::vector<Part> present;
-      for (Part& part : wanted.parts) {
+      std::vector<ChunkPart> present;
+      for (ChunkPart& part : wanted.parts) {
         const auto extent = shard->index.Find(part.number, shard->info.size, longest_chunk);
         ARROW_RETURN_NOT_OK(layout_.storage->Explain(extent.status(), path));
         part.extent = extent->value_or(ShardIndex::Extent());
@@ -214,9 +214,9 @@ class StepReader {
         absent.shard = shard;
         fetches_.push_back(std::move(absent));
       }
-      std::ranges::sort(present, {}, [](const Part& part) { return part.extent.offset; });
+      std::ranges::sort(present, {}, [](const ChunkPart& part) { return part.extent.offset; });
       Fetch* last = nullptr;
-      for (Part& part : present) {
+      for (ChunkPart& part : present) {
         const bool joins = last != nullptr && !part.spans_steps && !last->parts[0].spans_steps &&
                            part.extent.offset == last->offset() + last->length() &&
                            last->length() + part.extent.length <= longest;
@@ -309,7 +309,7 @@ class StepReader {
     return layout_.columns[fetch.column]->array.chunks();
   }
 
-  BoxCopy CopyOf(const Fetch& fetch, const Part& part) const {
+  BoxCopy CopyOf(const Fetch& fetch, const ChunkPart& part) const {
     const ChunkFormat& format = FormatOf(fetch);
     const Shape& strides = targets_[fetch.column].strides;
     if (places_.empty()) return {part.box, format.strides(), strides, format.type.size};
@@ -318,7 +318,7 @@ class StepReader {
                                places_.subspan(part.row, part.box[axis].count));
   }
 
-  Status Blame(const Fetch& fetch, const Part& part, const Status& status) const {
+  Status Blame(const Fetch& fetch, const ChunkPart& part, const Status& status) const {
     if (!IsDataError(status)) return status;
     const std::string inner = "inner chunk " + std::to_string(part.number);
     return layout_.storage->Explain(fetch.shard ? WithContext(status, inner) : status, fetch.path);
@@ -357,7 +357,7 @@ class StepReader {
       shared_.tallies[fetch.column].missing += std::ssize(fetch.parts);
     }
     ARROW_ASSIGN_OR_RAISE(uint8_t* target, TargetOf(fetch.column));
-    for (const Part& part : fetch.parts) {
+    for (const ChunkPart& part : fetch.parts) {
       FormatOf(fetch).FillTo(CopyOf(fetch, part), target + part.target);
     }
     return {};
@@ -371,7 +371,7 @@ class StepReader {
     }
     ++shared_.tallies[fetch.column].found;
     ARROW_ASSIGN_OR_RAISE(uint8_t* target, TargetOf(fetch.column));
-    const auto decode = [&](const Part& part, const Bytes& bytes) {
+    const auto decode = [&](const ChunkPart& part, const Bytes& bytes) {
       const auto text = FormatOf(fetch).DecodeTo(bytes, CopyOf(fetch, part), target + part.target);
       return Blame(fetch, part, text.ok() ? Keep(*text) : text.status());
     };
@@ -387,7 +387,7 @@ class StepReader {
   /// while they wait for one another.
   Status CopyShared(const Fetch& fetch) {
     SharedChunk& chunk = *fetch.shared;
-    const Part& part = fetch.parts[0];
+    const ChunkPart& part = fetch.parts[0];
     std::unique_lock lock(chunk.mutex);
     bool first = false;
     if (const auto pending = chunk.content) {

@@ -10,6 +10,7 @@
 #include <set>
 #include <utility>
 
+#include "feedrail/core/byte_sizes.h"
 #include "feedrail/core/random.h"
 #include "feedrail/formats/zarr/catalog.h"
 #include "feedrail/formats/zarr/shard_indexes.h"
@@ -20,9 +21,8 @@ namespace feedrail::internal {
 namespace zarr {
 namespace {
 
-using Columns = std::vector<std::shared_ptr<const Column>>;
+using ArrayColumns = std::vector<std::shared_ptr<const Column>>;
 
-constexpr int64_t kMiB = int64_t{1} << 20;
 constexpr int64_t kIndexCacheBytes = 32 * kMiB;
 constexpr int64_t kChunkCacheBytes = 64 * kMiB;
 /// Steps grow up to this size in order to end where the chunks of several large arrays do.
@@ -34,7 +34,7 @@ constexpr int64_t kMostSteps = int64_t{1} << 31;
 /// Part of the ordering.
 constexpr int64_t kShortestScatteredRow = 1024;
 
-/// How the rows are cut into steps, and the steps dealt to splits.
+/// How the rows are cut into steps, and the steps assigned to splits.
 struct Grid {
   AxisCut steps;
   int64_t chunk_length = 1;
@@ -66,7 +66,7 @@ double TouchedBytes(const Column& column) {
   return ChunksAcross(column) * column.row_cut().size() * column.array.chunks().bytes();
 }
 
-Grid ChooseGrid(Columns columns, int64_t row_bytes, int64_t wanted_splits) {
+Grid ChooseGrid(ArrayColumns columns, int64_t row_bytes, int64_t wanted_splits) {
   std::ranges::stable_sort(columns, std::greater(), &Column::row_bytes);
   const Range rows = columns[0]->selection.rows();
   int64_t length = ChunkLength(*columns[0]);
@@ -112,10 +112,10 @@ void SizeCaches(Layout& layout, const Grid& grid) {
       std::min({spanning, std::max<double>(kChunkCacheBytes, spanning_one_step), kLargestStep}));
 }
 
-class Reader final : public SplitReader {
+class StepsReader final : public SplitReader {
  public:
-  Reader(std::shared_ptr<Shared> shared, std::shared_ptr<arrow::Schema> schema, const Grid& grid,
-         int64_t split, int64_t first_row, ReadContext context)
+  StepsReader(std::shared_ptr<Shared> shared, std::shared_ptr<arrow::Schema> schema,
+              const Grid& grid, int64_t split, int64_t first_row, ReadContext context)
       : shared_(std::move(shared)),
         schema_(std::move(schema)),
         grid_(grid),
@@ -185,8 +185,8 @@ class ZarrSource final : public Source {
                                             const ReadContext& context) const override {
     auto shared = std::dynamic_pointer_cast<Shared>(context.run);
     if (shared == nullptr) shared = std::make_shared<Shared>(layout_);
-    return std::make_unique<Reader>(std::move(shared), info_.schema, grid_, split, first_row,
-                                    context);
+    return std::make_unique<StepsReader>(std::move(shared), info_.schema, grid_, split, first_row,
+                                         context);
   }
 
   void Prefetch(int64_t split, int64_t first_row, const ReadContext& context) const override {
@@ -245,12 +245,12 @@ Status Normalise(ZarrOptions& options) {
   return {};
 }
 
-Result<Columns> MakeColumns(const Storage& storage, const std::string& store,
-                            const ZarrOptions& options, std::vector<ArrayMetadata> arrays) {
+Result<ArrayColumns> MakeColumns(const Storage& storage, const std::string& store,
+                                 const ZarrOptions& options, std::vector<ArrayMetadata> arrays) {
   int64_t most_axes = 0;
   for (const ArrayMetadata& array : arrays)
     most_axes = std::max(most_axes, std::ssize(array.shape));
-  Columns columns;
+  ArrayColumns columns;
   for (size_t i = 0; i < arrays.size(); ++i) {
     const ZarrOptions::Array& wanted = options.arrays[i];
     std::vector<IndexItem> index = wanted.select.value_or(options.select);
@@ -283,7 +283,7 @@ Result<Columns> MakeColumns(const Storage& storage, const std::string& store,
   return columns;
 }
 
-uint64_t Fingerprint(const Columns& columns, const ZarrOptions& options, const Grid& grid) {
+uint64_t Fingerprint(const ArrayColumns& columns, const ZarrOptions& options, const Grid& grid) {
   uint64_t hash =
       Hash(0, grid.chunk_length, grid.num_splits, grid.has_long_rows, options.decode_cf);
   for (size_t i = 0; i < columns.size(); ++i) {

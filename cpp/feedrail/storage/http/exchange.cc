@@ -28,9 +28,9 @@ struct CurlHandles {
 };
 
 /// Lends the handles that were returned last, whose connection is the likeliest to be open.
-class Loan {
+class HandleLoan {
  public:
-  explicit Loan(const curl::Library& library) : curl_(library) {
+  explicit HandleLoan(const curl::Library& library) : curl_(library) {
     std::unique_lock lock(ForkLock());
     if (std::vector<CurlHandles>& idle = Idle(); !idle.empty()) {
       handles_ = idle.back();
@@ -42,7 +42,7 @@ class Loan {
     handles_ = {curl_.multi_init(), curl_.easy_init()};
   }
 
-  ~Loan() {
+  ~HandleLoan() {
     const curl::Call call;
     if (handles_.multi != nullptr && handles_.easy != nullptr) {
       curl_.multi_remove_handle(handles_.multi, handles_.easy);
@@ -57,8 +57,8 @@ class Loan {
     curl_.multi_cleanup(handles_.multi);
   }
 
-  Loan(const Loan&) = delete;
-  Loan& operator=(const Loan&) = delete;
+  HandleLoan(const HandleLoan&) = delete;
+  HandleLoan& operator=(const HandleLoan&) = delete;
 
   const CurlHandles& get() const { return handles_; }
 
@@ -262,7 +262,7 @@ class CurlTransfer {
   int64_t received_ = 0;
   bool batches_ = false;
   bool has_enough_ = false;
-  Loan loan_;  ///< Last, as its handle points to the rest until it is returned.
+  HandleLoan loan_;  ///< Last, as its handle points to the rest until it is returned.
 };
 
 }  // namespace

@@ -8,11 +8,11 @@ namespace feedrail::internal::csv {
 
 /// What the informal dates of one column say about the order of day and month. Each file must show
 /// that by itself, since files may come from different countries.
-class DateEvidence {
+class DateInference {
  public:
   void Observe(const text::InformalDate& date);
-  void Merge(const DateEvidence& later);
-  /// See Survey::EndFile.
+  void Merge(const DateInference& later);
+  /// See TypeInference::EndFile.
   void EndFile(bool whole);
 
   bool has_any() const { return any_; }

@@ -1,4 +1,4 @@
-#include "feedrail/formats/csv/evidence.h"
+#include "feedrail/formats/csv/column_inference.h"
 
 #include <arrow/type.h>
 
@@ -17,7 +17,7 @@ bool FitsInteger(std::string_view digits) {
   return std::from_chars(digits.data(), digits.data() + digits.size(), value).ec == std::errc();
 }
 
-bool FloatWouldRound(std::string_view digits) {
+bool DigitsWouldRound(std::string_view digits) {
   if (digits.starts_with('-')) digits.remove_prefix(1);
   uint64_t value = 0;
   std::from_chars(digits.data(), digits.data() + digits.size(), value);
@@ -39,7 +39,7 @@ bool IsGivenNull(std::string_view cell, const CsvOptions& options) {
   return options.null_values && std::ranges::count(*options.null_values, text::Trimmed(cell)) > 0;
 }
 
-void Evidence::ObserveNumber(std::string_view cell) {
+void ColumnInference::ObserveNumber(std::string_view cell) {
   thread_local std::string plain;
   for (const int comma : {0, 1}) {
     const auto fit = static_cast<Fit>(kWithPoint << comma);
@@ -52,7 +52,7 @@ void Evidence::ObserveNumber(std::string_view cell) {
                       (number->is_integer ? 0 : kNonInteger);
     seen_ |= flags << comma | (number->is_code ? kZeros : 0);
     if (!number->is_integer) continue;
-    if (plain.size() > 15 && FloatWouldRound(plain)) seen_ |= kLongInteger;
+    if (plain.size() > 15 && DigitsWouldRound(plain)) seen_ |= kLongInteger;
     Require(kInt64, plain.size() < 19 || FitsInteger<int64_t>(plain));
     Require(kUInt64, plain[0] != '-' && (plain.size() < 19 || FitsInteger<uint64_t>(plain)));
     if (!number->grouped) return;  // The other mark would read it alike.
@@ -60,7 +60,7 @@ void Evidence::ObserveNumber(std::string_view cell) {
   if (!Fits('.') && !Fits(',')) fits_ &= ~(kInt64 | kUInt64);
 }
 
-void Evidence::ObserveAmount(std::string_view cell) {
+void ColumnInference::ObserveAmount(std::string_view cell) {
   const std::optional<std::string> bare = text::BareAmount(cell);
   if (bare) cell = *bare;
   std::string plain;
@@ -71,7 +71,7 @@ void Evidence::ObserveAmount(std::string_view cell) {
   }
 }
 
-void Evidence::ObserveMoment(std::string_view cell, const std::string& format) {
+void ColumnInference::ObserveMoment(std::string_view cell, const std::string& format) {
   if (format.empty() && EndsInTimeSlot(cell)) {
     fits_ &= ~(kDate | kMicros | kNanos);
     return;
@@ -94,7 +94,7 @@ void Evidence::ObserveMoment(std::string_view cell, const std::string& format) {
   if (micros || nanos) seen_ |= (micros ? micros : nanos)->zoned ? kZoned : kUnzoned;
 }
 
-void Evidence::Observe(std::string_view cell, const CsvOptions& options) {
+void ColumnInference::Observe(std::string_view cell, const CsvOptions& options) {
   if (fits_ == 0 && (seen_ & kNoAmount) != 0) return;
   cell = text::Trimmed(cell);
   if (cell.empty() || IsGivenNull(cell, options)) return;
@@ -109,7 +109,7 @@ void Evidence::Observe(std::string_view cell, const CsvOptions& options) {
   if ((fits_ & (kDate | kMicros | kNanos)) != 0) ObserveMoment(cell, options.date_format);
 }
 
-void Evidence::ObserveQuotes(std::string_view cell, const CsvOptions& options) {
+void ColumnInference::ObserveQuotes(std::string_view cell, const CsvOptions& options) {
   if (text::Trimmed(cell).empty()) {
     seen_ |= kEmptyText;
   } else {
@@ -117,25 +117,25 @@ void Evidence::ObserveQuotes(std::string_view cell, const CsvOptions& options) {
   }
 }
 
-void Evidence::Merge(const Evidence& other) {
+void ColumnInference::Merge(const ColumnInference& other) {
   dates_.Merge(other.dates_);
   fits_ &= other.fits_;
   seen_ |= other.seen_;
 }
 
-bool Evidence::Admits(std::string_view cell, const CsvOptions& options) const {
-  Evidence with = *this;
+bool ColumnInference::Admits(std::string_view cell, const CsvOptions& options) const {
+  ColumnInference with = *this;
   with.Observe(cell, options);
   return with.is_typed();
 }
 
-void Evidence::AddTo(Habits& habits) const {
+void ColumnInference::AddTo(Habits& habits) const {
   if ((seen_ & kZeros) != 0) return;
   habits.proves_point |= Fits('.') && !Fits(',') && Saw(kMark, '.');
   habits.proves_comma |= Fits(',') && !Fits('.') && Saw(kMark, ',') && habits.delimiter != ',';
 }
 
-char Evidence::DecimalMark(const CsvOptions& options, const Habits& habits) const {
+char ColumnInference::DecimalMark(const CsvOptions& options, const Habits& habits) const {
   if (options.decimal) return Fits(options.decimal->front()) ? options.decimal->front() : 0;
   char mark = 0;
   if (Fits('.') != Fits(',')) {
@@ -150,7 +150,7 @@ char Evidence::DecimalMark(const CsvOptions& options, const Habits& habits) cons
   return Saw(kGroupsByMark, mark) && !Saw(kMark, mark) ? 0 : mark;
 }
 
-TypePtr Evidence::MomentType() const {
+TypePtr ColumnInference::MomentType() const {
   if ((fits_ & kDate) != 0) return arrow::date32();
   const bool zoned = (seen_ & kZoned) != 0;
   if ((fits_ & (kMicros | kNanos)) == 0 || zoned == ((seen_ & kUnzoned) != 0)) return nullptr;
@@ -158,8 +158,8 @@ TypePtr Evidence::MomentType() const {
                           zoned ? "UTC" : "");
 }
 
-text::Column Evidence::Conclude(const std::string& name, const CsvOptions& options,
-                                const Habits& habits, bool complete) const {
+text::Column ColumnInference::Conclude(const std::string& name, const CsvOptions& options,
+                                       const Habits& habits, bool complete) const {
   const char mark = DecimalMark(options, habits);
   const char usual = habits.proves_comma && !habits.proves_point ? ',' : '.';
   text::Notation notation{

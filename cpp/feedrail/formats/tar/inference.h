@@ -12,7 +12,7 @@
 
 namespace feedrail::internal::tar {
 
-struct Survey {
+struct ShardSummary {
   std::map<std::string, int64_t> bytes_by_suffix;  ///< Over the samples seen.
   int64_t samples = 0;
   int64_t weight = 0;
@@ -20,7 +20,7 @@ struct Survey {
 };
 
 /// Looks at the start of some shards, spread over all. Damage ends the look at that shard.
-Result<Survey> SurveyShards(const FileList& files, const OpenContext& context);
+Result<ShardSummary> InspectShards(const FileList& files, const OpenContext& context);
 
 /// A split for each shard. If more are wanted, walks the headers of plain shards to cut them.
 Result<std::vector<Split>> CutShards(const FileList& files, const OpenContext& context);

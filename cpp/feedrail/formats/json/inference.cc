@@ -1,4 +1,4 @@
-#include "feedrail/formats/json/survey.h"
+#include "feedrail/formats/json/inference.h"
 
 #include <arrow/extension/json.h>
 #include <arrow/type.h>
@@ -19,7 +19,7 @@ namespace {
 constexpr size_t kMostMembers = 1'000;
 
 /// The values met at one place in the rows.
-class Node {
+class PathTypes {
  public:
   /// Notes the scanner's next value; false if it is malformed. New keys at any depth take `room`.
   bool Observe(Scanner& scanner, int64_t& room) {
@@ -34,14 +34,14 @@ class Node {
     return true;
   }
 
-  void Merge(const Node& later, int64_t& room) {
+  void Merge(const PathTypes& later, int64_t& room) {
     keys_vary_ |= later.keys_vary_ ||
                   ((kinds_ & later.kinds_ & kObject) != 0 &&
                    !std::ranges::equal(members_, later.members_, {}, &Entry::first, &Entry::first));
     kinds_ |= later.kinds_;
     if (later.item_ != nullptr) Item().Merge(*later.item_, room);
     for (const auto& [key, member] : later.members_) {
-      if (Node* const mine = Member(key, room)) mine->Merge(*member, room);
+      if (PathTypes* const mine = Member(key, room)) mine->Merge(*member, room);
     }
   }
 
@@ -56,7 +56,7 @@ class Node {
 
   /// What a member's values would take as plain numbers and structs.
   int64_t FixedBytes(const std::string& key) const {
-    const Node& member = *members_[positions_.at(key)].second;
+    const PathTypes& member = *members_[positions_.at(key)].second;
     if (member.kinds_ != kObject || member.members_.size() > kMostMembers) {
       return member.HoldsNumbers() && member.NumberType(true) != nullptr ? 8 : 4;
     }
@@ -66,7 +66,7 @@ class Node {
   }
 
  private:
-  using Entry = std::pair<std::string, std::unique_ptr<Node>>;
+  using Entry = std::pair<std::string, std::unique_ptr<PathTypes>>;
 
   enum Kind : uint16_t {
     kBool = 1,
@@ -106,7 +106,8 @@ class Node {
       const size_t at = count++;
       const bool as_before = at < members_.size() && members_[at].first == key;
       keys_vary_ |= !as_before && !is_first;
-      Node* const member = as_before ? members_[at].second.get() : Member(std::string(key), room);
+      PathTypes* const member =
+          as_before ? members_[at].second.get() : Member(std::string(key), room);
       return member != nullptr ? member->Observe(scanner, room) : scanner.Skip();
     });
     keys_vary_ |= taken && count != members_.size();
@@ -114,7 +115,7 @@ class Node {
   }
 
   /// Null for a new key that is not kept track of.
-  Node* Member(const std::string& key, int64_t& room) {
+  PathTypes* Member(const std::string& key, int64_t& room) {
     if (const auto found = positions_.find(key); found != positions_.end()) {
       return members_[found->second].second.get();
     }
@@ -124,10 +125,10 @@ class Node {
     return members_.emplace_back(key, Child(keys_ + 1, in_list_)).second.get();
   }
 
-  Node& Item() { return *(item_ != nullptr ? item_ : item_ = Child(keys_, true)); }
+  PathTypes& Item() { return *(item_ != nullptr ? item_ : item_ = Child(keys_, true)); }
 
-  static std::unique_ptr<Node> Child(int keys, bool in_list) {
-    auto child = std::make_unique<Node>();
+  static std::unique_ptr<PathTypes> Child(int keys, bool in_list) {
+    auto child = std::make_unique<PathTypes>();
     child->keys_ = keys;
     child->in_list_ = in_list;
     return child;
@@ -172,12 +173,12 @@ class Node {
   bool keys_vary_ = false;  ///< Or their order.
   std::vector<Entry> members_;
   std::unordered_map<std::string, size_t> positions_;
-  std::unique_ptr<Node> item_;
+  std::unique_ptr<PathTypes> item_;
 };
 
-class JsonSurvey final : public text::Survey {
+class JsonInference final : public text::TypeInference {
  public:
-  JsonSurvey(bool infer, const Limits& limits)
+  JsonInference(bool infer, const Limits& limits)
       : infer_(infer), limits_(limits), room_(limits.columns.most) {}
 
   Status Observe(const text::Layout& /*layout*/, text::Chunk& chunk) override {
@@ -191,8 +192,8 @@ class JsonSurvey final : public text::Survey {
     return {};
   }
 
-  void Merge(const text::Survey& any) override {
-    const auto& later = static_cast<const JsonSurvey&>(any);
+  void Merge(const text::TypeInference& any) override {
+    const auto& later = static_cast<const JsonInference&>(any);
     room_ = later.room_ < 0 ? later.room_ : room_;
     root_.Merge(later.root_, room_);
   }
@@ -237,13 +238,13 @@ class JsonSurvey final : public text::Survey {
   bool infer_;
   Limits limits_;
   int64_t room_;  ///< For further keys.
-  Node root_;
+  PathTypes root_;
 };
 
 }  // namespace
 
-std::unique_ptr<text::Survey> NewSurvey(bool infer, const Limits& limits) {
-  return std::make_unique<JsonSurvey>(infer, limits);
+std::unique_ptr<text::TypeInference> NewInference(bool infer, const Limits& limits) {
+  return std::make_unique<JsonInference>(infer, limits);
 }
 
 }  // namespace feedrail::internal::json

@@ -5,13 +5,13 @@
 #include <string_view>
 
 #include "feedrail/formats/csv/csv.h"
-#include "feedrail/formats/csv/date_evidence.h"
+#include "feedrail/formats/csv/date_inference.h"
 #include "feedrail/formats/text/format.h"
 
 namespace feedrail::internal::csv {
 
 /// What the values of one column have in common, from which its type follows.
-class Evidence {
+class ColumnInference {
  public:
   /// What the file as a whole says about numbers.
   struct Habits {
@@ -23,7 +23,7 @@ class Evidence {
   void Observe(std::string_view cell, const CsvOptions& options);
   /// After Observe, for a cell that has quotes in a file that has them only where they are needed.
   void ObserveQuotes(std::string_view cell, const CsvOptions& options);
-  void Merge(const Evidence& other);
+  void Merge(const ColumnInference& other);
   void EndFile(bool whole) { dates_.EndFile(whole); }
 
   /// It has values, and all are numbers, or all dates, or all truth values.
@@ -85,7 +85,7 @@ class Evidence {
 
   uint16_t fits_ = 0xFF;
   int32_t seen_ = 0;
-  DateEvidence dates_;
+  DateInference dates_;
 };
 
 /// Whether a cell is one of the user's `null_values`.

@@ -8,6 +8,6 @@
 namespace feedrail::internal::json {
 
 /// Infers types from the kinds of values. One that does not `infer` only binds given fields.
-std::unique_ptr<text::Survey> NewSurvey(bool infer, const Limits& limits);
+std::unique_ptr<text::TypeInference> NewInference(bool infer, const Limits& limits);
 
 }  // namespace feedrail::internal::json

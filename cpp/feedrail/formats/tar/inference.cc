@@ -1,4 +1,4 @@
-#include "feedrail/formats/tar/survey.h"
+#include "feedrail/formats/tar/inference.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,37 +9,37 @@ namespace feedrail::internal::tar {
 namespace {
 
 // The schema and the shuffle's window follow from these.
-constexpr int64_t kSurveyedShards = 32;
-constexpr int64_t kSurveyedBytes = int64_t{16} << 20;
+constexpr int64_t kSampledShards = 32;
+constexpr int64_t kSampledShardBytes = int64_t{16} << 20;
 constexpr size_t kMostSuffixes = 1024;
 
-constexpr int kRemoteThreads = 16;
+constexpr int kRemoteShardsAtOnce = 16;
 
 int ThreadsFor(const FileList& files, const OpenContext& context) {
-  return files.storage->remote() ? kRemoteThreads : context.threads;
+  return files.storage->remote() ? kRemoteShardsAtOnce : context.threads;
 }
 
-Status SurveyShard(const FileList& files, size_t file, int64_t budget, const OpenContext& context,
-                   Survey& survey) {
+Status InspectShard(const FileList& files, size_t file, int64_t budget, const OpenContext& context,
+                    ShardSummary& summary) {
   ARROW_ASSIGN_OR_RAISE(Samples samples,
                         Samples::Open(files, {file}, context.limits.record_bytes,
                                       NewMeter(context.session), *context.cancellation));
   const Samples::Visit note = [&](const Member& member, const std::string& suffix) {
-    if (survey.bytes_by_suffix.size() <= kMostSuffixes) {
-      survey.bytes_by_suffix[suffix] += std::min(member.size, kBlockBytes);
+    if (summary.bytes_by_suffix.size() <= kMostSuffixes) {
+      summary.bytes_by_suffix[suffix] += std::min(member.size, kBlockBytes);
     }
     return Status();
   };
   while (true) {
     ARROW_ASSIGN_OR_RAISE(const std::optional<Sample> sample, samples.Next(note));
     if (!sample) return {};
-    survey.estimated_samples = ++survey.samples;
-    survey.weight += sample->weight;
-    if (survey.weight < budget) continue;
+    summary.estimated_samples = ++summary.samples;
+    summary.weight += sample->weight;
+    if (summary.weight < budget) continue;
     const Archive& archive = samples.archive();
     const double share = static_cast<double>(archive.offset()) /
                          static_cast<double>(std::max(archive.offset(), archive.EstimatedSize()));
-    survey.estimated_samples = std::llround(static_cast<double>(survey.samples) / share);
+    summary.estimated_samples = std::llround(static_cast<double>(summary.samples) / share);
     return {};
   }
 }
@@ -71,43 +71,44 @@ Status CutShard(const FileList& files, int64_t parts, const OpenContext& context
 
 }  // namespace
 
-Result<Survey> SurveyShards(const FileList& files, const OpenContext& context) {
+Result<ShardSummary> InspectShards(const FileList& files, const OpenContext& context) {
   const int64_t total = std::ssize(files.files);
-  const int64_t count = std::min(total, kSurveyedShards);
+  const int64_t count = std::min(total, kSampledShards);
   const auto file_at = [&](int64_t i) { return i * (total - 1) / std::max<int64_t>(1, count - 1); };
-  std::vector<Survey> parts(count);
+  std::vector<ShardSummary> parts(count);
   ARROW_RETURN_NOT_OK(ParallelFor(count, ThreadsFor(files, context), [&](int64_t i) {
-    const Status status = SurveyShard(files, file_at(i), kSurveyedBytes / count, context, parts[i]);
+    const Status status =
+        InspectShard(files, file_at(i), kSampledShardBytes / count, context, parts[i]);
     // The reader reports damage when it gets there, but a file of another kind is told now.
     const bool waits = IsDataError(status) && (context.skip_errors || parts[i].samples > 0);
     return waits ? Status() : status;
   }));
 
-  Survey survey;
+  ShardSummary summary;
   double seen_bytes = 0;
   for (int64_t i = 0; i < count; ++i) {
     for (const auto& [suffix, bytes] : parts[i].bytes_by_suffix) {
-      survey.bytes_by_suffix[suffix] += bytes;
+      summary.bytes_by_suffix[suffix] += bytes;
     }
-    survey.samples += parts[i].samples;
-    survey.weight += parts[i].weight;
-    survey.estimated_samples += parts[i].estimated_samples;
+    summary.samples += parts[i].samples;
+    summary.weight += parts[i].weight;
+    summary.estimated_samples += parts[i].estimated_samples;
     seen_bytes += static_cast<double>(files.files[file_at(i)].size);
-    if (survey.bytes_by_suffix.size() > kMostSuffixes) {
+    if (summary.bytes_by_suffix.size() > kMostSuffixes) {
       return SchemaError(files.Show(file_at(i)), ": the members have more than ", kMostSuffixes,
                          " suffixes. A suffix is all that follows the first dot of a base name, "
                          "so keys must hold no dots.");
     }
-    ARROW_RETURN_NOT_OK(
-        WithContext(context.limits.columns.Check(std::ssize(survey.bytes_by_suffix), "the dataset"),
-                    files.Show(file_at(i))));
+    ARROW_RETURN_NOT_OK(WithContext(
+        context.limits.columns.Check(std::ssize(summary.bytes_by_suffix), "the dataset"),
+        files.Show(file_at(i))));
   }
   double all_bytes = 0;
   for (const FileEntry& file : files.files) all_bytes += static_cast<double>(file.size);
-  survey.estimated_samples =
-      std::llround(std::min(0x1p56, static_cast<double>(survey.estimated_samples) * all_bytes /
+  summary.estimated_samples =
+      std::llround(std::min(0x1p56, static_cast<double>(summary.estimated_samples) * all_bytes /
                                         std::max(1.0, seen_bytes)));
-  return survey;
+  return summary;
 }
 
 Result<std::vector<Split>> CutShards(const FileList& files, const OpenContext& context) {

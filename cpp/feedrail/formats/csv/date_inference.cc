@@ -1,4 +1,4 @@
-#include "feedrail/formats/csv/date_evidence.h"
+#include "feedrail/formats/csv/date_inference.h"
 
 #include <algorithm>
 #include <array>
@@ -26,9 +26,9 @@ bool IsNameOfCodes(std::string_view name) {
 
 }  // namespace
 
-void DateEvidence::Observe(const text::InformalDate& date) {
+void DateInference::Observe(const text::InformalDate& date) {
   const bool shows_order = !date.day_first || !date.month_first;
-  DateEvidence one;
+  DateInference one;
   one.any_ = true;
   one.timed_ = date.has_time;
   one.unpadded_ = !date.padded;
@@ -41,7 +41,7 @@ void DateEvidence::Observe(const text::InformalDate& date) {
   Merge(one);
 }
 
-void DateEvidence::Merge(const DateEvidence& later) {
+void DateInference::Merge(const DateInference& later) {
   any_ |= later.any_;
   timed_ |= later.timed_;
   unpadded_ |= later.unpadded_;
@@ -55,17 +55,17 @@ void DateEvidence::Merge(const DateEvidence& later) {
   unproven_ |= later.unproven_;
 }
 
-void DateEvidence::EndFile(bool whole) {
+void DateInference::EndFile(bool whole) {
   unproven_ |= !file_shows_order_ && (file_needs_order_ || !whole);
   file_shows_order_ = file_needs_order_ = false;
 }
 
-bool DateEvidence::AreCodes(const std::string& name) const {
+bool DateInference::AreCodes(const std::string& name) const {
   // Those who put the month first do not write 1.13.2020.
   return any_ && !timed_ && (IsNameOfCodes(name) || (mark_ == '.' && month_first_ && unpadded_));
 }
 
-std::string DateEvidence::Doubt() const {
+std::string DateInference::Doubt() const {
   const auto format = [&](char first, char second) {
     return std::string{'"', '%', first, mark_, '%', second, mark_, '%', short_year_ ? 'y' : 'Y'} +
            (timed_ ? " %H:%M\"" : "\"");
@@ -84,7 +84,7 @@ std::string DateEvidence::Doubt() const {
   return "not every file's sampled dates show whether the day or the month comes first" + remedy;
 }
 
-void DateEvidence::AddTo(text::DateStyle& style) const {
+void DateInference::AddTo(text::DateStyle& style) const {
   style.day_first = day_first_;
   if (day_first_ || month_first_) style.mark = mark_;
 }

@@ -96,17 +96,19 @@ void BindSources(nb::module_& m) {
           "skip"_a, "max_errors"_a, "num_splits"_a, "include_paths"_a);
 
   m.def("range", [](std::string name, int64_t rows, int64_t splits) {
-    return ReadSource(std::move(name), Unwrap(MakeRange(rows, splits)));
+    return ReadSource(std::move(name), Unwrap(MakeRange(rows, splits, CurrentOrdering())));
   });
   m.def("range_tensor", [](int64_t rows, const std::vector<int64_t>& shape, int64_t splits) {
-    return ReadSource("range_tensor", Unwrap(MakeTensorRange(rows, shape, splits)));
+    return ReadSource("range_tensor",
+                      Unwrap(MakeTensorRange(rows, shape, splits, CurrentOrdering())));
   });
-  m.def(
-      "from_tables", [](std::string name, const std::vector<std::shared_ptr<arrow::Table>>& tables,
-                        bool split_per_table, int64_t splits) {
-        return ReadSource(std::move(name), Unwrap(MakeTableSource(tables, split_per_table, splits)),
-                          {.is_in_memory = true});
-      });
+  m.def("from_tables", [](std::string name,
+                          const std::vector<std::shared_ptr<arrow::Table>>& tables,
+                          bool split_per_table, int64_t splits) {
+    return ReadSource(std::move(name),
+                      Unwrap(MakeTableSource(tables, split_per_table, splits, CurrentOrdering())),
+                      {.is_in_memory = true});
+  });
   m.def("from_generator",
         [](std::string name, nb::handle open, int64_t shards, const std::string& identity) {
           return ReadSource(std::move(name),

@@ -21,7 +21,9 @@ constexpr int kPlans = 6;
 constexpr std::array<Rank, 4> kRanks = {{{0, 1}, {0, 2}, {1, 2}, {2, 3}}};
 
 Plan Range(int64_t rows) {
-  const auto open = [rows](const OpenContext&) { return MakeRange(rows, 3); };
+  const auto open = [rows](const OpenContext& context) {
+    return MakeRange(rows, 3, *context.ordering);
+  };
   return Plan::Read(std::make_shared<LazySource>("range", "", ReadOptions(), open));
 }
 

@@ -1,7 +1,7 @@
 """The order of rows and the stored states of each release, which must never change.
 
 A failure here means that users' checkpoints would resume at the wrong rows. Do not regenerate the
-fixture: give the new order a new kOrderingVersion and a fixture of its own.
+fixture: give the new order a new OrderingPolicy and a fixture of its own.
 """
 
 import hashlib

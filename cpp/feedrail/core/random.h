@@ -7,10 +7,7 @@
 
 namespace feedrail::internal {
 
-/// Names everything that decides the order of rows: the functions below, how sources are cut into
-/// splits and blocks, and how streams interleave, shuffle and mix. Stored loader states depend on
-/// all of it, so any change to it needs a new number and must keep the old order for old states.
-constexpr int kOrderingVersion = 1;
+// Stored loader states of every ordering depend on these functions, so they never change.
 
 /// A bijection in which every input bit moves every output bit (the SplitMix64 finaliser).
 constexpr uint64_t Scramble(uint64_t x) {

@@ -114,7 +114,8 @@ Result<Plan> Materialize(const Job& job) {
   }
   layout.schema = store->schema() ? store->schema() : drain->EmptySchema();
   if (drain->executable().splits_are_chosen) layout.split_ends = store->ends();
-  ARROW_ASSIGN_OR_RAISE(SourcePtr source, MakeRowSource(store, std::move(layout)));
+  ARROW_ASSIGN_OR_RAISE(SourcePtr source,
+                        MakeRowSource(store, std::move(layout), CurrentOrdering()));
   return ReadSource("materialize", std::move(source), {.is_in_memory = true})
       .WithOptions(job.plan.options());
 }

@@ -8,6 +8,7 @@
 #include <ranges>
 #include <utility>
 
+#include "feedrail/core/ordering.h"
 #include "feedrail/core/random.h"
 #include "feedrail/storage/content_stamp.h"
 
@@ -146,10 +147,10 @@ Status Validate(const Json& state, const Executable& plan) {
   }
   const int64_t version = CountIn(state.at("version"));
   const int64_t ordering = CountIn(state.at("ordering"));
-  if (version > kVersion || ordering > kOrderingVersion) {
+  if (version > kVersion || ordering > CurrentOrdering().version) {
     return Status::Invalid("the loader state is from a newer version of Feedrail (format version ",
                            version, ", ordering ", ordering, "; this one reads up to ", kVersion,
-                           " and ", kOrderingVersion, "). Upgrade Feedrail.");
+                           " and ", CurrentOrdering().version, "). Upgrade Feedrail.");
   }
   if (state.at("checksum") != Checksum(state)) return Damaged("its checksum does not match");
   if (state.at("plan") != Hex(plan.plan_fingerprint)) {
@@ -237,7 +238,7 @@ std::string EncodeState(const Checkpoint& checkpoint, const Executable& plan,
   }
   Json state = {{"format", kFormat},
                 {"version", kVersion},
-                {"ordering", kOrderingVersion},
+                {"ordering", CurrentOrdering().version},
                 {"plan", Hex(plan.plan_fingerprint)},
                 {"files", Hex(plan.files_fingerprint)},
                 {"epoch", checkpoint.epoch},

@@ -16,7 +16,6 @@
 #include "feedrail/core/cast.h"
 #include "feedrail/core/gather.h"
 #include "feedrail/core/marks.h"
-#include "feedrail/formats/source.h"
 #include "feedrail/operators/projection.h"
 
 namespace feedrail::internal {
@@ -28,11 +27,6 @@ using arrow::Type;
 /// The columns that say where an image came from, the most telling first.
 constexpr std::array<const char*, 3> kFileColumns = {kImageFileColumn, "__url__", "path"};
 constexpr const char* kSampleKeyColumn = "__key__";
-
-// Part of the ordering (see kOrderingVersion).
-constexpr int64_t kRowsOfUnknownSize = 16;
-/// A block of one shape is larger than usual only for a later function's batch, which stays whole.
-constexpr int64_t kLargestFixedPiece = 16 * kBlockBytes;
 
 int64_t ValuesOf(const PixelFormat& format, ImageSize size) {
   return size.height * size.width * std::max<int64_t>(1, format.channels);
@@ -117,13 +111,13 @@ std::string NameImageRow(const arrow::RecordBatch& batch, int64_t row, const std
 class TensorBuilder {
  public:
   /// `rows` is the most that will be added.
-  TensorBuilder(const ImageOptions& options, int64_t rows)
-      : size_(options.size), format_(options.format), most_rows_(rows) {}
+  TensorBuilder(const ImageOptions& options, int64_t rows, int64_t block_bytes)
+      : size_(options.size), format_(options.format), most_rows_(rows), block_bytes_(block_bytes) {}
 
   const std::optional<PixelFormat>& format() const { return format_; }
 
   bool is_full() const {
-    return size_ ? std::ssize(ends_) > most_rows_ : values_.length() >= kBlockBytes;
+    return size_ ? std::ssize(ends_) > most_rows_ : values_.length() >= block_bytes_;
   }
 
   Status AddNull() {
@@ -197,6 +191,7 @@ class TensorBuilder {
   std::optional<ImageSize> size_;
   std::optional<PixelFormat> format_;
   int64_t most_rows_;
+  int64_t block_bytes_;
   arrow::BufferBuilder values_{BufferPool()};
   arrow::TypedBufferBuilder<bool> valid_{BufferPool()};
   std::vector<int32_t> ends_ = {0};
@@ -231,9 +226,11 @@ class ImageDecoding final : public Function {
     const int position = static_cast<int>(std::ranges::lower_bound(others, index) - others.begin());
     const int64_t rows = input->num_rows();
     const int64_t piece_rows =
-        options_.size ? std::max<int64_t>(1, kLargestFixedPiece / RowBytes(options_)) : rows;
+        options_.size
+            ? std::max<int64_t>(1, call.ordering->images.largest_block / RowBytes(options_))
+            : rows;
     for (int64_t row = 0; row < rows;) {
-      TensorBuilder builder(options_, std::min(piece_rows, rows - row));
+      TensorBuilder builder(options_, std::min(piece_rows, rows - row), call.ordering->block_bytes);
       std::vector<RowRef> kept;
       for (; row < rows && !builder.is_full(); ++row) {
         ARROW_RETURN_NOT_OK(call.cancellation->Check());
@@ -277,8 +274,8 @@ FunctionOptions AsFunction(const ImageOptions& images) {
           .concurrency = images.concurrency,
           .looks_up_rows = true,
           .errors = images.errors,
-          .most_block_rows = images.size ? std::max<int64_t>(1, kBlockBytes / RowBytes(images))
-                                         : kRowsOfUnknownSize};
+          .enlarges_rows = true,
+          .output_row_bytes = images.size ? RowBytes(images) : 0};
 }
 
 /// Unlike a user's function, it is known to leave the other columns alone.

@@ -47,8 +47,9 @@ struct FunctionOptions {
   /// It makes each row from that row alone, a number or encoded bytes, so a shuffle may go first.
   bool looks_up_rows = false;
   ErrorPolicy errors;
-  /// The rows that give about one block of output, if it is known to enlarge them; else 0.
-  int64_t most_block_rows = 0;
+  /// Its output rows are known to be much larger than its input rows, so it needs small blocks.
+  bool enlarges_rows = false;
+  int64_t output_row_bytes = 0;  ///< 0 if unknown.
 };
 
 /// Cuts a block into the function's batches, and joins the results into blocks again.

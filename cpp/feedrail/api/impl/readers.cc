@@ -157,14 +157,16 @@ Result<Plan> ZarrPlan(const std::string& store, const ZarrOptions& given) {
 Result<Plan> RangePlan(int64_t rows, const MemoryOptions& options) {
   ARROW_RETURN_NOT_OK(internal::AtLeast("rows", rows, 0));
   ARROW_ASSIGN_OR_RAISE(const int64_t splits, SplitsOf(options.override_num_blocks));
-  ARROW_ASSIGN_OR_RAISE(auto source, internal::MakeRange(rows, splits));
+  ARROW_ASSIGN_OR_RAISE(auto source,
+                        internal::MakeRange(rows, splits, internal::CurrentOrdering()));
   return internal::ReadSource("range", std::move(source));
 }
 
 Result<Plan> TablePlan(const std::shared_ptr<arrow::Table>& table, const MemoryOptions& options) {
   if (!table) return Status::Invalid("from_arrow needs a table, not a null pointer.");
   ARROW_ASSIGN_OR_RAISE(const int64_t splits, SplitsOf(options.override_num_blocks));
-  ARROW_ASSIGN_OR_RAISE(auto source, internal::MakeTableSource({table}, false, splits));
+  ARROW_ASSIGN_OR_RAISE(
+      auto source, internal::MakeTableSource({table}, false, splits, internal::CurrentOrdering()));
   return internal::ReadSource("from_arrow", std::move(source), {.is_in_memory = true});
 }
 

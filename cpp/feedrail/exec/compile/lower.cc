@@ -4,8 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "feedrail/core/ordering.h"
 #include "feedrail/core/random.h"
-#include "feedrail/core/wide_rows.h"
 #include "feedrail/exec/operators/stream_operator.h"
 #include "feedrail/exec/operators/transform.h"
 #include "feedrail/exec/scan/source_node.h"
@@ -94,8 +94,12 @@ struct Wants {
       multiple = 1;
     }
     if (function == nullptr) return;
-    if (function->most_block_rows > 0) {
-      enlarged_rows = std::min(enlarged_rows, function->most_block_rows);
+    if (function->enlarges_rows) {
+      const OrderingPolicy& ordering = CurrentOrdering();
+      const int64_t bytes = function->output_row_bytes;
+      enlarged_rows =
+          std::min(enlarged_rows, bytes > 0 ? std::max<int64_t>(1, ordering.block_bytes / bytes)
+                                            : ordering.images.rows_of_unknown_size);
     }
     int64_t rows = function->kind == FunctionOptions::Kind::kMapBatches ? kUsualRows : 1;
     if (function->batch_size > 0) {
@@ -109,7 +113,9 @@ struct Wants {
 };
 
 /// Whether the objects of a block's columns take a good part of what its values do.
-bool IsWide(Size size) { return 2 * BlockBytesOfWidth(size.columns, 0) >= kBlockBytes; }
+bool IsWide(Size size) {
+  return 2 * CurrentOrdering().BlockBytesOfWidth(size.columns, 0) >= kBlockBytes;
+}
 
 /// Shares the rows evenly among the windows, since a short last one would end the epoch on rows
 /// from a few places. The margin allows for an estimate that is a little low.
@@ -124,7 +130,7 @@ int64_t DefaultWindowRows(Size size) {
 }
 
 Wants ForShuffle(const ShuffleOptions& options, Size size) {
-  const int64_t block_bytes = BlockBytesOfWidth(size.columns, kBlockBytes);
+  const int64_t block_bytes = CurrentOrdering().BlockBytesOfWidth(size.columns, kBlockBytes);
   const int64_t block_rows =
       std::max<int64_t>(1, block_bytes / std::max<int64_t>(1, size.row_bytes));
   const int64_t blocks = options.window_rows / block_rows;

@@ -11,7 +11,7 @@
 namespace feedrail::internal {
 
 /// Turns a rewritten plan into nodes, and chooses the sizes of their blocks and windows. These
-/// follow from the plan and its data alone, and are part of the ordering (see kOrderingVersion).
+/// follow from the plan and its data alone, and are part of the ordering (see OrderingPolicy).
 NodePtr Lower(const Bound& root, const Settings& settings, bool sharded,
               const Placement& placement);
 

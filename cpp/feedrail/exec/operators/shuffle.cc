@@ -259,9 +259,9 @@ class ShuffleNode final : public ChunkedNode {
   Status Submit(const std::shared_ptr<Window>& window, ParallelStage& stage) const {
     ARROW_RETURN_NOT_OK(Permute(*window, *stage.context().run));
     const int64_t row_bytes = std::max<int64_t>(8, window->bytes / window->rows);
-    const int64_t block_bytes =
-        BlockBytesOfWidth(window->batches[0]->num_columns(),
-                          options_.window_rows == 0 ? kLargestChunkBlock : kBlockBytes);
+    const int64_t block_bytes = CurrentOrdering().BlockBytesOfWidth(
+        window->batches[0]->num_columns(),
+        options_.window_rows == 0 ? kLargestChunkBlock : kBlockBytes);
     const int64_t block_rows = options_.shape.Fit(block_bytes / row_bytes);
     for (int64_t first = 0; first < window->rows; first += block_rows) {
       const int64_t rows = std::min(block_rows, window->rows - first);

@@ -22,10 +22,6 @@
 namespace feedrail::internal {
 namespace {
 
-/// The least that a file adds to a block, since opening it costs as much as reading that many
-/// bytes. Part of the ordering (see kOrderingVersion).
-constexpr int64_t kLeastFileWeight = int64_t{4} << 10;
-
 enum class FileColumn : uint8_t { kContent, kLabel, kLabelName, kPath };
 
 using FileNumbers = std::span<const int64_t>;
@@ -34,6 +30,7 @@ struct FileCatalog {
   std::shared_ptr<const FileList> files;
   Labels labels;
   Ceiling file_bytes;
+  const OrderingPolicy* ordering;
 
   int64_t SizeOf(int64_t file) const { return files->files[file].size; }
 
@@ -42,8 +39,8 @@ struct FileCatalog {
     int64_t weight = 0;
     int64_t rows = 0;
     for (const int64_t file : numbers) {
-      weight += std::max(SizeOf(file), kLeastFileWeight);
-      if (rows > 0 && weight > kBlockBytes) break;
+      weight += std::max(SizeOf(file), ordering->whole_files.least_file_bytes);
+      if (rows > 0 && weight > ordering->block_bytes) break;
       ++rows;
     }
     return rows;
@@ -272,8 +269,10 @@ Result<SourcePtr> OpenWholeFiles(std::shared_ptr<const FileList> files,
     bytes += file.size;
     largest = std::max(largest, file.size);
   }
-  const auto catalog = std::make_shared<FileCatalog>(
-      FileCatalog{.files = std::move(files), .file_bytes = context.limits.record_bytes});
+  const auto catalog =
+      std::make_shared<FileCatalog>(FileCatalog{.files = std::move(files),
+                                                .file_bytes = context.limits.record_bytes,
+                                                .ordering = context.ordering});
   std::vector<FileColumn> columns = {FileColumn::kContent};
   arrow::FieldVector fields = {arrow::field(
       options.content_column, largest < INT32_MAX ? arrow::binary() : arrow::large_binary())};
@@ -294,14 +293,13 @@ Result<SourcePtr> OpenWholeFiles(std::shared_ptr<const FileList> files,
     columns.push_back(FileColumn::kPath);
     fields.push_back(arrow::field(options.origin_column, arrow::binary()));
   }
-  // Paths are left out of the size, which must not change when the dataset is moved.
-  constexpr int64_t kOtherBytes = 256;
-  SourceInfo info{.schema = arrow::schema(std::move(fields)),
-                  .estimated_row_bytes =
-                      kOtherBytes + bytes / std::max<int64_t>(1, std::ssize(catalog->files->files)),
-                  .fingerprint = fingerprint,
-                  .content = std::make_shared<ContentStamper>(catalog->files),
-                  .splits_are_chosen = context.num_splits > 0};
+  SourceInfo info{
+      .schema = arrow::schema(std::move(fields)),
+      .estimated_row_bytes = context.ordering->whole_files.other_row_bytes +
+                             bytes / std::max<int64_t>(1, std::ssize(catalog->files->files)),
+      .fingerprint = fingerprint,
+      .content = std::make_shared<ContentStamper>(catalog->files),
+      .splits_are_chosen = context.num_splits > 0};
   return std::make_shared<WholeFileSource>(catalog, CutFileList(*catalog, context.num_splits),
                                            std::move(columns), std::move(info));
 }

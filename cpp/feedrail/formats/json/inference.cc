@@ -15,12 +15,12 @@
 namespace feedrail::internal::json {
 namespace {
 
-/// An object with more keys than this uses them as data.
-constexpr size_t kMostMembers = 1'000;
-
 /// The values met at one place in the rows.
 class PathTypes {
  public:
+  /// An object with more keys than `most_members` uses them as data.
+  explicit PathTypes(size_t most_members) : most_members_(most_members) {}
+
   /// Notes the scanner's next value; false if it is malformed. New keys at any depth take `room`.
   bool Observe(Scanner& scanner, int64_t& room) {
     if (*scanner.position() == '{') return ObserveObject(scanner, room);
@@ -57,7 +57,7 @@ class PathTypes {
   /// What a member's values would take as plain numbers and structs.
   int64_t FixedBytes(const std::string& key) const {
     const PathTypes& member = *members_[positions_.at(key)].second;
-    if (member.kinds_ != kObject || member.members_.size() > kMostMembers) {
+    if (member.kinds_ != kObject || member.members_.size() > most_members_) {
       return member.HoldsNumbers() && member.NumberType(true) != nullptr ? 8 : 4;
     }
     int64_t bytes = 0;
@@ -119,7 +119,7 @@ class PathTypes {
     if (const auto found = positions_.find(key); found != positions_.end()) {
       return members_[found->second].second.get();
     }
-    const bool is_data = (keys_ > 0 && members_.size() > kMostMembers) || (in_list_ && keys_vary_);
+    const bool is_data = (keys_ > 0 && members_.size() > most_members_) || (in_list_ && keys_vary_);
     if (is_data || --room < 0) return nullptr;
     positions_.emplace(key, members_.size());
     return members_.emplace_back(key, Child(keys_ + 1, in_list_)).second.get();
@@ -127,8 +127,8 @@ class PathTypes {
 
   PathTypes& Item() { return *(item_ != nullptr ? item_ : item_ = Child(keys_, true)); }
 
-  static std::unique_ptr<PathTypes> Child(int keys, bool in_list) {
-    auto child = std::make_unique<PathTypes>();
+  std::unique_ptr<PathTypes> Child(int keys, bool in_list) const {
+    auto child = std::make_unique<PathTypes>(most_members_);
     child->keys_ = keys;
     child->in_list_ = in_list;
     return child;
@@ -158,7 +158,7 @@ class PathTypes {
       if (item_->HoldsNumbers() && item_->PlainType(complete) == nullptr) return nullptr;
       return arrow::list(item_->Type(complete));
     }
-    const bool is_record = kinds_ == kObject && !keys_vary_ && members_.size() <= kMostMembers;
+    const bool is_record = kinds_ == kObject && !keys_vary_ && members_.size() <= most_members_;
     return is_record ? arrow::struct_(Fields(complete)) : nullptr;
   }
 
@@ -167,6 +167,7 @@ class PathTypes {
     return plain != nullptr ? plain : arrow::extension::json();
   }
 
+  size_t most_members_;
   int keys_ = 0;  ///< How many keys lead here: none for the rows, one for a column and its items.
   bool in_list_ = false;
   uint16_t kinds_ = 0;
@@ -178,8 +179,8 @@ class PathTypes {
 
 class JsonInference final : public text::TypeInference {
  public:
-  JsonInference(bool infer, const Limits& limits)
-      : infer_(infer), limits_(limits), room_(limits.columns.most) {}
+  JsonInference(bool infer, const Limits& limits, size_t most_members)
+      : infer_(infer), limits_(limits), room_(limits.columns.most), root_(most_members) {}
 
   Status Observe(const text::Layout& /*layout*/, text::Chunk& chunk) override {
     Scanner scanner(limits_.nesting.most);
@@ -243,8 +244,9 @@ class JsonInference final : public text::TypeInference {
 
 }  // namespace
 
-std::unique_ptr<text::TypeInference> NewInference(bool infer, const Limits& limits) {
-  return std::make_unique<JsonInference>(infer, limits);
+std::unique_ptr<text::TypeInference> NewInference(bool infer, const Limits& limits,
+                                                  size_t most_members) {
+  return std::make_unique<JsonInference>(infer, limits, most_members);
 }
 
 }  // namespace feedrail::internal::json

@@ -8,6 +8,7 @@
 namespace feedrail::internal::json {
 
 /// Infers types from the kinds of values. One that does not `infer` only binds given fields.
-std::unique_ptr<text::TypeInference> NewInference(bool infer, const Limits& limits);
+std::unique_ptr<text::TypeInference> NewInference(bool infer, const Limits& limits,
+                                                  size_t most_members);
 
 }  // namespace feedrail::internal::json

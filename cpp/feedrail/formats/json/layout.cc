@@ -78,14 +78,14 @@ std::optional<size_t> ValueSize(std::string_view text) {
   return std::nullopt;
 }
 
-std::shared_ptr<const text::Layout> LayoutOf(std::string_view head, bool ended, bool must) {
-  constexpr int kEnoughLines = 20;
+std::shared_ptr<const text::Layout> LayoutOf(std::string_view head, bool ended, bool must,
+                                             int64_t enough_lines) {
   int whole = 0;  // Lines that are one object each.
   int other = 0;
   std::string_view rest = head.substr(std::min(head.find_first_not_of(kSpace), head.size()));
   const bool is_bracketed = rest.starts_with('{') || rest.starts_with('[');
   if (rest.starts_with('[')) return std::make_shared<JsonLayout>(false);
-  while (!rest.empty() && whole + other < kEnoughLines) {
+  while (!rest.empty() && whole + other < enough_lines) {
     const size_t end = FindAny(rest, 0, '\n', '\r');
     if (end == rest.size() && !ended) break;
     const std::string_view line = text::Trimmed(rest.substr(0, end));

@@ -12,16 +12,17 @@ namespace {
 
 class JsonFormat final : public text::Format {
  public:
-  JsonFormat(bool infer, const Limits& limits) : infer_(infer), limits_(limits) {}
+  JsonFormat(bool infer, const OpenContext& context)
+      : infer_(infer), limits_(context.limits), ordering_(context.ordering) {}
 
   Result<std::shared_ptr<const text::Layout>> Inspect(
       std::string_view head, bool ended, bool must,
       const text::Encoding& /*encoding*/) const override {
-    return LayoutOf(head, ended, must);
+    return LayoutOf(head, ended, must, ordering_->text.json_first_lines);
   }
 
   std::unique_ptr<text::TypeInference> NewInference() const override {
-    return json::NewInference(infer_, limits_);
+    return json::NewInference(infer_, limits_, ordering_->text.json_most_members);
   }
 
   Result<std::vector<ArrayPtr>> Decode(const text::Layout& /*layout*/,
@@ -35,6 +36,7 @@ class JsonFormat final : public text::Format {
  private:
   bool infer_;
   Limits limits_;
+  const OrderingPolicy* ordering_;
 };
 
 }  // namespace
@@ -42,10 +44,9 @@ class JsonFormat final : public text::Format {
 
 Result<SourcePtr> OpenJson(std::shared_ptr<const FileList> files, const TextOptions& options,
                            const OpenContext& context) {
-  return text::OpenText(
-      std::move(files),
-      std::make_shared<json::JsonFormat>(options.schema == nullptr, context.limits), options,
-      context);
+  return text::OpenText(std::move(files),
+                        std::make_shared<json::JsonFormat>(options.schema == nullptr, context),
+                        options, context);
 }
 
 }  // namespace feedrail::internal

@@ -13,8 +13,9 @@ namespace {
 
 class RowSource final : public Source, public std::enable_shared_from_this<RowSource> {
  public:
-  RowSource(std::shared_ptr<const RowStore> store, RowLayout layout)
+  RowSource(std::shared_ptr<const RowStore> store, RowLayout layout, const OrderingPolicy& ordering)
       : store_(std::move(store)),
+        ordering_(&ordering),
         rows_(layout.rows),
         split_ends_(std::move(layout.split_ends)),
         columns_(layout.schema->num_fields()) {
@@ -24,8 +25,8 @@ class RowSource final : public Source, public std::enable_shared_from_this<RowSo
     info_.estimated_rows = rows_;
     info_.estimated_row_bytes = rows_ > 0 ? store_->Bytes(0, rows_) / rows_ : 0;
     info_.splits_are_chosen = layout.num_splits > 0 || !split_ends_.empty();
-    block_rows_ =
-        std::max<int64_t>(1, kBlockBytes / std::max<int64_t>(8, info_.estimated_row_bytes));
+    block_rows_ = std::max<int64_t>(
+        1, ordering.block_bytes / std::max<int64_t>(8, info_.estimated_row_bytes));
     if (!split_ends_.empty()) {
       info_.num_splits = std::ssize(split_ends_);
     } else if (layout.num_splits > 0) {
@@ -68,8 +69,7 @@ class RowSource final : public Source, public std::enable_shared_from_this<RowSo
   }
 
   SourcePtr Refine(int64_t rows) const override {
-    constexpr int64_t kMostSplits = int64_t{1} << 20;
-    const int64_t splits = std::min(kMostSplits, rows_ / rows);
+    const int64_t splits = std::min(ordering_->random_access.most_refined_splits, rows_ / rows);
     if (info_.splits_are_chosen || splits <= info_.num_splits) return nullptr;
     auto refined = std::make_shared<RowSource>(*this);
     refined->info_.num_splits = splits;
@@ -111,15 +111,21 @@ class RowSource final : public Source, public std::enable_shared_from_this<RowSo
   /// The rest of the split if that is not much more than a block; otherwise an average block,
   /// halved for as long as unusually long rows make it too large.
   int64_t BlockRows(int64_t first, int64_t end) const {
-    const int64_t most_bytes = (split_ends_.empty() ? 2 : 16) * kBlockBytes;
+    const OrderingPolicy::RandomAccess& rule = ordering_->random_access;
+    const int64_t most_joined_bytes = rule.most_blocks_joined * ordering_->block_bytes;
+    const int64_t most_bytes = split_ends_.empty()
+                                   ? most_joined_bytes
+                                   : rule.most_blocks_in_table * ordering_->block_bytes;
     int64_t rows = end - first;
-    if (rows <= 16 * block_rows_ && store_->Bytes(first, rows) <= most_bytes) return rows;
+    if (rows <= rule.most_blocks_in_table * block_rows_ && store_->Bytes(first, rows) <= most_bytes)
+      return rows;
     rows = std::min(rows, block_rows_);
-    while (rows > 1 && store_->Bytes(first, rows) > 2 * kBlockBytes) rows /= 2;
+    while (rows > 1 && store_->Bytes(first, rows) > most_joined_bytes) rows /= 2;
     return rows;
   }
 
   std::shared_ptr<const RowStore> store_;
+  const OrderingPolicy* ordering_;
   int64_t rows_;
   int64_t block_rows_ = 1;
   std::vector<int64_t> split_ends_;
@@ -129,9 +135,10 @@ class RowSource final : public Source, public std::enable_shared_from_this<RowSo
 
 }  // namespace
 
-Result<SourcePtr> MakeRowSource(std::shared_ptr<const RowStore> store, RowLayout layout) {
+Result<SourcePtr> MakeRowSource(std::shared_ptr<const RowStore> store, RowLayout layout,
+                                const OrderingPolicy& ordering) {
   if (layout.rows < 0) return Status::Invalid("the row count must not be negative: ", layout.rows);
-  return std::make_shared<RowSource>(std::move(store), std::move(layout));
+  return std::make_shared<RowSource>(std::move(store), std::move(layout), ordering);
 }
 
 }  // namespace feedrail::internal

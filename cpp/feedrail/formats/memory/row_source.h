@@ -33,7 +33,8 @@ struct RowLayout {
   bool holds_finished_blocks = false;  ///< See SourceInfo.
 };
 
-/// Cuts a RowStore into splits and blocks.
-Result<SourcePtr> MakeRowSource(std::shared_ptr<const RowStore> store, RowLayout layout);
+/// Cuts a RowStore into splits and blocks. `ordering` must outlive the source.
+Result<SourcePtr> MakeRowSource(std::shared_ptr<const RowStore> store, RowLayout layout,
+                                const OrderingPolicy& ordering);
 
 }  // namespace feedrail::internal

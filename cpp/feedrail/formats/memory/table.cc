@@ -104,7 +104,8 @@ uint64_t SampleFingerprint(const arrow::RecordBatch& batch) {
 }
 
 Result<SourcePtr> MakeTableSource(const std::vector<std::shared_ptr<arrow::Table>>& tables,
-                                  bool split_per_table, int64_t num_splits) {
+                                  bool split_per_table, int64_t num_splits,
+                                  const OrderingPolicy& ordering) {
   RowLayout layout{.schema = tables.empty() ? BareRows(0)->schema() : tables[0]->schema(),
                    .num_splits = num_splits};
   std::vector<SchemaPtr> schemas;
@@ -134,7 +135,7 @@ Result<SourcePtr> MakeTableSource(const std::vector<std::shared_ptr<arrow::Table
     const BatchPtr row = store->Slices((layout.rows - 1) * i / kSamples, 1)[0];
     layout.fingerprint = Hash(layout.fingerprint, SampleFingerprint(*row));
   }
-  return MakeRowSource(std::move(store), std::move(layout));
+  return MakeRowSource(std::move(store), std::move(layout), ordering);
 }
 
 }  // namespace feedrail::internal

@@ -14,14 +14,14 @@ namespace feedrail::internal::npy {
 /// What the headers of all of a dataset's files say.
 struct Catalog {
   std::shared_ptr<const FileList> files;
+  const OrderingPolicy* ordering;
   std::vector<Result<ArrayFile>> contents;  ///< A failure is for that file's reader to report.
 
   int64_t RowsOf(size_t file) const { return contents[file].ok() ? contents[file]->rows : 0; }
 
-  /// Part of the ordering (see kOrderingVersion).
   int64_t BlockRows(size_t file) const {
     const int64_t row_bytes = contents[file].ok() ? contents[file]->row_bytes : 0;
-    return std::max<int64_t>(1, kBlockBytes / std::max<int64_t>(8, row_bytes));
+    return std::max<int64_t>(1, ordering->block_bytes / std::max<int64_t>(8, row_bytes));
   }
 
   template <typename Test>

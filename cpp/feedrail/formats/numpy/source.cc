@@ -18,7 +18,6 @@ namespace npy {
 namespace {
 
 constexpr int kRemoteHeadersAtOnce = 32;
-constexpr int64_t kMostArraySplits = int64_t{1} << 20;
 
 struct ArrayRows {
   size_t file = 0;
@@ -205,7 +204,9 @@ class NumPySource final : public Source {
 
   SourcePtr Refine(int64_t rows) const override {
     if (info_.splits_are_chosen) return nullptr;
-    rows = std::max({rows, info_.estimated_rows / kMostArraySplits, int64_t{1}});
+    rows = std::max({rows,
+                     info_.estimated_rows / catalog_->ordering->random_access.most_refined_splits,
+                     int64_t{1}});
     std::vector<ArrayRows> splits = CutArrays(*catalog_, [&](size_t file) {
       const int64_t block_rows = catalog_->BlockRows(file);
       const bool scattered = catalog_->AnyArray(file, std::mem_fn(&StoredArray::is_scattered));
@@ -276,7 +277,7 @@ Result<SchemaPtr> MergeArraySchemas(const Catalog& catalog) {
 Result<SourcePtr> OpenNumPy(std::shared_ptr<const FileList> files, const NumPyOptions& options,
                             const OpenContext& context) {
   using namespace npy;
-  const auto catalog = std::make_shared<Catalog>(Catalog{.files = std::move(files)});
+  const auto catalog = std::make_shared<Catalog>(Catalog{std::move(files), context.ordering});
   const FileList& list = *catalog->files;
   catalog->contents.resize(list.files.size());
   const int threads = list.storage->remote() ? kRemoteHeadersAtOnce : context.threads;

@@ -8,7 +8,6 @@
 
 #include "feedrail/core/capped_pool.h"
 #include "feedrail/core/parallel.h"
-#include "feedrail/core/wide_rows.h"
 #include "feedrail/formats/parquet/bounds.h"
 #include "feedrail/formats/parquet/input.h"
 #include "feedrail/formats/parquet/steering.h"
@@ -17,7 +16,6 @@
 namespace feedrail::internal::pq {
 namespace {
 
-constexpr int64_t kMostBlockRows = int64_t{1} << 17;
 constexpr int64_t kMostGroupRows = int64_t{1} << 40;
 constexpr int kRemoteFootersAtOnce = 32;
 
@@ -45,10 +43,12 @@ void CollectLeaves(const parquet::arrow::SchemaField& field, std::vector<int>& l
 }
 
 /// Whole bytes of a bitmap and whole groups of packed indices, unless rows are very large.
-int64_t BlockRows(int64_t rows, double bytes, int columns) {
-  const auto wanted = static_cast<double>(BlockBytesOfWidth(columns, kBlockBytes));
+int64_t BlockRows(int64_t rows, double bytes, int columns, const OrderingPolicy& ordering) {
+  const auto wanted =
+      static_cast<double>(ordering.BlockBytesOfWidth(columns, ordering.block_bytes));
   const auto fitting = static_cast<int64_t>(
-      std::clamp<double>(wanted / bytes * static_cast<double>(rows), 1, kMostBlockRows));
+      std::clamp<double>(wanted / bytes * static_cast<double>(rows), 1,
+                         static_cast<double>(ordering.parquet.most_block_rows)));
   return fitting < 64 ? fitting : fitting / 8 * 8;
 }
 
@@ -90,8 +90,8 @@ Status Interpret(Footer& footer, int64_t rows, const Limits& limits) {
       .Value(&footer.schema);
 }
 
-Result<FooterPtr> ReadFooter(const std::shared_ptr<Input>& input, size_t file,
-                             const Limits& limits) {
+Result<FooterPtr> ReadFooter(const std::shared_ptr<Input>& input, size_t file, const Limits& limits,
+                             const OrderingPolicy& ordering) {
   ARROW_ASSIGN_OR_RAISE(const auto metadata, ReadMetadata(input, limits));
   HideForeignTypes(*metadata);
   ARROW_ASSIGN_OR_RAISE(const auto reader, OpenWithArrow(input, metadata, 1 << 16));
@@ -126,7 +126,7 @@ Result<FooterPtr> ReadFooter(const std::shared_ptr<Input>& input, size_t file,
     footer.groups.push_back({.file = file,
                              .index = index,
                              .rows = rows,
-                             .block_rows = BlockRows(rows, bytes, group->num_columns()),
+                             .block_rows = BlockRows(rows, bytes, group->num_columns(), ordering),
                              .end = rows,
                              .rows_before = rows_before});
     for (const Int96Column& column : footer.int96) {
@@ -163,7 +163,8 @@ Result<FooterPtr> Footers::Get(size_t file, const std::shared_ptr<IoMeter>& mete
   }
   const auto input = std::make_shared<Input>(*files_, file);
   ARROW_RETURN_NOT_OK(input->Open(meter));
-  const Result<FooterPtr> footer = Guarded([&] { return ReadFooter(input, file, limits_); });
+  const Result<FooterPtr> footer =
+      Guarded([&] { return ReadFooter(input, file, limits_, *ordering_); });
   if (!footer.ok()) return input->Classify(footer.status());
   const int64_t bytes = ParsedBytes(*(*footer)->metadata);
   FooterPtr spare = *footer;  // Freed after the lock is.

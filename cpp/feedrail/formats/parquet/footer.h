@@ -64,8 +64,11 @@ using FooterPtr = std::shared_ptr<const Footer>;
 /// group, so only the first to fit a budget are kept, and the others read again. Thread-safe.
 class Footers {
  public:
-  Footers(std::shared_ptr<const FileList> files, int64_t budget, const Limits& limits)
-      : files_(std::move(files)), budget_(budget), limits_(limits) {}
+  Footers(std::shared_ptr<const FileList> files, int64_t budget, const OpenContext& context)
+      : files_(std::move(files)),
+        budget_(budget),
+        limits_(context.limits),
+        ordering_(context.ordering) {}
 
   /// Fails with a DataError for a damaged one.
   Result<FooterPtr> Get(size_t file, const std::shared_ptr<IoMeter>& meter) const;
@@ -82,6 +85,7 @@ class Footers {
   std::shared_ptr<const FileList> files_;
   int64_t budget_;
   Limits limits_;
+  const OrderingPolicy* ordering_;
   mutable std::mutex mutex_;
   mutable std::unordered_map<size_t, FooterPtr> kept_;
   mutable int64_t kept_bytes_ = 0;

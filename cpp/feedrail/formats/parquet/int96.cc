@@ -18,10 +18,6 @@
 namespace feedrail::internal::pq {
 namespace {
 
-// Part of the schema's choice, so they must not depend on the machine.
-constexpr int64_t kSampledValues = int64_t{1} << 23;
-constexpr int64_t kLeastValuesInGroup = 512;  // What a request is worth.
-
 struct Instant {
   int64_t micros = 0;
   int64_t nanos = 0;  ///< Beyond those, from 0 to 999.
@@ -71,14 +67,14 @@ Result<bool> HasFarTime(parquet::ColumnReader& column, int64_t most_values,
 }
 
 /// The indices of the row groups to read, by file: evenly spread, the first and last among them.
-std::map<size_t, std::vector<int>> SampleGroups(const std::vector<RowGroup>& groups,
-                                                double values) {
+std::map<size_t, std::vector<int>> SampleGroups(const std::vector<RowGroup>& groups, double values,
+                                                int64_t least_in_group) {
   std::vector<const RowGroup*> candidates;
   double total = 0;
   for (const RowGroup& group : groups) {
     if (group.int96_values == 0) continue;
     candidates.push_back(&group);
-    total += static_cast<double>(std::max(group.int96_values, kLeastValuesInGroup));
+    total += static_cast<double>(std::max(group.int96_values, least_in_group));
   }
   size_t count = candidates.size();
   if (total > values && count > 2) {
@@ -137,8 +133,10 @@ Result<std::set<std::string>> FindFarTimes(const FileList& files, const Footers&
                                            const std::vector<RowGroup>& groups,
                                            const ParquetOptions& options,
                                            const OpenContext& context) {
-  const int64_t most_values = options.infer_from_all ? INT64_MAX : kSampledValues;
-  const auto sample = SampleGroups(groups, static_cast<double>(most_values));
+  const OrderingPolicy::Parquet& policy = context.ordering->parquet;
+  const int64_t most_values = options.infer_from_all ? INT64_MAX : policy.sampled_int96_values;
+  const auto sample =
+      SampleGroups(groups, static_cast<double>(most_values), policy.least_int96_values_in_group);
   std::vector<size_t> chosen;
   chosen.reserve(sample.size());
   for (const auto& [file, indices] : sample) chosen.push_back(file);

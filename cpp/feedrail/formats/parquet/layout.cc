@@ -13,10 +13,6 @@
 namespace feedrail::internal::pq {
 namespace {
 
-// Part of the ordering (see kOrderingVersion).
-constexpr int64_t kMostFootersRead = 10'000;
-constexpr size_t kSampledFooters = 256;
-
 constexpr int64_t kFooterShareOfMemory = 4;
 
 /// About `wanted` splits in all, and at least one for each group.
@@ -81,17 +77,18 @@ Result<std::shared_ptr<const Layout>> ReadLayout(std::shared_ptr<const FileList>
                                                  const OpenContext& context) {
   auto layout = std::make_shared<Layout>();
   layout->footers =
-      std::make_unique<Footers>(files, context.memory_limit / kFooterShareOfMemory, context.limits);
+      std::make_unique<Footers>(files, context.memory_limit / kFooterShareOfMemory, context);
   ARROW_ASSIGN_OR_RAISE(layout->partitions, ReadPartitions(*files, options.schema));
   layout->files = std::move(files);
   std::vector<size_t> all(layout->files->files.size());
   std::iota(all.begin(), all.end(), 0);
+  const OrderingPolicy::Parquet& policy = context.ordering->parquet;
   layout->is_sampled = !options.infer_from_all &&
-                       std::ssize(all) > std::max(kMostFootersRead, context.num_splits - 1);
+                       std::ssize(all) > std::max(policy.most_footers, context.num_splits - 1);
   std::vector<size_t> chosen = all;
   if (layout->is_sampled) {
-    chosen.resize(kSampledFooters);
-    for (size_t& file : chosen) file = file * (all.size() - 1) / (kSampledFooters - 1);
+    chosen.resize(policy.sampled_footers);
+    for (size_t& file : chosen) file = file * (all.size() - 1) / (chosen.size() - 1);
   }
 
   SchemaSet schemas;

@@ -8,11 +8,7 @@
 namespace feedrail::internal::tar {
 namespace {
 
-// The schema and the shuffle's window follow from these.
-constexpr int64_t kSampledShards = 32;
-constexpr int64_t kSampledShardBytes = int64_t{16} << 20;
 constexpr size_t kMostSuffixes = 1024;
-
 constexpr int kRemoteShardsAtOnce = 16;
 
 int ThreadsFor(const FileList& files, const OpenContext& context) {
@@ -26,7 +22,7 @@ Status InspectShard(const FileList& files, size_t file, int64_t budget, const Op
                                       NewMeter(context.session), *context.cancellation));
   const Samples::Visit note = [&](const Member& member, const std::string& suffix) {
     if (summary.bytes_by_suffix.size() <= kMostSuffixes) {
-      summary.bytes_by_suffix[suffix] += std::min(member.size, kBlockBytes);
+      summary.bytes_by_suffix[suffix] += std::min(member.size, context.ordering->block_bytes);
     }
     return Status();
   };
@@ -73,12 +69,12 @@ Status CutShard(const FileList& files, int64_t parts, const OpenContext& context
 
 Result<ShardSummary> InspectShards(const FileList& files, const OpenContext& context) {
   const int64_t total = std::ssize(files.files);
-  const int64_t count = std::min(total, kSampledShards);
+  const int64_t count = std::min(total, context.ordering->tar.sampled_shards);
+  const int64_t budget = context.ordering->tar.sampled_bytes / std::max<int64_t>(1, count);
   const auto file_at = [&](int64_t i) { return i * (total - 1) / std::max<int64_t>(1, count - 1); };
   std::vector<ShardSummary> parts(count);
   ARROW_RETURN_NOT_OK(ParallelFor(count, ThreadsFor(files, context), [&](int64_t i) {
-    const Status status =
-        InspectShard(files, file_at(i), kSampledShardBytes / count, context, parts[i]);
+    const Status status = InspectShard(files, file_at(i), budget, context, parts[i]);
     // The reader reports damage when it gets there, but a file of another kind is told now.
     const bool waits = IsDataError(status) && (context.skip_errors || parts[i].samples > 0);
     return waits ? Status() : status;

@@ -159,7 +159,7 @@ class SampleReader final : public SplitReader {
       ended_ = !sample;
       if (ended_) return {};
       ++row_;
-      const bool last = ClosesBlock(weight_, *sample);
+      const bool last = ClosesBlock(weight_, *sample, columns_->block_bytes);
       if (!wanted) continue;
       if (key_column_ >= 0 && fault_.ok() && !IsUtf8(sample->key)) {
         fault_ = DataError(Where(sample->offset), "the name '", sample->key, "' ", kNameIsNoText);
@@ -185,8 +185,10 @@ class SampleReader final : public SplitReader {
   Status StartBlock() {
     const Archive& archive = samples_->archive();
     const int64_t left = std::min(split_.end, archive.EstimatedSize()) - archive.offset();
-    const int64_t weight = std::clamp<int64_t>(
-        left, 0, kBlockBytes - weight_ + std::min(2 * columns_->sample_weight, kBlockBytes));
+    const int64_t weight =
+        std::clamp<int64_t>(left, 0,
+                            columns_->block_bytes - weight_ +
+                                std::min(2 * columns_->sample_weight, columns_->block_bytes));
     for (size_t i = 0; i < columns_->shares.size(); ++i) {
       MemberColumn& builder = builders_.emplace_back(columns_->schema->field(i)->type());
       const double share = std::min(1.0, 1.125 * columns_->shares[i]);

@@ -21,6 +21,7 @@ struct Columns {
   std::vector<double> shares;
   int64_t sample_weight = 0;  ///< The mean.
   bool complete = false;      ///< A member without a column is an error.
+  int64_t block_bytes = 0;    ///< The weight at which a block ends.
   Ceiling sample_bytes;       ///< Of the members that are read.
 };
 

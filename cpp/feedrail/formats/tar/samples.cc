@@ -5,7 +5,6 @@
 
 #include "feedrail/core/random.h"
 #include "feedrail/formats/files/names.h"
-#include "feedrail/formats/source.h"
 
 namespace feedrail::internal::tar {
 namespace {
@@ -88,9 +87,9 @@ Result<std::optional<Sample>> Samples::Next(const Visit& visit) {
                    cause.ends_with('.') ? "" : ".");
 }
 
-bool ClosesBlock(int64_t& weight, const Sample& sample) {
+bool ClosesBlock(int64_t& weight, const Sample& sample, int64_t block_bytes) {
   weight += sample.weight;
-  if (weight < kBlockBytes) return false;
+  if (weight < block_bytes) return false;
   weight = 0;
   return true;
 }

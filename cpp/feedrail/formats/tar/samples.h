@@ -81,6 +81,6 @@ class Samples {
 };
 
 /// Adds a sample to a block's weight. True, with the weight back at 0, if it is the block's last.
-bool ClosesBlock(int64_t& weight, const Sample& sample);
+bool ClosesBlock(int64_t& weight, const Sample& sample, int64_t block_bytes);
 
 }  // namespace feedrail::internal::tar

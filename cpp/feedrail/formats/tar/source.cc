@@ -44,6 +44,7 @@ class WebDatasetSource final : public Source {
 
   SourcePtr Select(const std::vector<std::string>& names) const override {
     Columns selected{.sample_weight = columns_->sample_weight,
+                     .block_bytes = columns_->block_bytes,
                      .sample_bytes = columns_->sample_bytes};
     arrow::FieldVector fields;
     for (const std::string& name : names) {
@@ -65,7 +66,7 @@ class WebDatasetSource final : public Source {
       if (!sample) return {};
       if (weight == 0) blocks.push_back(0);
       ++blocks.back();
-      ClosesBlock(weight, *sample);
+      ClosesBlock(weight, *sample, columns_->block_bytes);
     }
   }
 
@@ -122,6 +123,7 @@ Result<SourcePtr> OpenWebDataset(std::shared_ptr<const FileList> files,
   ARROW_RETURN_NOT_OK(CheckPathsAreText(*files, "read a link to it"));
   ARROW_ASSIGN_OR_RAISE(const ShardSummary summary, InspectShards(*files, context));
   ARROW_ASSIGN_OR_RAISE(Columns columns, ChooseMemberColumns(options, summary));
+  columns.block_bytes = context.ordering->block_bytes;
   columns.sample_bytes = context.limits.record_bytes;
   ARROW_ASSIGN_OR_RAISE(std::vector<Split> splits, CutShards(*files, context));
   SourceInfo info{.estimated_rows = summary.estimated_samples,

@@ -31,11 +31,13 @@ Result<LineEnds> LineEndsOf(Content& content) {
 }  // namespace
 
 TextFiles::TextFiles(std::shared_ptr<const FileList> list, std::shared_ptr<const Format> format,
-                     Encoding encoding, Ceiling line_bytes)
+                     Encoding encoding, const OpenContext& context)
     : list_(std::move(list)),
       format_(std::move(format)),
       encoding_(std::move(encoding)),
-      line_bytes_(line_bytes),
+      line_bytes_(context.limits.line_bytes),
+      ordering_(context.ordering),
+      reach_(ordering_->text.usual_reach),
       forms_(list_->files.size()) {}
 
 Result<std::unique_ptr<Content>> TextFiles::Open(size_t file, const FileForm& form,

@@ -32,14 +32,12 @@ struct FileForm {
 /// (see Content). Thread-safe.
 class TextFiles {
  public:
-  /// How far RowStartBefore looks back at least, where rows may span lines.
-  static constexpr int64_t kUsualReach = int64_t{128} << 10;
-
   TextFiles(std::shared_ptr<const FileList> list, std::shared_ptr<const Format> format,
-            Encoding encoding, Ceiling line_bytes);
+            Encoding encoding, const OpenContext& context);
 
   const FileList& list() const { return *list_; }
   const Format& format() const { return *format_; }
+  const OrderingPolicy& ordering() const { return *ordering_; }
   const Ceiling& line_bytes() const { return line_bytes_; }
 
   /// A DataError names the file.
@@ -86,7 +84,8 @@ class TextFiles {
   std::shared_ptr<const Format> format_;
   Encoding encoding_;
   Ceiling line_bytes_;
-  int64_t reach_ = kUsualReach;
+  const OrderingPolicy* ordering_;
+  int64_t reach_;
   mutable std::mutex mutex_;
   mutable std::vector<std::shared_ptr<const FileForm>> forms_;
   mutable std::deque<size_t> inspected_;  ///< The files whose forms are kept, oldest first.

@@ -119,7 +119,7 @@ class TypeInference {
   virtual Result<std::vector<Column>> Infer(bool complete) const = 0;
 
   /// What an inferred column weighs at least in each row of a block, if its type does not tell.
-  /// Part of the ordering (see kOrderingVersion).
+  /// The order of rows depends on it.
   virtual std::optional<int64_t> FixedBytesOf(const std::string& /*column*/) const { return {}; }
 
   /// The column for a field that the user gave; `inferred` is null if the sample lacks it.

@@ -19,10 +19,10 @@ struct Range {
 /// Reads the rows of a range as text, a block's worth at a time.
 class RowReader {
  public:
-  /// When a block is full. Part of the ordering (see kOrderingVersion).
+  /// When a block is full.
   struct BlockRule {
-    int64_t bytes = kBlockBytes;
-    int64_t least_row_bytes = 8;  ///< What a row counts for, however short its text is.
+    int64_t bytes = 0;
+    int64_t least_row_bytes = 0;  ///< What a row counts for, however short its text is.
   };
 
   /// `files` and `context` must outlive the reader. With `checks_cut`, it fails if the reader of

@@ -11,7 +11,6 @@ namespace feedrail::internal::text {
 namespace {
 
 constexpr int64_t kReachForLines = int64_t{8} << 10;
-constexpr int64_t kLongestReach = int64_t{64} << 20;
 constexpr int64_t kQuoteTileBytes = int64_t{256} << 10;  // Still in cache when it is searched.
 constexpr int64_t kQuoteTileMargin = 64;
 constexpr int64_t kMostQuoteTilesAhead = 64;
@@ -19,12 +18,13 @@ constexpr int64_t kMostQuoteTilesAhead = 64;
 }  // namespace
 
 void TextFiles::SetReach(int64_t reach) {
-  reach_ = std::min(reach, kLongestReach);
+  reach_ = std::min(reach, ordering_->text.longest_reach);
   row_starts_.clear();
 }
 
 int64_t TextFiles::FullLookBack() const {
-  return list_->storage->remote() ? kLongestReach : std::max(line_bytes_.most, kLongestReach);
+  const int64_t longest = ordering_->text.longest_reach;
+  return list_->storage->remote() ? longest : std::max(line_bytes_.most, longest);
 }
 
 Status TextFiles::LineTooLong(size_t file, int64_t offset) const {
@@ -36,7 +36,7 @@ Result<int64_t> TextFiles::RowStartBefore(size_t file, const FileForm& form, int
                                           int64_t look_back, const ReadContext& context) const {
   offset = std::min(offset, list_->files[file].size - form.encoding.mark_bytes);
   if (offset <= form.layout->preamble) return form.layout->preamble;
-  if (reach_ > kUsualReach) look_back = std::max(look_back, reach_);
+  if (reach_ > ordering_->text.usual_reach) look_back = std::max(look_back, reach_);
   if (const std::scoped_lock lock(mutex_); row_starts_[look_back].contains({file, offset})) {
     return row_starts_[look_back][{file, offset}];
   }
@@ -50,8 +50,8 @@ Result<int64_t> TextFiles::FindRowStart(size_t file, const FileForm& form, int64
   const Layout& layout = *form.layout;
   ARROW_ASSIGN_OR_RAISE(const auto opened, list_->storage->Open(list_->files[file], context.io));
   // A lower limit must not move the cuts.
-  const int64_t farthest = std::max(line_bytes_.most, kLongestReach);
-  for (int64_t reach = layout.rows_span_lines ? kUsualReach : kReachForLines;;
+  const int64_t farthest = std::max(line_bytes_.most, ordering_->text.longest_reach);
+  for (int64_t reach = layout.rows_span_lines ? ordering_->text.usual_reach : kReachForLines;;
        reach = std::min(8 * reach, farthest)) {
     ARROW_RETURN_NOT_OK(context.cancellation->Check());
     const int64_t from = std::max(layout.preamble, offset - reach);
@@ -67,13 +67,13 @@ Result<int64_t> TextFiles::FindRowStart(size_t file, const FileForm& form, int64
       if (!quote) return start;
       // Either the row with that quote ends soon after it, or no later row has begun. A quote that
       // is nearer is left to a longer stretch.
-      if (const int64_t after = *quote + kUsualReach / 2; after < from) {
+      if (const int64_t after = *quote + ordering_->text.usual_reach / 2; after < from) {
         ARROW_ASSIGN_OR_RAISE(const int64_t earlier,
                               RowStartBefore(file, form, after, look_back, context));
         return earlier > *quote ? start : earlier;
       }
     }
-    if (layout.rows_span_lines && reach >= kLongestReach) {
+    if (layout.rows_span_lines && reach >= ordering_->text.longest_reach) {
       return FollowRows(file, form, offset, look_back, context);
     }
     if (reach == farthest) return LineTooLong(file, offset);
@@ -100,7 +100,7 @@ Result<int64_t> TextFiles::FollowRows(size_t file, const FileForm& form, int64_t
     const bool is_last = content->ended() || content->offset() + std::ssize(text) == offset;
     content->Advance(form.layout->LastRowStart(text, true, form.line_ends)->at);
     if (is_last) return content->offset();
-    if (std::ssize(content->text()) > std::max(line_bytes_.most, kLongestReach)) {
+    if (std::ssize(content->text()) > std::max(line_bytes_.most, ordering_->text.longest_reach)) {
       return LineTooLong(file, offset);
     }
   }

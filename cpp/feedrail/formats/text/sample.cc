@@ -12,12 +12,6 @@
 namespace feedrail::internal::text {
 namespace {
 
-// They decide the types, and through them the blocks (see kOrderingVersion).
-constexpr int64_t kSmallDatasetBytes = int64_t{16} << 20;
-constexpr int64_t kSmallDatasetFiles = 1024;
-constexpr int64_t kProbes = 64;
-constexpr int64_t kProbeBytes = int64_t{128} << 10;
-
 constexpr int64_t kTextProbesPerThread = 4;  // In a round: bounds the memory of unmerged results.
 constexpr int kRemoteTextProbes = 16;
 
@@ -71,30 +65,34 @@ class Strangers {
   std::string warning_;
 };
 
-std::vector<Probe> PlanProbes(const FileList& list, int64_t total, bool all) {
+std::vector<Probe> PlanProbes(const FileList& list, int64_t total, bool all,
+                              const OrderingPolicy::Text& policy) {
   std::vector<Probe> probes;
   std::vector<size_t> filled;
   for (size_t i = 0; i < list.files.size(); ++i) {
     if (list.files[i].size > 0) filled.push_back(i);
   }
   const int64_t count = std::ssize(filled);
-  if (all || (total <= kSmallDatasetBytes && count <= kSmallDatasetFiles)) {
-    const int64_t step = std::clamp(total / kProbes, int64_t{2} << 20, int64_t{32} << 20);
+  if (all || (total <= policy.small_dataset_bytes && count <= policy.small_dataset_files)) {
+    const int64_t step =
+        std::clamp(total / policy.probes, policy.smallest_part, policy.largest_part);
     for (const size_t i : filled) {
       const int64_t size = list.files[i].size;
-      const int64_t budget = all ? INT64_MAX : kProbeBytes + kSmallDatasetBytes * size / total;
+      const int64_t budget =
+          all ? INT64_MAX : policy.probe_bytes + policy.small_dataset_bytes * size / total;
       for (int64_t at = 0; at < size; at += step) probes.push_back({{i, at, at + step}, budget});
     }
     return probes;
   }
-  const int64_t chosen = std::min(kProbes, count);
+  const int64_t chosen = std::min(policy.probes, count);
   for (int64_t n = 0; n < chosen; ++n) {
     const size_t i = filled[n * (count - 1) / std::max<int64_t>(1, chosen - 1)];
     const int64_t size = list.files[i].size;
-    const int64_t per_file = std::clamp<int64_t>(size / kProbeBytes, 1, kProbes / chosen);
+    const int64_t per_file =
+        std::clamp<int64_t>(size / policy.probe_bytes, 1, policy.probes / chosen);
     for (int64_t k = 0; k < per_file; ++k) {
-      const int64_t at = k == 0 ? 0 : (size - kProbeBytes) * k / (per_file - 1);
-      probes.push_back({{i, at, at + kProbeBytes}, per_file * kProbeBytes, false});
+      const int64_t at = k == 0 ? 0 : (size - policy.probe_bytes) * k / (per_file - 1);
+      probes.push_back({{i, at, at + policy.probe_bytes}, per_file * policy.probe_bytes, false});
     }
   }
   return probes;
@@ -108,7 +106,8 @@ Status Examine(const TextFiles& files, const Probe& probe, const OpenContext& op
   const FileForm& form = reader->form();
   found.may_be_cut = form.can_be_cut();
   found.is_in_mid_file = form.layout->rows_span_lines && reader->start() > form.layout->preamble;
-  const RowReader::BlockRule rule{.bytes = 2 * kProbeBytes};
+  const OrderingPolicy::Text& policy = open.ordering->text;
+  const RowReader::BlockRule rule{2 * policy.probe_bytes, policy.least_row_bytes};
   do {  // Also without rows, since a header tells the columns.
     Chunk chunk;
     ARROW_ASSIGN_OR_RAISE(const int64_t rows, reader->Read(rule, 0, chunk));
@@ -200,7 +199,7 @@ Result<ProbeResult> ExamineAll(const TextFiles& files, const std::vector<Probe>&
 Result<Sample> TakeSample(TextFiles& files, bool all, const OpenContext& context) {
   int64_t total = 0;
   for (const FileEntry& file : files.list().files) total += file.size;
-  const std::vector<Probe> probes = PlanProbes(files.list(), total, all);
+  const std::vector<Probe> probes = PlanProbes(files.list(), total, all, context.ordering->text);
   Sample sample{.may_be_cut = std::vector(files.list().files.size(), true)};
   ARROW_ASSIGN_OR_RAISE(ProbeResult found, ExamineAll(files, probes, context, sample.may_be_cut));
   const bool may_be_misled = 2 * found.longest_spanning_row > files.reach();

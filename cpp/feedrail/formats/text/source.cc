@@ -9,7 +9,6 @@
 #include <unordered_map>
 
 #include "feedrail/core/random.h"
-#include "feedrail/core/wide_rows.h"
 #include "feedrail/formats/partitions.h"
 #include "feedrail/formats/text/block_reader.h"
 #include "feedrail/formats/text/characters.h"
@@ -96,7 +95,8 @@ class TextSource final : public Source {
     const int64_t least = 4 * reading_->files->reach() / (cutting_.mean_row_bytes + 16);
     Cutting finer = cutting_;
     finer.splits = cutting_.splits->Refined(finer.may_be_cut, finer.mean_row_bytes,
-                                            std::max({rows, least, finer.fewest_rows}));
+                                            std::max({rows, least, finer.fewest_rows}),
+                                            reading_->files->ordering().byte_ranges);
     if (!finer.splits) return nullptr;
     return std::make_shared<TextSource>(*reading_, std::move(finer), info_);
   }
@@ -208,12 +208,15 @@ Status ChooseTextColumns(const Sample& sample, const TextOptions& options, Readi
 Result<SourcePtr> OpenText(std::shared_ptr<const FileList> files,
                            std::shared_ptr<const Format> format, const TextOptions& options,
                            const OpenContext& context) {
+  const OrderingPolicy& ordering = *context.ordering;
   ARROW_ASSIGN_OR_RAISE(Encoding encoding, EncodingNamed(options.encoding, options.splittable));
-  const auto text_files = std::make_shared<TextFiles>(files, std::move(format), std::move(encoding),
-                                                      context.limits.line_bytes);
+  const auto text_files =
+      std::make_shared<TextFiles>(files, std::move(format), std::move(encoding), context);
   ARROW_ASSIGN_OR_RAISE(Sample sample, TakeSample(*text_files, options.infer_from_all, context));
-  Reading reading{
-      .files = text_files, .skips_errors = context.skip_errors, .warning = sample.warning};
+  Reading reading{.files = text_files,
+                  .rule = {.least_row_bytes = ordering.text.least_row_bytes},
+                  .skips_errors = context.skip_errors,
+                  .warning = sample.warning};
   ARROW_RETURN_NOT_OK(ChooseTextColumns(sample, options, reading));
   int64_t& row_bytes = reading.rule.least_row_bytes;
   for (const auto& field : reading.schema->fields()) row_bytes += FixedBytes(*field->type());
@@ -224,11 +227,11 @@ Result<SourcePtr> OpenText(std::shared_ptr<const FileList> files,
     if (bytes) row_bytes += *bytes - FixedBytes(*column.field->type());
   }
   const int64_t row_weight = std::max(row_bytes, sample.mean_row_bytes);
-  const int64_t fewest_rows = FewestRowsOfWidth(reading.schema->num_fields(), row_weight);
-  reading.rule.bytes = std::max(kBlockBytes, fewest_rows * row_weight);
+  const int64_t fewest_rows = ordering.FewestRowsOfWidth(reading.schema->num_fields(), row_weight);
+  reading.rule.bytes = std::max(ordering.block_bytes, fewest_rows * row_weight);
 
-  const auto parts =
-      tfrecord::ChooseParts(*files, sample.may_be_cut, sample.mean_row_bytes, context.num_splits);
+  const auto parts = tfrecord::ChooseParts(*files, sample.may_be_cut, sample.mean_row_bytes,
+                                           context.num_splits, ordering.byte_ranges);
   Cutting cutting{std::make_shared<SplitPlan>(files, parts, false), std::move(sample.may_be_cut),
                   sample.mean_row_bytes, fewest_rows, LookBack(sample, *text_files)};
   reading.blocks_at_once = static_cast<int>(std::clamp<int64_t>(

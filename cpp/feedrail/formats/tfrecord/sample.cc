@@ -11,13 +11,6 @@
 namespace feedrail::internal::tfrecord {
 namespace {
 
-// These decide types and blocks, so they are part of the ordering (see kOrderingVersion).
-constexpr int64_t kSmallDatasetBytes = int64_t{64} << 20;  // Both stored and decompressed.
-constexpr int64_t kSmallDatasetFiles = 1024;
-constexpr int64_t kPartBytes = int64_t{4} << 20;
-constexpr int64_t kProbes = 64;
-constexpr int64_t kProbeBytes = int64_t{256} << 10;
-
 constexpr int64_t kSampledRangesPerThread =
     4;  // In a round: bounds the memory of unmerged profiles.
 constexpr int kRemoteSampledRanges = 32;
@@ -56,30 +49,32 @@ bool StandsOut(const SampledRange& range, const Sample& before) {
 /// Fewer probes where records are large, since each reads at least one.
 Result<int64_t> CountProbes(const std::shared_ptr<const FileList>& files,
                             const OpenContext& context) {
+  const OrderingPolicy::TFRecord& policy = context.ordering->tfrecord;
   const SplitPlan first_file(files, {1}, false);
   ARROW_ASSIGN_OR_RAISE(const auto reader,
                         RecordReader::Open(first_file, 0, true, context.limits.record_bytes,
                                            NewMeter(context.session), *context.cancellation,
-                                           kProbeBytes / 8, kProbeBytes / 8));
+                                           policy.probe_bytes / 8, policy.probe_bytes / 8));
   Record record;
-  if (!reader->Next(record, false).ValueOr(false)) return kProbes;
-  return std::clamp<int64_t>(kSmallDatasetBytes / (record.length + 1), 2, kProbes);
+  if (!reader->Next(record, false).ValueOr(false)) return policy.probes;
+  return std::clamp<int64_t>(policy.small_dataset_bytes / (record.length + 1), 2, policy.probes);
 }
 
 Result<SamplePlan> PlanSample(const std::shared_ptr<const FileList>& files, int64_t total_bytes,
                               const TFRecordOptions& options, const OpenContext& context) {
+  const OrderingPolicy::TFRecord& policy = context.ordering->tfrecord;
   const int64_t count = std::ssize(files->files);
   SamplePlan plan{.parts = std::vector<int64_t>(count, 0),
                   .compressed_budget = std::vector<int64_t>(count, INT64_MAX)};
   if (options.infer_from_all ||
-      (total_bytes <= kSmallDatasetBytes && count <= kSmallDatasetFiles)) {
+      (total_bytes <= policy.small_dataset_bytes && count <= policy.small_dataset_files)) {
     const bool infers = !options.raw && options.schema == nullptr;
     for (int64_t i = 0; i < count; ++i) {
       const int64_t size = files->files[i].size;
-      plan.parts[i] = size / kPartBytes + 1;
+      plan.parts[i] = size / policy.part_bytes + 1;
       if (options.infer_from_all) continue;
       plan.compressed_budget[i] =
-          kProbeBytes + (infers ? kSmallDatasetBytes * size / (total_bytes + 1) : 0);
+          policy.probe_bytes + (infers ? policy.small_dataset_bytes * size / (total_bytes + 1) : 0);
     }
     return plan;
   }
@@ -89,11 +84,11 @@ Result<SamplePlan> PlanSample(const std::shared_ptr<const FileList>& files, int6
     if (files->files[i].size > 0) filled.push_back(i);
   }
   const int64_t chosen = std::min(probes, std::ssize(filled));
-  plan.plain_budget = kProbeBytes;
+  plan.plain_budget = policy.probe_bytes;
   for (int64_t n = 0; n < chosen; ++n) {
     const int64_t i = filled[n * (std::ssize(filled) - 1) / std::max<int64_t>(1, chosen - 1)];
-    plan.parts[i] = std::min(probes / chosen, files->files[i].size / kProbeBytes + 1);
-    plan.compressed_budget[i] = std::min(plan.parts[i] * kProbeBytes, kPartBytes);
+    plan.parts[i] = std::min(probes / chosen, files->files[i].size / policy.probe_bytes + 1);
+    plan.compressed_budget[i] = std::min(plan.parts[i] * policy.probe_bytes, policy.part_bytes);
   }
   return plan;
 }
@@ -149,11 +144,12 @@ class Sampler {
  private:
   /// Searches, since following the headers to each probe would read all that lies between.
   Result<std::unique_ptr<RecordReader>> Open(int64_t split) const {
+    const OrderingPolicy::TFRecord& policy = context_.ordering->tfrecord;
     const bool whole = plan_.plain_budget == INT64_MAX;
     return RecordReader::Open(splits_, split, true, context_.limits.record_bytes,
                               NewMeter(context_.session), *context_.cancellation,
-                              whole ? kProbeBytes : kProbeBytes / 2,
-                              whole ? INT64_MAX : kProbeBytes + kProbeBytes / 2);
+                              whole ? policy.probe_bytes : policy.probe_bytes / 2,
+                              whole ? INT64_MAX : policy.probe_bytes + policy.probe_bytes / 2);
   }
 
   static Status CheckStart(const RecordReader& reader) {

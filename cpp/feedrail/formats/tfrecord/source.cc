@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "feedrail/core/random.h"
-#include "feedrail/core/wide_rows.h"
 #include "feedrail/formats/tfrecord/block_decoder.h"
 #include "feedrail/formats/tfrecord/framing.h"
 #include "feedrail/formats/tfrecord/record_reader.h"
@@ -18,14 +17,14 @@ namespace tfrecord {
 namespace {
 
 /// Foretells a record's decoded size from its length, so that blocks follow from framing alone.
-/// Part of the ordering (see kOrderingVersion).
 struct RecordBlockRule {
   int64_t fixed_bytes = 0;    ///< What every row takes, even a null one.
   int64_t bytes_per_kib = 0;  ///< What the other values take for each KiB of payload.
   int64_t mean_length = 0;
   int64_t fewest_rows = 0;
+  int64_t block_bytes = 0;
 
-  int64_t FullWeight() const { return std::max(kBlockBytes, fewest_rows * Weight(mean_length)); }
+  int64_t FullWeight() const { return std::max(block_bytes, fewest_rows * Weight(mean_length)); }
 
   int64_t DecodedBytes(int64_t length) const { return fixed_bytes + length * bytes_per_kib / 1024; }
 
@@ -50,6 +49,7 @@ struct RecordFiles {
   Decoding decoding;
   std::vector<bool> may_be_plain;  ///< For each file.
   bool may_search = false;         ///< For a split's first record, and not follow the headers.
+  const OrderingPolicy* ordering = nullptr;
 };
 
 /// Following the headers fetches an object's bytes twice, which would hold up a shuffled epoch of a
@@ -198,7 +198,8 @@ class TFRecordSource final : public Source {
     if (info_.splits_are_chosen) return nullptr;
     RecordFiles finer = *dataset_;
     finer.splits = dataset_->splits->Refined(finer.may_be_plain, finer.rule.mean_length,
-                                             std::max(rows, finer.rule.fewest_rows));
+                                             std::max(rows, finer.rule.fewest_rows),
+                                             finer.ordering->byte_ranges);
     if (!finer.splits) return nullptr;
     SourceInfo info = info_;
     info.num_splits = finer.splits->size();
@@ -277,7 +278,8 @@ Result<std::shared_ptr<const Source>> OpenTFRecords(std::shared_ptr<const FileLi
                                    .raw = options.raw,
                                    .inferred = inferred,
                                    .complete = inferred,
-                                   .limits = context.limits}};
+                                   .limits = context.limits},
+                      .ordering = context.ordering};
   arrow::FieldVector fields;
   int64_t varying_bytes = 0;
   for (ColumnLayout& column : columns) {
@@ -287,11 +289,15 @@ Result<std::shared_ptr<const Source>> OpenTFRecords(std::shared_ptr<const FileLi
   dataset.decoding.schema = arrow::schema(
       std::move(fields), options.schema != nullptr ? options.schema->metadata() : nullptr);
   RecordBlockRule& rule = dataset.rule;
+  rule.block_bytes = context.ordering->block_bytes;
   rule.mean_length = sample.payload_bytes / std::max<int64_t>(1, sample.records);
   rule.bytes_per_kib = static_cast<int64_t>(std::min<__int128_t>(
-      __int128_t{varying_bytes} * 1024 / std::max<int64_t>(1, sample.payload_bytes), kBlockBytes));
-  rule.fewest_rows = FewestRowsOfWidth(std::ssize(columns), rule.Weight(rule.mean_length));
-  const auto parts = ChooseParts(*files, sample.may_be_plain, rule.mean_length, context.num_splits);
+      __int128_t{varying_bytes} * 1024 / std::max<int64_t>(1, sample.payload_bytes),
+      rule.block_bytes));
+  rule.fewest_rows =
+      context.ordering->FewestRowsOfWidth(std::ssize(columns), rule.Weight(rule.mean_length));
+  const auto parts = ChooseParts(*files, sample.may_be_plain, rule.mean_length, context.num_splits,
+                                 context.ordering->byte_ranges);
   dataset.may_search = MaySearch(*files, sample);
   dataset.splits = std::make_shared<SplitPlan>(files, parts, sample.nested);
   dataset.may_be_plain = std::move(sample.may_be_plain);

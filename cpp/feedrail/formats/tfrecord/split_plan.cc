@@ -13,14 +13,6 @@
 namespace feedrail::internal::tfrecord {
 namespace {
 
-// Part of the ordering (see kOrderingVersion).
-constexpr int64_t kSmallestSplit = int64_t{1} << 20;
-constexpr int64_t kLargestSplit = int64_t{16} << 20;
-constexpr int64_t kEnoughSplits = 64;  // For a shuffle to draw from.
-constexpr int64_t kFewestRecordsInSplit = 8;
-constexpr int64_t kSmallestRefinedSplit = int64_t{512} << 10;  // Twice what finding a start reads.
-constexpr int64_t kMostRefinedSplits = int64_t{1} << 18;
-
 int64_t Share(int64_t whole, int64_t numerator, int64_t denominator) {
   return static_cast<int64_t>(static_cast<__int128_t>(whole) * numerator / denominator);
 }
@@ -58,13 +50,14 @@ uint64_t SplitPlan::Fingerprint() const {
   return hash;
 }
 
-std::shared_ptr<const SplitPlan> SplitPlan::Refined(const std::vector<bool>& may_be_plain,
-                                                    int64_t mean_record_bytes,
-                                                    int64_t records) const {
+std::shared_ptr<const SplitPlan> SplitPlan::Refined(
+    const std::vector<bool>& may_be_plain, int64_t mean_record_bytes, int64_t records,
+    const OrderingPolicy::ByteRanges& policy) const {
   const int64_t total = PlainBytes(*files_, may_be_plain);
-  records = std::clamp(records, kFewestRecordsInSplit, kLargestSplit);
-  const int64_t split_bytes = std::max({records * (mean_record_bytes + kFramingBytes),
-                                        kSmallestRefinedSplit, total / kMostRefinedSplits});
+  records = std::clamp(records, policy.fewest_records, policy.largest_split);
+  const int64_t split_bytes =
+      std::max({records * (mean_record_bytes + kFramingBytes), policy.smallest_refined_split,
+                total / policy.most_refined_splits});
   std::vector<int64_t> parts(files_->files.size(), 1);
   for (size_t i = 0; i < parts.size(); ++i) {
     if (may_be_plain[i]) parts[i] = PartsForBytes(files_->files[i].size, split_bytes);
@@ -114,12 +107,13 @@ Result<RecordPosition> SplitPlan::WalkTo(const Split& split, RecordChain& chain,
 }
 
 std::vector<int64_t> ChooseParts(const FileList& files, const std::vector<bool>& may_be_plain,
-                                 int64_t mean_record_bytes, int64_t wanted) {
+                                 int64_t mean_record_bytes, int64_t wanted,
+                                 const OrderingPolicy::ByteRanges& policy) {
   std::vector<int64_t> parts(files.files.size(), 1);
   const int64_t total = PlainBytes(files, may_be_plain);
-  const int64_t split_bytes =
-      std::max(std::clamp(total / kEnoughSplits, kSmallestSplit, kLargestSplit),
-               kFewestRecordsInSplit * mean_record_bytes);
+  const int64_t split_bytes = std::max(
+      std::clamp(total / policy.enough_splits, policy.smallest_split, policy.largest_split),
+      policy.fewest_records * mean_record_bytes);
   const int64_t extra = std::max<int64_t>(0, wanted - std::ssize(parts));
   int64_t before = 0;
   for (size_t i = 0; i < parts.size(); ++i) {

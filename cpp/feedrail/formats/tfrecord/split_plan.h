@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "feedrail/core/ordering.h"
 #include "feedrail/formats/tfrecord/record_chain.h"
 #include "feedrail/storage/storage.h"
 
@@ -36,7 +37,8 @@ class SplitPlan {
 
   /// The same files in ranges of about `records` records, within bounds; null if that is no finer.
   std::shared_ptr<const SplitPlan> Refined(const std::vector<bool>& may_be_plain,
-                                           int64_t mean_record_bytes, int64_t records) const;
+                                           int64_t mean_record_bytes, int64_t records,
+                                           const OrderingPolicy::ByteRanges& policy) const;
 
   /// Looks at the start of a file, once.
   Result<bool> IsPlain(size_t index, arrow::io::RandomAccessFile& file) const;
@@ -60,6 +62,7 @@ class SplitPlan {
 
 /// How many parts to cut each file into. `wanted` is the user's total, or 0.
 std::vector<int64_t> ChooseParts(const FileList& files, const std::vector<bool>& may_be_plain,
-                                 int64_t mean_record_bytes, int64_t wanted);
+                                 int64_t mean_record_bytes, int64_t wanted,
+                                 const OrderingPolicy::ByteRanges& policy);
 
 }  // namespace feedrail::internal::tfrecord

@@ -25,14 +25,9 @@ using ArrayColumns = std::vector<std::shared_ptr<const Column>>;
 
 constexpr int64_t kIndexCacheBytes = 32 * kMiB;
 constexpr int64_t kChunkCacheBytes = 64 * kMiB;
-/// Steps grow up to this size in order to end where the chunks of several large arrays do.
-constexpr int64_t kLargestCommonStep = 256 * kMiB;
 constexpr double kLargestStep = 0x1p46;
 constexpr double kMostChunksPerStep = 0x1p24;
 constexpr int64_t kMostSteps = int64_t{1} << 31;
-/// Rows are shuffled on their way out of the chunks if a chunk has this much of each in one piece.
-/// Part of the ordering.
-constexpr int64_t kShortestScatteredRow = 1024;
 
 /// How the rows are cut into steps, and the steps assigned to splits.
 struct Grid {
@@ -66,23 +61,25 @@ double TouchedBytes(const Column& column) {
   return ChunksAcross(column) * column.row_cut().size() * column.array.chunks().bytes();
 }
 
-Grid ChooseGrid(ArrayColumns columns, int64_t row_bytes, int64_t wanted_splits) {
+Grid ChooseGrid(ArrayColumns columns, int64_t row_bytes, const OpenContext& context) {
+  const OrderingPolicy::Zarr& policy = context.ordering->zarr;
   std::ranges::stable_sort(columns, std::greater(), &Column::row_bytes);
   const Range rows = columns[0]->selection.rows();
   int64_t length = ChunkLength(*columns[0]);
   for (const auto& other : columns) {
-    if (other->selection.rows() != rows || 2 * TouchedBytes(*other) <= kChunkCacheBytes) continue;
+    if (other->selection.rows() != rows || TouchedBytes(*other) <= policy.small_array_bytes)
+      continue;
     const int64_t times = ChunkLength(*other) / std::gcd(length, ChunkLength(*other));
     if (static_cast<double>(length) * times * std::max<int64_t>(row_bytes, 1) <=
-        kLargestCommonStep) {
+        policy.largest_common_step) {
       length *= times;
     }
   }
   const AxisCut steps(rows, length);
   const int64_t row_stride = columns[0]->array.chunks().strides()[columns[0]->selection.row_axis];
   return {steps, length, rows,
-          wanted_splits > 0 ? std::min(wanted_splits, steps.size()) : steps.size(),
-          std::min(row_stride, row_bytes) >= kShortestScatteredRow};
+          context.num_splits > 0 ? std::min(context.num_splits, steps.size()) : steps.size(),
+          std::min(row_stride, row_bytes) >= policy.shortest_scattered_row};
 }
 
 /// Sizes the caches to what the layout's columns can put in them.
@@ -339,8 +336,7 @@ Result<std::shared_ptr<const Source>> OpenZarr(const std::shared_ptr<const Stora
 
   SourceInfo info;
   for (const auto& column : layout.columns) info.estimated_row_bytes += column->row_bytes();
-  const zarr::Grid grid =
-      zarr::ChooseGrid(layout.columns, info.estimated_row_bytes, context.num_splits);
+  const zarr::Grid grid = zarr::ChooseGrid(layout.columns, info.estimated_row_bytes, context);
   const double step_rows = std::min(grid.rows.count, grid.chunk_length);
   for (const auto& column : layout.columns) {
     const double chunks =

@@ -16,11 +16,11 @@ except ImportError as _error:
 
 from ._dataset import Dataset, mix
 from ._errors import DataError, Error, SchemaError, StorageError, UsageError, WorkerError
+from ._functions.random import rng
+from ._functions.workers import preload, shutdown
 from ._loader import Loader
-from ._media import read_binary_files, read_images, read_numpy, read_webdataset
-from ._parquet import read_parquet
-from ._random import rng
-from ._sources import (
+from ._readers.media import read_binary_files, read_images, read_numpy, read_webdataset
+from ._readers.memory import (
     from_arrow,
     from_generator,
     from_items,
@@ -29,12 +29,12 @@ from ._sources import (
     range,
     range_tensor,
 )
-from ._stats import Stats
-from ._text import read_csv, read_json, read_text
-from ._tfrecord import read_tfrecords
-from ._torch.source import from_torch
-from ._workers import preload, shutdown
-from ._zarr import read_zarr
+from ._readers.parquet import read_parquet
+from ._readers.text import read_csv, read_json, read_text
+from ._readers.tfrecord import read_tfrecords
+from ._readers.torch import from_torch
+from ._readers.zarr import read_zarr
+from ._report.stats import Stats
 
 __version__ = "0.1.0"
 

@@ -46,8 +46,8 @@ VIEWS = {
 @pytest.mark.parametrize("view", VIEWS)
 def test_the_rows_are_those_selected_in_their_order(stored, view, is_large, monkeypatch):
     if is_large:
-        monkeypatch.setattr("feedrail._foreign._MOST_COPIED_BYTES", 0)
-        monkeypatch.setattr("feedrail._foreign._GATHERED_ROWS", 8)
+        monkeypatch.setattr("feedrail._readers.foreign._MOST_COPIED_BYTES", 0)
+        monkeypatch.setattr("feedrail._readers.foreign._GATHERED_ROWS", 8)
     given = VIEWS[view](stored)
     dataset = fr.from_arrow(given)
     assert dataset.take_all() == pickle.loads(pickle.dumps(dataset)).take_all() == list(given)

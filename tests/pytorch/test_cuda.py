@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import feedrail as fr
-from feedrail._torch import cuda, delivery
+from feedrail._integrations.torch import cuda, delivery
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

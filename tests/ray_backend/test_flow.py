@@ -143,7 +143,7 @@ def test_a_script_connects_by_itself_refuses_a_fork_and_may_end_in_mid_epoch():
 
 
 def test_a_call_that_its_own_abandonment_overtakes_begins_nothing(monkeypatch):
-    from feedrail._ray import worker
+    from feedrail._backends.ray import worker
 
     begun = []
     monkeypatch.setattr(worker, "_begin", lambda *arguments: begun.append(arguments))

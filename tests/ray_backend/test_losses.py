@@ -13,7 +13,7 @@ import pytest
 import ray
 
 import feedrail as fr
-from feedrail._ray.pools import Pool
+from feedrail._backends.ray.pools import Pool
 from ray_backend.support import blocks, on_ray, tasks_of, this_node, wide_files
 from ray_backend.traps import Stalling, Trap
 from support import all_ids, eventually, script

@@ -11,8 +11,8 @@ import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 
 import feedrail as fr
-from feedrail._ray import cluster
-from feedrail._ray.backend import Backend
+from feedrail._backends.ray import cluster
+from feedrail._backends.ray.backend import Backend
 from ray_backend.support import blocks, on_ray
 from support import all_ids, eventually
 

@@ -1,6 +1,6 @@
 import pytest
 
-from feedrail._ray.shares import even_share
+from feedrail._backends.ray.shares import even_share
 
 NODES = [{"CPU": 16}, {"CPU": 6, "GPU": 2}, {}]
 

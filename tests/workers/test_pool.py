@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import feedrail as fr
-from feedrail._workers.pool import Pool
-from feedrail._workers.resources import Needs
+from feedrail._functions.workers.pool import Pool
+from feedrail._functions.workers.resources import Needs
 from workers.support import is_running, pid_of_worker, wait_until
 
 

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import __version__, _core
+from .._backends.ray.shares import even_share
 from .._errors import UsageError, WorkerError
-from .._ray.shares import even_share
-from .._recipe import BACKENDS
-from .._saving import replace_file
-from .._workers.modules import locate
-from .._workers.resources import visible_gpus
+from .._functions.workers.modules import locate
+from .._functions.workers.resources import visible_gpus
+from .._plan.recipe import BACKENDS
+from .._storage.saving import replace_file
 from . import bench_job, bench_local
 
 _DESCRIPTION = """\

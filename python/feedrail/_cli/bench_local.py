@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Generator
 
 from .._errors import WorkerError
-from .._workers.resources import visible_gpus
+from .._functions.workers.resources import visible_gpus
 from . import bench_job
 
 

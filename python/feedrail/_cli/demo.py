@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._sources import from_numpy
-from .._tfrecord import read_tfrecords
+from .._readers.memory import from_numpy
+from .._readers.tfrecord import read_tfrecords
 from .arguments import add_command, positive_integer
 from .loop import add_loop_options, print_report, simulate_training
 

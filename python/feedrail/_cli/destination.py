@@ -10,7 +10,7 @@ from typing import Any
 from .. import _core
 from .._dataset import Dataset
 from .._errors import SchemaError, UsageError
-from .._stats import Stats
+from .._report.stats import Stats
 from .._storage import Location
 from .finding import location_of, refusing_wrong_types
 from .formats import Name

@@ -17,7 +17,7 @@ from typing import Any
 from .. import _core
 from .._dataset import Dataset
 from .._errors import DataError, Error, StorageError, UsageError
-from .._file_names import expand_ranges
+from .._readers.file_names import expand_ranges
 from .._storage import Files, Location, locate, path_list
 from .formats import FORMATS, Name
 from .keywords import arguments_for

@@ -4,7 +4,7 @@ import dataclasses
 import posixpath
 import re
 
-from .._file_names import IMAGE_ENDINGS, NUMPY_ENDINGS, SHARD_ENDINGS
+from .._readers.file_names import IMAGE_ENDINGS, NUMPY_ENDINGS, SHARD_ENDINGS
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,7 @@ import re
 
 from .. import _core
 from .._errors import DataError
-from .._text import iconv_name
+from .._readers.text import iconv_name
 from .formats import Name
 
 _SAMPLE_BYTES = 1 << 16

@@ -11,9 +11,9 @@ from typing import Any
 
 from .._dataset import Dataset
 from .._errors import Error, UsageError
+from .._plan.recipe import BACKENDS
 from .._printable import Lines, printable
-from .._recipe import BACKENDS
-from .._saving import replace_file
+from .._storage.saving import replace_file
 from .arguments import pair
 from .destination import check_overwrite
 from .finding import find, location_of

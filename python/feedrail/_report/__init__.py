@@ -1,1 +1,1 @@
-"""Views of a run's statistics: the HTML page and progress bars."""
+"""A run's statistics and their views: the HTML page, notebook cells and progress bars."""

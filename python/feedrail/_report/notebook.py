@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from .._errors import Error
+from .._plan.recipe import Planned
 from .._printable import printable
-from .._recipe import Planned
 from . import page
 from .markup import Markup, tag
 from .values import preview, type_name

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _core
 from .._arguments import error_policy, split_count
-from .._recipe import Constant, Portable
+from .._plan.recipe import Constant, Portable
 from .locating import Path, Paths, locate, path_list
 from .options import StorageOptions
 

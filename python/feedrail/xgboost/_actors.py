@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, cast
 
 import xgboost
 
+from feedrail._backends.ray.cluster import connect
+from feedrail._backends.ray.nodes import make_check
 from feedrail._errors import WorkerError
-from feedrail._ray.cluster import connect
-from feedrail._ray.nodes import make_check
-from feedrail._workers.context import THREAD_VARIABLES
-from feedrail._workers.pickling import pack
+from feedrail._functions.workers.context import THREAD_VARIABLES
+from feedrail._functions.workers.pickling import pack
 from feedrail.xgboost import _relay
 from feedrail.xgboost._crew import Crew, UnfitWorkerError
 from feedrail.xgboost._desk import Desk

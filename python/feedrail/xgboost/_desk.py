@@ -6,7 +6,7 @@ from typing import Any
 from tqdm import tqdm
 
 from feedrail._printable import printable
-from feedrail._saving import replace_file
+from feedrail._storage.saving import replace_file
 
 CHECKPOINT_FILE = "checkpoint.ubj"
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from feedrail import _core
 from feedrail._dataset import Dataset
 from feedrail._errors import UsageError
-from feedrail._recipe import Planned
+from feedrail._plan.recipe import Planned
 from feedrail._report.progress import is_wanted
 
 

@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from feedrail._backends.ray import cluster
+from feedrail._backends.ray.session import Session
+from feedrail._backends.ray.shares import even_share
 from feedrail._errors import warn
-from feedrail._ray import cluster
-from feedrail._ray.session import Session
-from feedrail._ray.shares import even_share
 
 _NAME = "XGBoost training"
 _POLL_S = 1

@@ -5,8 +5,8 @@ import functools
 import tempfile
 from collections.abc import Iterator
 
-from feedrail._workers.pool import Pool
-from feedrail._workers.resources import Needs, thread_share
+from feedrail._functions.workers.pool import Pool
+from feedrail._functions.workers.resources import Needs, thread_share
 from feedrail.xgboost import _shard
 from feedrail.xgboost._crew import Crew
 from feedrail.xgboost._desk import Desk

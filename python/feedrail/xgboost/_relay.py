@@ -16,7 +16,7 @@ import cloudpickle
 import pyarrow as pa
 import threadpoolctl
 
-from feedrail._workers.failure import Failure
+from feedrail._functions.workers.failure import Failure
 from feedrail.xgboost._desk import Desk
 from feedrail.xgboost._matrix import temp_folder
 from feedrail.xgboost._shard import Tracker, train_shard

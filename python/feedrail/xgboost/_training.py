@@ -10,7 +10,7 @@ from feedrail import _core
 from feedrail._arguments import integer
 from feedrail._dataset import Dataset
 from feedrail._errors import UsageError
-from feedrail._workers.resources import Needs, thread_share
+from feedrail._functions.workers.resources import Needs, thread_share
 from feedrail.xgboost import _engine
 from feedrail.xgboost._crew import run_trainers
 from feedrail.xgboost._desk import Desk

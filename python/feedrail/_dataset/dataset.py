@@ -1,0 +1,322 @@
+"""The dataset, and the transforms that run no user code."""
+
+import contextlib
+import dataclasses
+import datetime
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+
+from .. import _core
+from .._arguments import (
+    choice,
+    column_names,
+    explains_ray_arguments,
+    integer,
+    optional_integer,
+    seed_of,
+    size_of,
+)
+from .._conversion.results import Results
+from .._errors import UsageError
+from .._plan.rank import rank_for
+from .._plan.recipe import BACKENDS, Constant, Preferences
+from .._report.progress import showing_job
+from .._storage import Path
+from .consuming import Consumable
+from .decoding import Decoding
+from .mapping import Mappable, serialised
+from .writing import Writable
+
+if TYPE_CHECKING:
+    from pyarrow.compute import Expression
+
+
+class Dataset(Mappable, Decoding, Consumable, Writable):
+    """A lazy, immutable, picklable plan for rows. Nothing is read until they are asked for."""
+
+    __module__ = "feedrail"
+
+    @explains_ray_arguments
+    def with_column(self, column_name: str, expr: "Expression") -> Self:
+        """Adds or replaces a column, computed natively: `pc.field("a") * 2`."""
+        (name,) = column_names("column_name", [column_name])
+        return self._then("Plan.with_column", name, serialised(expr))
+
+    @explains_ray_arguments
+    def select_columns(self, cols: str | Iterable[str]) -> Self:
+        """Keeps these columns, in this order. Readers then skip the others."""
+        return self._then("Plan.select_columns", column_names("cols", cols))
+
+    @explains_ray_arguments
+    def drop_columns(self, cols: str | Iterable[str]) -> Self:
+        """Removes these columns."""
+        return self._then("Plan.drop_columns", column_names("cols", cols))
+
+    @explains_ray_arguments
+    def rename_columns(self, names: Mapping[str, str] | Sequence[str]) -> Self:
+        """Renames by a dict from old to new names, or by a new name for each column."""
+        if not isinstance(names, Mapping):
+            old, new = self.columns(), column_names("names", names)
+            if len(old) != len(new):
+                raise UsageError(f"got {len(new)} names for the {len(old)} columns {old}.")
+            names = dict(zip(old, new, strict=True))
+        column_names("names", [*names, *names.values()])
+        return self._then("Plan.rename_columns", dict(names))
+
+    def cast(self, types: Mapping[str, Any]) -> Self:
+        """Changes columns to Arrow or NumPy types. Raises where a value would not survive.
+
+        A plain type given for a list or a tensor is meant for its values.
+        """
+        if not isinstance(types, Mapping):
+            raise TypeError("cast takes a dict from column names to types.")
+        return self._then(
+            "Plan.cast", {name: _arrow_type(types[name]) for name in column_names("types", types)}
+        )
+
+    def fill_null(self, value: Any) -> Self:
+        """Replaces nulls: by one value in every column that can hold it, or by a dict of them."""
+        if isinstance(value, Mapping):
+            return self._then(
+                "Plan.fill_nulls",
+                {name: _scalar(value[name]) for name in column_names("value", value)},
+            )
+        return self._then("Plan.fill_all_nulls", _scalar(value))
+
+    def stack_columns(self, columns: Iterable[str], name: str, *, dtype: Any = "float32") -> Self:
+        """Replaces numeric columns by one tensor column, `[rows, len(columns)]` in a batch."""
+        (name,) = column_names("name", [name])
+        return self._then(
+            "Plan.stack_columns", column_names("columns", columns), name, _arrow_type(dtype)
+        )
+
+    def limit(self, n: int) -> Self:
+        """The first `n` rows; after `shard`, the first `n` of each rank."""
+        return self._then("Plan.limit", integer("n", n))
+
+    def repeat(self, n: int | None = None) -> Self:
+        """The rows `n` times over, or for ever. Each repetition shuffles and draws anew."""
+        return self._then("Plan.repeat", optional_integer("n", n))
+
+    def union(self, *others: "Dataset") -> Self:
+        """These rows, then those of the others. Columns are matched by name."""
+        # Flat, since unions nested by a loop would cost each block time for every level.
+        parts = [
+            part
+            for dataset in _datasets([self, *others])
+            for part in (dataset._inputs() if dataset._recipe[0] == "Plan.union" else [dataset])
+        ]
+        return self._build("Plan.union", parts, preferences=Preferences.of_all([self, *others]))
+
+    @explains_ray_arguments
+    def shuffle(
+        self, seed: int | None = None, *, window: int | Literal["chunk"] | None = None
+    ) -> Self:
+        """Permutes the splits, then the rows of each window, in another order each epoch.
+
+        Args:
+            seed: None means the plan's seed, so that every rank agrees without being told.
+            window: How many rows are mixed at a time, from 16 or more places; by default
+                about 128 MiB of them. "chunk" mixes within one storage chunk at a time.
+        """
+        if isinstance(window, str):
+            if window != "chunk":
+                raise UsageError(f"window is a number of rows or 'chunk', not {window!r}.")
+            return self._then("Plan.shuffle", seed_of(seed), None, True, False)
+        return self._then(
+            "Plan.shuffle", seed_of(seed), optional_integer("window", window), False, False
+        )
+
+    @explains_ray_arguments
+    def train_test_split(self, test_size: float, *, seed: int | None = None) -> tuple[Self, Self]:
+        """Two datasets with no row in common, the second with about `test_size` of the rows.
+
+        A hash of each row's position in its source decides, so they are the same in every epoch.
+        """
+        if isinstance(test_size, bool) or not isinstance(test_size, int | float | np.number):
+            raise TypeError(f"test_size must be a number between 0 and 1, not {test_size!r}.")
+        train, test = (
+            self._then("Plan.split", float(test_size), seed_of(seed), side)
+            for side in (False, True)
+        )
+        return train, test
+
+    def shard(
+        self,
+        rank: int | None = None,
+        world_size: int | None = None,
+        *,
+        remainder: Literal["drop", "pad", "keep"] = "drop",
+        rows_per_rank: int | None = None,
+    ) -> Self:
+        """This rank's share of the rows. It applies at the source, wherever it is written.
+
+        Args:
+            rank, world_size: By default looked up when iteration starts, in torch.distributed
+                or else in RANK and WORLD_SIZE.
+            remainder: "drop" and "pad" give every rank the same number of rows, by leaving out or
+                repeating fewer than `world_size`. "keep" delivers every row once.
+            rows_per_rank: Each rank stops there, or wraps around to get there. Equal shards need
+                it when a function or a skip changes the number of rows.
+        """
+        choice("remainder", remainder, ("drop", "pad", "keep"))
+        return self._then(
+            "Plan.shard",
+            optional_integer("rank", rank),
+            optional_integer("world_size", world_size, 1, 2**31),
+            Constant(f"Remainder.{remainder}"),
+            optional_integer("rows_per_rank", rows_per_rank),
+        )
+
+    def materialize(self) -> Self:
+        """Runs the plan now and keeps its rows, on disk in TMPDIR past the memory limit."""
+        with showing_job("materializing", self._preferences.progress, self._stats):
+            plan = _core.materialize(self._runnable(), rank_for(self._plan), self._stats)
+        kept = self._around(plan, self._preferences)
+        if (run := self._stats.get()) is not None:
+            kept._stats.set(run)
+        return kept
+
+    def with_options(
+        self,
+        *,
+        seed: int | None = None,
+        threads: int | None = None,
+        memory_limit: int | str | None = None,
+        backend: Literal["local", "ray"] | None = None,
+        cache_dir: Path | None = None,
+        cache_limit: int | str | None = None,
+        progress: bool | None = None,
+        max_record_bytes: int | str | None = None,
+        max_line_bytes: int | str | None = None,
+        max_chunk_bytes: int | str | None = None,
+        max_metadata_bytes: int | str | None = None,
+        max_columns: int | None = None,
+        max_nesting: int | None = None,
+        max_image_pixels: int | None = None,
+    ) -> Self:
+        """Sets options for the whole plan. Those left out keep their values.
+
+        Defaults come from FEEDRAIL_SEED, FEEDRAIL_THREADS, FEEDRAIL_MEMORY_LIMIT and so on.
+
+        Args:
+            seed: For `rng()`, and for shuffles and mixes with no seed of their own. 0 by default.
+            threads: For reading and native work. By default this process's share of the cores.
+            memory_limit: For all rows in flight, in bytes or as "512MiB". By default a quarter of
+                this process's share of the memory.
+            backend: "local", or "ray" to read, transform and write on a Ray cluster.
+            cache_dir: A folder that keeps remote bytes, up to `cache_limit`.
+            progress: Whether to show progress bars. By default only on a terminal.
+            max_record_bytes: For a TFRecord record, a tar sample, a NumPy row or a whole file.
+                1 GiB by default. Input past this limit or one of the next is a `DataError`.
+            max_line_bytes: For a row of CSV, JSON or text. 256 MiB by default.
+            max_chunk_bytes: For what is decoded in one piece, such as a Parquet page or a row of
+                Zarr chunks. 8 GiB by default.
+            max_metadata_bytes: For a footer, header, index or loader state. 256 MiB by default.
+            max_columns: 100,000 by default.
+            max_nesting: For JSON and for Parquet's schemas. 100 levels by default.
+            max_image_pixels: For an image before it is resized. 175 million by default.
+        """
+        limits = {
+            "max_record_bytes": size_of("max_record_bytes", max_record_bytes),
+            "max_line_bytes": size_of("max_line_bytes", max_line_bytes),
+            "max_chunk_bytes": size_of("max_chunk_bytes", max_chunk_bytes),
+            "max_metadata_bytes": size_of("max_metadata_bytes", max_metadata_bytes),
+            "max_columns": optional_integer("max_columns", max_columns),
+            "max_nesting": optional_integer("max_nesting", max_nesting),
+            "max_image_pixels": optional_integer("max_image_pixels", max_image_pixels),
+        }
+        if backend is not None:
+            choice("backend", backend, BACKENDS)
+        dataset = self._then(
+            "Plan.with_options",
+            seed_of(seed),
+            optional_integer("threads", threads, 1, 2**31 - 1),
+            size_of("memory_limit", memory_limit),
+            None if cache_dir is None else os.path.abspath(os.path.expanduser(cache_dir)),
+            size_of("cache_limit", cache_limit),
+            {name: value for name, value in limits.items() if value is not None},
+        )
+        if progress is not None:
+            dataset._preferences = dataclasses.replace(self._preferences, progress=bool(progress))
+        if backend is not None:
+            dataset._preferences = dataclasses.replace(dataset._preferences, backend=backend)
+        return dataset
+
+    def __reduce__(self) -> tuple[Callable[..., Self], tuple[Any, ...]]:
+        if self._recipe[0] != "materialize":
+            return super().__reduce__()
+        table = self._around(
+            self._plan, Preferences(self._preferences.progress, "local")
+        ).to_arrow()
+        # The same splits, since train_test_split goes by a row's position in its split.
+        chosen = table.num_rows > 0 and self._plan.splits_are_chosen()
+        tables = [pa.table(block) for block in table.to_batches()] if chosen else [table]
+        rows = self._build(
+            "from_tables", "materialize", tables, chosen, 0, preferences=self._preferences
+        )
+        return rows._then("Plan.with_options", *self._plan.options).__reduce__()
+
+    def __repr__(self) -> str:
+        steps: list[str] = []
+        last: Any = self
+        while True:
+            inputs = last._inputs()
+            if last._recipe[0] == "Plan.shard":
+                steps.append("shard")
+            elif last._recipe[0] != "Plan.with_options":
+                steps.append(last._plan.describe())
+            if len(inputs) != 1:
+                break
+            last = inputs[0]
+        if inputs:
+            steps[-1] += f" of {len(inputs)} datasets"
+        return f"Dataset({' -> '.join(reversed(steps))})"
+
+
+def mix(
+    datasets: Sequence[Dataset], weights: Sequence[float], *, seed: int | None = None
+) -> Dataset:
+    """Draws each row from one of the datasets at random, in proportion to `weights`.
+
+    It goes on until all have run out. To keep the proportions, `repeat()` them and `limit` the mix.
+    """
+    inputs = _datasets(datasets)
+    preferences = Preferences.of_all(inputs)
+    return Dataset._build(
+        "Plan.mix", inputs, [float(w) for w in weights], seed_of(seed), preferences=preferences
+    )
+
+
+def _datasets(items: Iterable[Any]) -> list[Dataset]:
+    datasets = list(items)
+    for item in datasets:
+        if not isinstance(item, Dataset):
+            raise TypeError(f"expected a Dataset, not {type(item).__name__}.")
+    return datasets
+
+
+def _arrow_type(kind: Any) -> pa.DataType:
+    if isinstance(kind, pa.DataType):
+        return kind
+    try:
+        if isinstance(kind, str) and kind not in ("int", "float"):
+            with contextlib.suppress(ValueError):
+                return pa.type_for_alias(kind)
+        return pa.from_numpy_dtype(np.dtype(kind if kind is not None else "None"))
+    except (TypeError, pa.ArrowException):
+        raise TypeError(
+            f"{kind!r} is neither a pyarrow type nor a NumPy dtype that Arrow has."
+        ) from None
+
+
+def _scalar(value: Any) -> pa.Scalar:
+    if value is None:
+        raise UsageError("fill_null needs a value to put in, not None.")
+    if isinstance(value, datetime.datetime | datetime.time | datetime.timedelta):
+        return Results().from_batch({"value": [value]})["value"][0]  # with its nanoseconds
+    return value if isinstance(value, pa.Scalar) else pa.scalar(value)

@@ -1,0 +1,1 @@
+"""A user's function: its options, where it runs, and the calls to it."""

@@ -1,0 +1,1 @@
+"""Decoding images with Pillow, which is imported only when it is used."""

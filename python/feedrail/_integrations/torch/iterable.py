@@ -1,0 +1,175 @@
+"""A loader dressed as an IterableDataset, for code that insists on a DataLoader."""
+
+import ctypes
+import multiprocessing.context
+import multiprocessing.sharedctypes
+import os
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+import torch
+from torch.utils.data import IterableDataset, get_worker_info
+
+from ..._errors import UsageError
+from ..._loader import Loader, epoch_of
+from .delivery import needs_cuda
+
+if TYPE_CHECKING:
+    from ..._dataset.consuming import Consumable
+
+
+class _Place(ctypes.Structure):
+    """Where the next pass begins. It lies in memory that a DataLoader's workers share, because
+    they get a new copy of the dataset in each epoch, or keep an old one."""
+
+    _fields_ = (
+        ("epoch", ctypes.c_int64),
+        ("state", ctypes.c_int64),  # Which of the loaded states is in force, from 1; or 0.
+        ("moved_by_worker", ctypes.c_bool),
+    )
+
+
+class TorchDataset(IterableDataset[Any]):
+    """The batches of `iter_torch_batches`. Each pass is the next epoch.
+
+    Under a DataLoader with workers, the first delivers every batch and the others none: the engine
+    is parallel by itself, and this way the batches do not depend on the number of workers.
+    """
+
+    def __init__(self, dataset: "Consumable", options: Mapping[str, Any]) -> None:
+        self._dataset = dataset
+        self._options = dict(options)
+        self._loader: Loader | None = dataset.iter_torch_batches(**options)
+        self._loader_pid = os.getpid()
+        self._needs_cuda = needs_cuda(options.get("device"), options.get("pin_memory", False))
+        self._state: Any = None
+        self._states_loaded = 0
+        self._rank: tuple[int, int] | None = None
+        self._share(_Place(options.get("epoch") or 0))
+
+    def _share(self, place: _Place) -> None:
+        self._place: Any = multiprocessing.sharedctypes.RawValue(
+            _Place, place.epoch, place.state, place.moved_by_worker
+        )
+        self._place_pid = os.getpid()
+        _ALL.add(self)
+
+    def _own_place(self) -> Any:
+        """A process that is no worker, such as a forked rank, counts its own epochs."""
+        if self._place_pid != os.getpid() and get_worker_info() is None:
+            self._share(self._place)
+        return self._place
+
+    def _local(self) -> Loader:
+        if self._loader is None or self._loader_pid != os.getpid():
+            options = self._options | {"epoch": self._own_place().epoch}
+            self._loader = self._dataset.iter_torch_batches(**options)
+            self._loader_pid = os.getpid()
+            self._catch_up(self._loader)
+        return self._loader
+
+    def _catch_up(self, loader: Loader) -> None:
+        place = self._own_place()
+        if place.state not in (0, self._states_loaded):
+            raise UsageError(
+                "load_state_dict was called after the DataLoader's persistent workers had started. "
+                "Call it before the first pass, or make a new DataLoader."
+            )
+        if place.state:
+            loader.load_state_dict(self._state)
+        loader.set_epoch(place.epoch)
+
+    def __iter__(self) -> Iterator[Any]:
+        worker = get_worker_info()
+        if worker is not None:
+            if worker.id > 0:
+                return
+            self._prepare_worker()
+        loader, place = self._local(), self._own_place()
+        if worker is not None or place.moved_by_worker:
+            self._catch_up(loader)
+        place.epoch, place.state, place.moved_by_worker = place.epoch + 1, 0, worker is not None
+        yield from loader
+
+    def _prepare_worker(self) -> None:
+        if self._needs_cuda:
+            raise UsageError(
+                "a DataLoader's worker cannot use the GPU for to_torch's device or pin_memory. Use "
+                "num_workers=0, which loads in parallel too, or the DataLoader's own pin_memory."
+            )
+        if self._rank is not None:
+            os.environ["RANK"], os.environ["WORLD_SIZE"] = map(str, self._rank)
+
+    def __len__(self) -> int:
+        """The batches in an epoch. Raises TypeError where only running could tell."""
+        return len(self._local())
+
+    def __bool__(self) -> bool:
+        return True
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass that epoch, in persistent workers too."""
+        self._local().set_epoch(epoch)
+        if not _is_idle_worker():
+            place = self._own_place()
+            place.state = place.state if epoch == place.epoch else 0
+            place.epoch, place.moved_by_worker = epoch, False
+
+    def state_dict(self) -> dict[str, Any]:
+        """As `Loader.state_dict`. After a pass in a worker, call `set_epoch` first."""
+        if get_worker_info() is None and self._own_place().moved_by_worker:
+            raise UsageError(
+                "the batches went through a DataLoader's worker, so how many of them the loop has "
+                "received is not known. Use num_workers=0 to save in mid-epoch; between epochs, "
+                "call set_epoch with the next epoch first."
+            )
+        return self._local().state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """As `Loader.load_state_dict`."""
+        if _is_idle_worker():
+            return
+        self._local().load_state_dict(state)
+        self._state = state
+        self._states_loaded += 1
+        place = self._own_place()
+        place.epoch, place.state = epoch_of(state), self._states_loaded
+        place.moved_by_worker = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        place = self._own_place()
+        state = vars(self) | {"_loader": None, "_options": cloudpickle.dumps(self._options)}
+        if multiprocessing.context.get_spawning_popen() is None:
+            return state | {"_place": (place.epoch, place.state, place.moved_by_worker)}
+        # A worker that is not forked belongs to no process group.
+        group = torch.distributed
+        if group.is_available() and group.is_initialized():
+            state["_rank"] = group.get_rank(), group.get_world_size()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _options=cloudpickle.loads(state["_options"]))
+        if isinstance(self._place, tuple):
+            self._share(_Place(*self._place))
+        _ALL.add(self)
+
+    def __repr__(self) -> str:
+        return f"TorchDataset({self._dataset!r})"
+
+
+def _is_idle_worker() -> bool:
+    worker = get_worker_info()
+    return worker is not None and worker.id > 0
+
+
+_ALL: weakref.WeakSet[TorchDataset] = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    for dataset in list(_ALL):
+        dataset._own_place()
+
+
+os.register_at_fork(before=_before_fork)

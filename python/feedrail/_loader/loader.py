@@ -1,0 +1,288 @@
+"""Iterating over a dataset in batches, epoch after epoch."""
+
+import contextlib
+import dataclasses
+import json
+import weakref
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any, Self
+
+from .. import _core
+from .._arguments import integer, optional_callable, optional_integer
+from .._conversion.formats import format_named, to_pandas
+from .._errors import UsageError
+from .._plan.rank import rank_for
+from .._plan.recipe import Planned
+from .._report.progress import Bar, is_wanted
+from .._report.stats import Stats
+from .lightning import TrainingPass, is_fit_loop_calling
+
+
+@dataclasses.dataclass(frozen=True)
+class Delivery:
+    """How rows become what the loop gets: `base`, then each function in turn."""
+
+    base: _core.BaseFormat
+    convert: Callable[[Any], Any] | None = None
+    convert_is_trivial: bool = False
+    collate: Callable[[Any], Any] | None = None
+    finalize: Callable[[Any], Any] | None = None
+    finalize_only_copies: bool = False  # to a device
+    on_prefetch: Callable[[int], object] | None = None
+    # Called as a pass starts. What it returns runs last on each batch, on the loop's thread.
+    receiver: Callable[[], Callable[[Any], Any]] | None = None
+
+    def __post_init__(self) -> None:
+        optional_callable("collate_fn", self.collate)
+        optional_callable("finalize_fn", self.finalize)
+        optional_callable("on_prefetch", self.on_prefetch)
+
+    @classmethod
+    def of_format(cls, batch_format: str, **hooks: Any) -> Self:
+        name = format_named(batch_format)
+        if name == "pandas":
+            return cls(_core.BaseFormat.record_batch, to_pandas, **hooks)
+        return cls(_core.BaseFormat.numpy if name == "numpy" else _core.BaseFormat.table, **hooks)
+
+
+@dataclasses.dataclass(frozen=True)
+class Batching:
+    """Which rows make each batch, and how far to work ahead."""
+
+    batch_size: int | None = None
+    drop_last: bool = False
+    prefetch_batches: int | None = None
+    preserve_order: bool = True
+    read_ahead: bool = True
+    epoch: int = 0
+    ranks_agree: bool = True  # Whether equal shards must come in equally many batches.
+
+
+def _referable(function: Callable[[Any], Any] | None) -> Callable[[Any], Any] | None:
+    """The engine holds functions by weak references, which not every callable allows."""
+    return None if function is None else lambda batch: function(batch)
+
+
+def epoch_of(state: Any) -> int:
+    """Of a state or a list of them that a loader has accepted."""
+    return int(
+        min(item["epoch"] for item in (state if isinstance(state, list | tuple) else [state]))
+    )
+
+
+class Loader:
+    """The batches of a dataset. Each pass over it that starts is the next epoch."""
+
+    __module__ = "feedrail"
+
+    def __init__(self, *arguments: object) -> None:
+        raise TypeError("a Loader comes from Dataset.iter_batches() or iter_torch_batches().")
+
+    @classmethod
+    def _of(
+        cls, dataset: Planned, batching: Batching, delivery: Delivery, stats: _core.StatsSlot
+    ) -> Self:
+        loader = object.__new__(cls)
+        loader._set_up(dataset, batching, delivery, stats)
+        return loader
+
+    def _set_up(
+        self, dataset: Planned, batching: Batching, delivery: Delivery, stats: _core.StatsSlot
+    ) -> None:
+        self._dataset = dataset
+        self._batching = batching
+        self._delivery = delivery
+        self._dataset_stats = stats
+        self._run: _core.RunStats | None = None
+        self._passes: weakref.WeakSet[_core.Batches | Bar] = weakref.WeakSet()
+        self._planned: tuple[int, Any] | None = None  # The next pass's epoch and state, if given.
+        self._training: TrainingPass | None = None  # The last pass, if Lightning began it.
+        self._empty_schema: Any = None  # The columns of the last pass's blocks without rows.
+        self._buffers = _core.BufferLease()
+        self._native = _core.Loader(
+            dataset._runnable(),
+            optional_integer("batch_size", batching.batch_size),
+            bool(batching.drop_last),
+            optional_integer("prefetch_batches", batching.prefetch_batches, 0, 2**31 - 1),
+            bool(batching.preserve_order),
+            batching.read_ahead,
+            integer("epoch", batching.epoch),
+            batching.ranks_agree,
+        )
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        training = TrainingPass.of_caller(self)
+        if training is not None:
+            self._line_up(training)
+        self._planned, self._training = None, training
+        receive = self._delivery.receiver and self._delivery.receiver()
+        with contextlib.closing(self._pass()) as batches:
+            received = batches if receive is None else map(receive, batches)
+            yield from received if training is None else training.watch(received)
+
+    def _line_up(self, training: TrainingPass) -> None:
+        training.epoch += self._batching.epoch
+        if self._planned is not None:
+            training.epoch, training.state = self._planned
+        elif self._training is not None:
+            training.follow(self._training)
+        if training.state is not None:
+            self.load_state_dict(training.state)
+        self.set_epoch(training.epoch)
+
+    def _pass(self) -> Generator[Any, None, None]:
+        delivery = self._delivery
+        convert, collate, finalize = map(
+            _referable, (delivery.convert, delivery.collate, delivery.finalize)
+        )
+        on_prefetch = delivery.on_prefetch
+        while True:
+            batches = self._native.start(
+                rank_for(self._dataset._plan),
+                delivery.base,
+                convert,
+                delivery.convert_is_trivial,
+                collate,
+                finalize,
+                delivery.finalize_only_copies,
+            )
+            self._run = batches.stats
+            self._dataset_stats.set(self._run)
+            self._passes.add(batches)
+            bar, finished = None, False
+            try:
+                bar = self._show_progress(batches)
+                if on_prefetch is None:
+                    yield from batches
+                else:
+                    for batch in batches:
+                        on_prefetch(batches.prefetched_bytes)
+                        yield batch
+                goes_on, finished = batches.was_spent, not batches.closed
+                self._empty_schema = batches.empty_schema
+            finally:
+                # Fresh memory is slow, so the next epoch gets the buffers of a finished one.
+                if finished:
+                    self._buffers.cover(batches.stats)
+                else:
+                    self._buffers.end()
+                batches.close()
+                if bar is not None:
+                    bar.close()
+                if on_prefetch is not None:
+                    on_prefetch(0)
+            if not goes_on:
+                return
+
+    def _show_progress(self, batches: _core.Batches) -> Bar | None:
+        if not self._batching.read_ahead or not is_wanted(self._dataset._preferences.progress):
+            return None
+        # A resumed pass is shorter than an epoch.
+        total = None if batches.was_spent else self._native.length(rank_for(self._dataset._plan))
+        run = batches.stats
+        bar = Bar("loading", lambda: run, in_batches=True, total=total)
+        self._passes.add(bar)
+        return bar
+
+    def __len__(self) -> int:
+        """The batches in an epoch. Raises TypeError where only running could tell."""
+        length = self._native.length(rank_for(self._dataset._plan))
+        if length is None:
+            raise TypeError(
+                "this loader has no length: it is endless, gives whole blocks, or its row count is "
+                "known only by running (a function, a filter, files without counts). "
+                "Dataset.count() runs it."
+            )
+        return length
+
+    def __bool__(self) -> bool:
+        return True
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass that epoch. A loaded state stays in force if it is of that epoch."""
+        self._native.set_epoch(integer("epoch", epoch))
+        begun = self._training
+        if self._planned is None and begun and begun.is_untouched and begun.epoch == epoch:
+            return  # From a hook of Lightning's, which has begun this epoch's pass already.
+        if self._planned is None or self._planned[0] != epoch:
+            self._planned = int(epoch), None
+
+    @property
+    def sampler(self) -> "_Sampler":
+        """For code that calls `loader.sampler.set_epoch(n)`."""
+        # Lightning calls it too late for the first pass, so its passes look their epoch up.
+        return _Sampler(lambda epoch: None if is_fit_loop_calling() else self.set_epoch(epoch))
+
+    @property
+    def batch_sampler(self) -> None:
+        """Lightning expects it of whatever has a `sampler`."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the loop stands, as a few KB of JSON data, however far prefetching has run."""
+        training = self._training
+        if training is None or self._planned is not None:
+            return self._state(0)
+        if training.is_untouched:
+            return self._state_before(training.epoch, training.state)
+        if training.is_over:
+            return self._state_before(training.epoch + 1, None)
+        return self._state(training.batches_not_trained_on)
+
+    def _state_before(self, epoch: int, resumed: Any) -> dict[str, Any]:
+        batching = dataclasses.replace(self._batching, epoch=epoch)
+        fresh = Loader._of(self._dataset, batching, self._delivery, _core.StatsSlot())
+        if resumed is not None:
+            fresh.load_state_dict(resumed)
+        return fresh._state(0)
+
+    def _state(self, batches_ago: int) -> dict[str, Any]:
+        state: dict[str, Any] = json.loads(
+            self._native.save(rank_for(self._dataset._plan), batches_ago)
+        )
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Has the next pass go on from a state.
+
+        At another world size, equal shards need the state of any one rank, and others the list of
+        all ranks' states. Raises ValueError for a state of another plan or other files, a damaged
+        one, or one from a newer version.
+        """
+        states: list[Any] = list(state) if isinstance(state, list | tuple) else [state]
+        if not all(isinstance(item, Mapping) for item in states):
+            raise TypeError("load_state_dict takes what state_dict() returned, or a list of those.")
+        try:
+            texts = [json.dumps(dict(item)) for item in states]
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"the loader state is damaged: {error}.") from None
+        self._native.load(texts, self._dataset._plan.given_rank)
+        self._planned = epoch_of(states), [json.loads(text) for text in texts]
+
+    def stats(self) -> Stats:
+        """The statistics of the pass that was started last."""
+        if self._run is None:
+            raise UsageError("this loader has no statistics yet: iterate over it first.")
+        return Stats._of(self._run)
+
+    def close(self) -> None:
+        """Ends the passes in progress and frees what they hold. A new one may still be started."""
+        for batches in list(self._passes):
+            batches.close()
+        self._buffers.end()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a Loader cannot be pickled. Pickle its Dataset, or save its state_dict().")
+
+    def __repr__(self) -> str:
+        return f"Loader({self._dataset!r}, batch_size={self._batching.batch_size})"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Sampler:
+    set_epoch: Callable[[int], None]

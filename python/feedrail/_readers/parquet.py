@@ -1,0 +1,46 @@
+"""Reading Parquet files."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from .._arguments import choice, column_names, explains_ray_arguments, optional_schema
+from .._dataset import Dataset
+from .._storage import Files, Paths, read_options
+
+
+@explains_ray_arguments
+def read_parquet(
+    paths: Paths,
+    *,
+    columns: Sequence[str] | None = None,
+    schema: pa.Schema | None = None,
+    infer: Literal["sample", "all"] = "sample",
+    storage_options: Mapping[str, Any] | None = None,
+    filesystem: Any = None,
+    include_paths: bool = False,
+    on_error: Literal["raise", "skip"] = "raise",
+    max_errors: int | None = 100,
+    override_num_blocks: int | None = None,
+) -> Dataset:
+    """Reads Parquet files. Hive partition folders ("year=2024") become columns.
+
+    Args:
+        paths: A file, folder or glob, or a list of them. Files are taken in sorted order.
+            A README and the like are passed over. A Delta, Iceberg or Hudi folder is refused.
+        columns: The columns to read, in this order.
+        schema: The columns to read and their types. Without it, the files' schemas are merged.
+        infer: Of more than 10,000 files, merge the schemas of a "sample", or of "all".
+
+    The other arguments are those of `read_tfrecords`.
+    """
+    choice("infer", infer, ("sample", "all"))
+    return Dataset._build(
+        "read_parquet",
+        Files(paths, storage_options, filesystem),
+        read_options(on_error, max_errors, override_num_blocks, include_paths),
+        None if columns is None else column_names("columns", columns),
+        optional_schema(schema),
+        infer == "all",
+    )

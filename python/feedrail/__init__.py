@@ -35,8 +35,7 @@ from ._readers.tfrecord import read_tfrecords
 from ._readers.torch import from_torch
 from ._readers.zarr import read_zarr
 from ._report.stats import Stats
-
-__version__ = "0.1.0"
+from ._version import __version__ as __version__
 
 __all__ = [
     "DataError",

@@ -156,7 +156,7 @@ def test_values_of_another_meaning_never_share_a_column(modes, size, backend):
 
 
 def test_images_that_different_workers_decode_are_compared(ray_cluster):
-    from feedrail._dataset.decoding import decoders_of
+    from feedrail._images.pillow import decoders_of
 
     ds = images(saved(Image.new("P", (1, 1)))).with_options(backend="ray")
     ds.take_all()

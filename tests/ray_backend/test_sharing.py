@@ -6,6 +6,7 @@ from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 import feedrail as fr
+from feedrail._functions.placement import functions_of
 from ray_backend.support import blocks
 from support import all_ids, eventually, ids
 
@@ -32,7 +33,7 @@ def test_a_pool_runs_though_another_of_its_plan_leaves_it_room_on_no_single_node
 def test_actors_that_died_while_idle_do_not_use_up_a_tasks_retries():
     dataset = blocks(1).map_batches(Same, concurrency=4)
     assert all_ids(dataset) == [0]
-    members = list(next(dataset._functions()).actors._members)
+    members = list(next(functions_of(dataset)).actors._members)
     assert eventually(lambda: all(member.node for member in members), 60)
     for member in members:
         ray.kill(member.actor)

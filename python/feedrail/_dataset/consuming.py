@@ -5,16 +5,18 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from .. import _core
 from .._arguments import explains_ray_arguments, integer, optional_integer, seed_of
+from .._backends import runnable
 from .._conversion.formats import BatchFormat, Row, format_named, to_lists, to_pandas, to_rows
 from .._conversion.kinds import INFERRED, TENTATIVE, any_field, holds_arrays, mark
 from .._conversion.results import Results
 from .._errors import SchemaError, UsageError, warn
+from .._functions.placement import functions_of
 from .._integrations.torch import require_torch
 from .._loader import Batching, Delivery, Loader
 from .._plan.rank import rank_for
@@ -27,7 +29,6 @@ if TYPE_CHECKING:
     import torch
 
     from .._integrations.torch.iterable import TorchDataset
-    from .dataset import Dataset
 
 # Up to this many rows are taken without reading ahead of them.
 _FEW_ROWS = 1024
@@ -226,7 +227,7 @@ class Consumable(Planned):
     def count(self) -> int:
         """The number of rows: from metadata where that tells, else by running the plan."""
         with showing_job("counting", self._preferences.progress, self._stats):
-            return _core.count(self._runnable(), rank_for(self._plan), self._stats)
+            return _core.count(runnable(self), rank_for(self._plan), self._stats)
 
     def schema(self) -> pa.Schema:
         """The columns and their types. After a function with no `schema`, it runs one block."""
@@ -263,7 +264,7 @@ class Consumable(Planned):
         if (known := self._plan.schema()) is not None:
             return known
         loader = self._block_loader(False, _core.StatsSlot())
-        by_rows = any(each.function.kind in ("map", "flat_map") for each in self._functions())
+        by_rows = any(each.function.kind in ("map", "flat_map") for each in functions_of(self))
         schema = None
         with contextlib.closing(iter(loader)) as blocks:
             for block in itertools.islice(blocks, _MOST_TRIAL_BLOCKS):
@@ -305,11 +306,6 @@ class Consumable(Planned):
                 "or written: keep that in a variable, run it, and ask it."
             )
         return Stats._of(run)
-
-    def _repr_html_(self) -> str:
-        from .._report.notebook import render_dataset
-
-        return render_dataset(cast("Dataset", self))
 
 
 class _Text(str):

@@ -20,6 +20,7 @@ from .._arguments import (
     seed_of,
     size_of,
 )
+from .._backends import runnable
 from .._conversion.results import Results
 from .._errors import UsageError
 from .._plan.rank import rank_for
@@ -175,7 +176,7 @@ class Dataset(Mappable, Decoding, Consumable, Writable):
     def materialize(self) -> Self:
         """Runs the plan now and keeps its rows, on disk in TMPDIR past the memory limit."""
         with showing_job("materializing", self._preferences.progress, self._stats):
-            plan = _core.materialize(self._runnable(), rank_for(self._plan), self._stats)
+            plan = _core.materialize(runnable(self), rank_for(self._plan), self._stats)
         kept = self._around(plan, self._preferences)
         if (run := self._stats.get()) is not None:
             kept._stats.set(run)
@@ -260,6 +261,20 @@ class Dataset(Mappable, Decoding, Consumable, Writable):
             "from_tables", "materialize", tables, chosen, 0, preferences=self._preferences
         )
         return rows._then("Plan.with_options", *self._plan.options).__reduce__()
+
+    def _repr_html_(self) -> str:
+        from .._report.notebook import render_dataset
+
+        return render_dataset(self, self._peek)
+
+    def _peek(self, limit: int) -> tuple[pa.Table, int | None]:
+        # The copy starts no cluster, and leaves the statistics of the dataset's last run alone.
+        copy = self.with_options(backend="local", progress=False)
+        rows = copy._head(limit)
+        try:
+            return rows, len(copy.iter_batches(batch_size=1))
+        except TypeError:
+            return rows, None
 
     def __repr__(self) -> str:
         steps: list[str] = []

@@ -35,12 +35,6 @@ def _may_precede(maker: str, arguments: Sequence[Any], decoding: Sequence[Any]) 
     return maker in _REORDERING or (maker in ("Plan.limit", "Plan.repeat") and not skips)
 
 
-def decoders_of(dataset: Planned) -> list[Decoder]:
-    """Those of the plan's steps, in an order that a pickled copy has too."""
-    steps = dataset._steps()
-    return list({step._recipe[1][1]: None for step in steps if step._recipe[0] == "decode_images"})
-
-
 class Decoding(Planned):
     def decode_images(
         self,

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from .. import _core
 from .._arguments import choice, column_names, explains_ray_arguments, optional_integer, size_of
+from .._backends import runnable
 from .._plan.rank import rank_for
 from .._plan.recipe import Constant, Planned
 from .._report.progress import showing_job
@@ -168,7 +169,7 @@ class Writable(Planned):
         rank = rank_for(self._plan)
         with showing_job("writing", self._preferences.progress, self._stats):
             _core.write(
-                self._runnable((sink, location.portable, storage_options, filesystem)),
+                runnable(self, (sink, location.portable, storage_options, filesystem)),
                 rank,
                 self._stats,
                 sink.native(),

@@ -3,17 +3,15 @@
 import contextlib
 import dataclasses
 import uuid
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import pyarrow as pa
 
 from .. import _core
 from .._errors import UsageError, warn
+from .._plan.recipe import Planned
 from .runner import Function, Runner
-
-if TYPE_CHECKING:
-    from .._backends.ray.pools import Pool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Placed:
         self.name = name
         self.demand = demand
         self.identity = uuid.uuid4().hex
-        self.actors: Pool | None = None
+        self.actors: Any = None  # A cluster's pool for it, which lasts as long as the function.
         self._warning: str | None = None
         self._runner: Callable[..., None] | None = None
         workers: int | None = 1
@@ -93,3 +91,8 @@ class Placed:
                     f"{self.name} asks for {asked} workers, but not all fit. It gets {workers}."
                 )
         return ProcessRunner(self.function, self.name, needs, workers), workers
+
+
+def functions_of(dataset: Planned) -> Iterator[Placed]:
+    for step in dataset._steps():
+        yield from (each for each in step._recipe[1] if isinstance(each, Placed))

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from .._conversion.kinds import PLAIN_MODES
 from .._errors import SchemaError, UsageError
+from .._plan.recipe import Planned
 from .values import OTHER_DECODER, Values, examine
 
 if TYPE_CHECKING:
@@ -300,3 +301,9 @@ def _explain(error: Exception, data: bytes) -> str:
             f"case {OTHER_DECODER}."
         )
     return f"this is no image, or not one of {', '.join(_formats())}."
+
+
+def decoders_of(dataset: Planned) -> list[Decoder]:
+    """Those of the plan's steps, in an order that a pickled copy has too."""
+    steps = dataset._steps()
+    return list({step._recipe[1][1]: None for step in steps if step._recipe[0] == "decode_images"})

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from .. import _core
 from .._arguments import integer, optional_callable, optional_integer
+from .._backends import runnable
 from .._conversion.formats import format_named, to_pandas
 from .._errors import UsageError
 from .._plan.rank import rank_for
@@ -100,7 +101,7 @@ class Loader:
         self._empty_schema: Any = None  # The columns of the last pass's blocks without rows.
         self._buffers = _core.BufferLease()
         self._native = _core.Loader(
-            dataset._runnable(),
+            runnable(dataset),
             optional_integer("batch_size", batching.batch_size),
             bool(batching.drop_last),
             optional_integer("prefetch_batches", batching.prefetch_batches, 0, 2**31 - 1),

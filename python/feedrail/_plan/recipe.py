@@ -4,14 +4,10 @@ import abc
 import dataclasses
 import os
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from .. import _core
 from .._arguments import choice
-from .._functions.placement import Placed
-
-if TYPE_CHECKING:
-    from .._backends.ray.shipping import Shipment
 
 BACKENDS = ("local", "ray")
 
@@ -74,7 +70,7 @@ class Planned:
     _preferences: Preferences
     _stats: _core.StatsSlot
     _has_loader: bool
-    _shipment: "Shipment | None" = None  # What Ray's workers build it from, once they have to.
+    _shipment: object = None  # What a back end keeps for its workers to build the dataset from.
 
     def __init__(self) -> None:
         raise TypeError("a Dataset comes from a source, such as feedrail.read_parquet().")
@@ -105,16 +101,6 @@ class Planned:
         choice("FEEDRAIL_BACKEND", backend, BACKENDS)
         return backend
 
-    def _runnable(self, destination: tuple[Any, ...] | None = None) -> _core.Plan:
-        """The plan on its back end. A write gives its sink, path, options and filesystem."""
-        if self._backend() == "ray":
-            from .._backends.ray.backend import Backend
-
-            return _core.on_cluster(self._plan, Backend(self, destination))
-        for function in self._functions():
-            function.check_locally()
-        return self._plan
-
     def _steps(self) -> Iterator["Planned"]:
         """This one and all that lead to it, each once."""
         seen: set[int] = set()
@@ -124,10 +110,6 @@ class Planned:
                 seen.add(id(dataset))
                 pending += dataset._inputs()
                 yield dataset
-
-    def _functions(self) -> Iterator[Placed]:
-        for step in self._steps():
-            yield from (each for each in step._recipe[1] if isinstance(each, Placed))
 
     def _inputs(self) -> list["Planned"]:
         first = self._recipe[1][0] if self._recipe[1] else None

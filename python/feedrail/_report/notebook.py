@@ -2,8 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -14,8 +13,8 @@ from . import page
 from .markup import Markup, tag
 from .values import preview, type_name
 
-if TYPE_CHECKING:
-    from .._dataset import Dataset
+# Gives that many first rows, and the number of all rows if it is known without running.
+Peek = Callable[[int], tuple[pa.Table, int | None]]
 
 _ROWS = 5
 _COLUMNS = 50
@@ -53,22 +52,20 @@ def render_stats(figures: page.Figures, events: Sequence[page.Figures]) -> str:
     return _output(*page.sections(figures, events, title="div", heading="div"))
 
 
-def render_dataset(dataset: "Dataset") -> str:
+def render_dataset(dataset: Planned, peek: Peek) -> str:
     """The steps, and the columns and first rows as far as no function of the user's is needed."""
     plan = tag("div", repr(dataset), class_="plan")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # A run that skips will warn for itself.
-            return _output(plan, *_content(dataset))
+            return _output(plan, *_content(dataset, peek))
     except (Error, OSError, ImportError, pa.ArrowException) as error:
         return _output(plan, _note(f"{type(error).__name__}: {error}"))
 
 
-def _content(dataset: "Dataset") -> Iterator[Markup]:
-    # The copy starts no cluster, and leaves the statistics of the dataset's last run alone.
-    copy = dataset.with_options(backend="local", progress=False)
-    rows = copy._head(_ROWS) if _is_harmless(dataset) else None
-    schema = copy._plan.schema() if rows is None else rows.schema
+def _content(dataset: Planned, peek: Peek) -> Iterator[Markup]:
+    rows, count = peek(_ROWS) if _is_harmless(dataset) else (None, None)
+    schema = dataset._plan.schema() if rows is None else rows.schema
     if schema is None:
         yield _note("Only running it tells the columns: see schema() and show().")
         return
@@ -90,7 +87,7 @@ def _content(dataset: "Dataset") -> Iterator[Markup]:
     facts = [f"{len(schema):,} column{'' if len(schema) == 1 else 's'}"]
     if len(schema) > _COLUMNS:
         facts.append(f"{_COLUMNS} shown")
-    if rows is not None and (count := _known_count(copy)) is not None:
+    if count is not None:
         facts.insert(0, f"{count:,} row{'' if count == 1 else 's'}")
     yield _note(", ".join(facts))
 
@@ -107,10 +104,3 @@ def _is_harmless(dataset: Planned) -> bool:
             return False
         steps += inputs
     return True
-
-
-def _known_count(dataset: "Dataset") -> int | None:
-    try:
-        return len(dataset.iter_batches(batch_size=1))
-    except TypeError:
-        return None

@@ -31,9 +31,10 @@ class Backend:
 
     def __init__(self, dataset: Planned, destination: tuple[Any, ...] | None) -> None:
         self._session = Session.current()
-        if dataset._shipment is None or dataset._shipment.session is not self._session:
-            dataset._shipment = Shipment(dataset, self._session)
-        self._shipment = dataset._shipment
+        shipment = dataset._shipment
+        if not isinstance(shipment, Shipment) or shipment.session is not self._session:
+            shipment = dataset._shipment = Shipment(dataset, self._session)
+        self._shipment = shipment
         self._destination = destination and pack(destination, "the filesystem").data
         self._to_disk = False
         if destination is not None:
@@ -165,10 +166,11 @@ class Backend:
         return max(1, int(self._session.total("CPU")))
 
     def _pool(self, function: Placed, needs: Needs, size: int) -> Pool:
-        if function.actors is None or function.actors.session is not self._session:
-            function.actors = Pool(self._session, function.name, needs, size, threads=1)
-        function.actors.resize(size)
-        return function.actors
+        pool: Pool | None = function.actors
+        if pool is None or pool.session is not self._session:
+            pool = function.actors = Pool(self._session, function.name, needs, size, threads=1)
+        pool.resize(size)
+        return pool
 
     def _where(self, function: Placed | None, may_pause: bool) -> Needs | Pool:
         assert self._needs is not None
@@ -182,7 +184,7 @@ class Backend:
             if function is not None and (needs.num_gpus or needs.runtime_env):
                 size = function.demand.concurrency or self._widths[function.identity] // 2
                 return self._pool(function, needs._replace(num_cpus=0), size)
-            if session.keepers is None:
+            if not isinstance(session.keepers, Pool):
                 session.keepers = Pool(session, "reading", Needs(), 1, _KEEPER_THREADS)
             session.keepers.size = self._cores()
             return session.keepers

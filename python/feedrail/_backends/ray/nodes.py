@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ... import __version__
+from ..._version import __version__
 
 
 def make_check(package: str = "Feedrail", wanted: str = __version__) -> Callable[[], str | None]:

@@ -8,31 +8,17 @@ import uuid
 import weakref
 from collections.abc import Callable
 from concurrent import futures
-from typing import Any
 
 from ... import _core
 from ..._errors import CallStopped
 from .cluster import check_resources
-from .session import Needs, Session
+from .session import Member, Needs, Session
 
 _PATIENCE_S = 30.0
 _ROOM_EVERY_S = 0.5
 _ANSWER_S = 2.0
 
 _log = logging.getLogger("feedrail")
-
-
-class Member:
-    def __init__(self, actor: Any, needs: Needs) -> None:
-        self.actor = actor
-        self.needs = needs
-        self.started = actor.ready.remote().future()
-        self.load = 0
-
-    @property
-    def node(self) -> str | None:
-        has_started = self.started.done() and self.started.exception() is None
-        return self.started.result() if has_started else None
 
 
 class Pool:

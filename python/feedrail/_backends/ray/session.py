@@ -9,7 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ... import _core
 from ..._errors import CallStopped, WorkerError
@@ -17,9 +17,6 @@ from ..._functions.workers.fitting import ROUNDING
 from ..._printable import printable
 from .cluster import connect, live_nodes
 from .entry import make_entries
-
-if TYPE_CHECKING:
-    from .pools import Pool
 
 _FRESH_S = 1.0
 
@@ -35,6 +32,27 @@ class Needs(NamedTuple):
     runtime_env: Mapping[str, Any] | None = None
 
 
+class Member:
+    def __init__(self, actor: Any, needs: Needs) -> None:
+        self.actor = actor
+        self.needs = needs
+        self.started = actor.ready.remote().future()
+        self.load = 0
+
+    @property
+    def node(self) -> str | None:
+        has_started = self.started.done() and self.started.exception() is None
+        return self.started.result() if has_started else None
+
+
+class Actors(Protocol):
+    """A pool, as far as it holds the cluster's resources."""
+
+    def members(self) -> list[Member]: ...
+    def reserved(self, option: str) -> float: ...
+    def release_if_idle(self) -> None: ...
+
+
 class Session:
     def __init__(self, ray: Any) -> None:
         self.ray = ray
@@ -44,8 +62,8 @@ class Session:
         # Ray would otherwise start a new process for each task that has a GPU.
         self._task = ray.remote(max_retries=0, max_calls=0)(task)
         self._actor = ray.remote(actor)
-        self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
-        self.keepers: Pool | None = None
+        self._pools: weakref.WeakSet[Actors] = weakref.WeakSet()
+        self.keepers: Actors | None = None
         self.running: set[object] = set()  # tasks that are known to hold a CPU
         self.last_progress = 0.0
         self._unobtainable = math.inf  # the fewest CPUs that a task has waited for in vain
@@ -89,11 +107,11 @@ class Session:
     def total(self, resource: str) -> float:
         return float(sum(node["Resources"].get(resource, 0) for node in self.nodes()))
 
-    def register(self, pool: "Pool") -> None:
+    def register(self, pool: Actors) -> None:
         with _lock:
             self._pools.add(pool)
 
-    def pools(self) -> "list[Pool]":
+    def pools(self) -> list[Actors]:
         with _lock:
             return list(self._pools)
 
@@ -101,7 +119,7 @@ class Session:
         """By this process's actors."""
         return sum(pool.reserved(option) for pool in self.pools())
 
-    def fits_beside(self, needs: Needs, pools: "Iterable[Pool]") -> bool:
+    def fits_beside(self, needs: Needs, pools: Iterable[Actors]) -> bool:
         """Whether the running actors of these pools leave room on any one node."""
         left = {
             node["NodeID"]: [node["Resources"].get(kind, 0) for kind in ("CPU", "GPU")]

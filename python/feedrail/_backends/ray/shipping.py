@@ -10,11 +10,11 @@ from typing import Any
 import cloudpickle
 import pyarrow as pa
 
-from ..._dataset.decoding import decoders_of
-from ..._functions.placement import Placed
+from ..._functions.placement import Placed, functions_of
 from ..._functions.runner import Function
 from ..._functions.workers.hosted import load_function
 from ..._functions.workers.pickling import pack_function
+from ..._images.pillow import decoders_of
 from ..._plan.recipe import Planned
 from . import worker
 from .session import Session
@@ -34,7 +34,7 @@ class Shipment:
 
     def functions(self) -> list[Placed]:
         dataset = self._dataset()
-        return [] if dataset is None else list(dataset._functions())
+        return [] if dataset is None else list(functions_of(dataset))
 
     def get(self) -> tuple[str, str, Any]:
         with self._lock:

@@ -13,10 +13,10 @@ import pyarrow as pa
 import ray
 
 from ... import _core
-from ..._dataset.decoding import decoders_of
 from ..._functions.runner import Runner
 from ..._functions.workers.failure import Failure
 from ..._functions.workers.hosted import load_function
+from ..._images.pillow import decoders_of
 from ..._plan.recipe import Planned
 from ..._storage import locate
 

@@ -5,8 +5,8 @@ import multiprocessing.context
 import multiprocessing.sharedctypes
 import os
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import cloudpickle
 import torch
@@ -16,8 +16,10 @@ from ..._errors import UsageError
 from ..._loader import Loader, epoch_of
 from .delivery import needs_cuda
 
-if TYPE_CHECKING:
-    from ..._dataset.consuming import Consumable
+
+class Batchable(Protocol):
+    @property
+    def iter_torch_batches(self) -> Callable[..., Loader]: ...
 
 
 class _Place(ctypes.Structure):
@@ -38,7 +40,7 @@ class TorchDataset(IterableDataset[Any]):
     is parallel by itself, and this way the batches do not depend on the number of workers.
     """
 
-    def __init__(self, dataset: "Consumable", options: Mapping[str, Any]) -> None:
+    def __init__(self, dataset: Batchable, options: Mapping[str, Any]) -> None:
         self._dataset = dataset
         self._options = dict(options)
         self._loader: Loader | None = dataset.iter_torch_batches(**options)

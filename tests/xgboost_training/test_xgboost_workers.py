@@ -11,7 +11,7 @@ import xgboost
 
 import feedrail as fr
 from feedrail import xgboost as frx
-from feedrail.xgboost._actors import _make_adoption
+from feedrail.xgboost._ray_group import _make_environment_setter
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -95,7 +95,7 @@ def test_queries_that_shards_would_cut_in_several_places_are_refused(queries, co
 
 def test_trainers_on_ray_get_the_drivers_limits_and_not_their_nodes(monkeypatch):
     monkeypatch.setattr(os, "environ", {"FEEDRAIL_MAX_COLUMNS": "7"})
-    adopt = _make_adoption(threads=1)
+    adopt = _make_environment_setter(threads=1)
     monkeypatch.setattr(os, "environ", {"FEEDRAIL_MAX_NESTING": "2"})
     adopt()
     assert os.environ["FEEDRAIL_MAX_COLUMNS"] == "7" and "FEEDRAIL_MAX_NESTING" not in os.environ

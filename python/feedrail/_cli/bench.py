@@ -109,7 +109,7 @@ def run(options: argparse.Namespace) -> None:
     if not chosen:
         raise UsageError(f"--only: no configuration is all of {', '.join(options.only)}")
     site = _ray_cluster() if options.backend == "ray" else _this_machine(options)
-    _settle(options, site)
+    _complete_options(options, site)
     skipped = {each.name: why for each in chosen if (why := _reason_to_skip(each, options, site))}
     runnable = [each for each in chosen if each.name not in skipped]
     jobs = [each for each in runnable for _ in range(1 if each.warm else options.measurements)]
@@ -145,8 +145,10 @@ def _ray_cluster() -> Site:
     """A first job describes the cluster, of which only the job server may be within reach."""
     from .bench_ray import Submitter
 
-    submitter, prefix = Submitter(), bench_job.SURVEY_PREFIX
-    lines = [line for line in submitter.run("survey", bench_job.SURVEY) if line.startswith(prefix)]
+    submitter, prefix = Submitter(), bench_job.DESCRIBE_PREFIX
+    lines = [
+        line for line in submitter.run("describe", bench_job.DESCRIBE) if line.startswith(prefix)
+    ]
     if not lines:
         raise WorkerError("the log of the job that describes the Ray cluster is incomplete")
     found = json.loads(lines[0].removeprefix(prefix))
@@ -163,7 +165,7 @@ def _ray_cluster() -> Site:
     )
 
 
-def _settle(options: argparse.Namespace, site: Site) -> None:
+def _complete_options(options: argparse.Namespace, site: Site) -> None:
     """Fills in the defaults that depend on the site, and checks the options against it."""
     cores, gpus = (int(sum(node[kind] for node in site.nodes)) for kind in ("CPU", "GPU"))
     options.cpus = cores if options.cpus is None else options.cpus

@@ -15,10 +15,10 @@ import feedrail as fr
 _MARK = "FEEDRAIL_BENCH_STARTUP"
 _LAST_RUN = "FEEDRAIL_BENCH_STARTUP_RUN"
 _PAUSE_S = 0.05
-_PATIENCE_S = 300
+_TIMEOUT_S = 300
 PREFIX = "seconds: "
-SURVEY = "survey"  # in place of a job: describes the Ray cluster
-SURVEY_PREFIX = "cluster: "
+DESCRIBE = "describe"  # in place of a job: describes the Ray cluster
+DESCRIBE_PREFIX = "cluster: "
 
 
 class Job(NamedTuple):
@@ -78,7 +78,7 @@ def _start_workers(job: Job, folder: str) -> float:
         now = time.perf_counter()
         if new := sum(row["first"] and row["marked"] == job.runtime_env for row in rows):
             ran, last_news = ran + new, now
-        elif job.backend == "local" or now > last_news + _PATIENCE_S:
+        elif job.backend == "local" or now > last_news + _TIMEOUT_S:
             raise fr.WorkerError(f"{ran} workers ran as asked, not {job.workers}")
     return now - began
 
@@ -89,7 +89,7 @@ def _connect() -> Any:
     return ray
 
 
-def survey() -> dict[str, Any]:
+def describe() -> dict[str, Any]:
     nodes = [node["Resources"] for node in _connect().nodes() if node["Alive"]]
     return {
         "version": fr.__version__,
@@ -109,8 +109,8 @@ def measure(job: Job) -> Iterator[float]:
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == SURVEY:
-        print(f"{SURVEY_PREFIX}{json.dumps(survey())}", flush=True)
+    if sys.argv[1] == DESCRIBE:
+        print(f"{DESCRIBE_PREFIX}{json.dumps(describe())}", flush=True)
     else:
         for seconds in measure(Job(**json.loads(sys.argv[1]))):
             print(f"{PREFIX}{seconds}", flush=True)

@@ -119,7 +119,7 @@ class Features:
         self.names = list(names)
         self.categories = dict(categories)
         self.learning = learning
-        self.doubts: dict[str, Readings] = {}  # of those whose categories may be garbled
+        self.ambiguous: dict[str, Readings] = {}  # of those whose categories may be garbled
         self.numeric: set[str] = set()  # seen with numbers, while learning
         self._plain: pa.Schema | None = None  # one in which every feature is a column of numbers
 
@@ -183,8 +183,8 @@ class Features:
             values = column.dictionary.cast(known.type)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise SchemaError(f"feature '{name}' has {known.type} categories: {error}") from None
-        if name in self.doubts:
-            return _doubted_codes(name, self.doubts[name], values, column.indices)
+        if name in self.ambiguous:
+            return _ambiguous_codes(name, self.ambiguous[name], values, column.indices)
         codes = pc.index_in(values, known)
         if self.learning and codes.null_count > values.null_count:
             fresh = values.filter(codes.is_null()).drop_null().unique()
@@ -194,7 +194,7 @@ class Features:
 
     @classmethod
     def merge(cls, learned: Sequence["Features"]) -> "Features":
-        """One mapping for all. It is sorted, so neither the rows' order nor their dealing shows."""
+        """One mapping for all. It is sorted, so it depends on neither row order nor sharding."""
         first = learned[0]
         categories = {}
         for other in learned:
@@ -225,7 +225,9 @@ class Features:
         return table.to_pandas() if _has_integers(self.categories) else table
 
 
-def _doubted_codes(name: str, readings: Readings, values: pa.Array, indices: pa.Array) -> pa.Array:
+def _ambiguous_codes(
+    name: str, readings: Readings, values: pa.Array, indices: pa.Array
+) -> pa.Array:
     column = values.take(indices).dictionary_encode()  # without nulls and unused values
     codes = pa.array(readings.codes_of(column.dictionary.to_pylist()), pa.int32())
     if (first := pc.index(codes, UNCERTAIN).as_py()) >= 0:

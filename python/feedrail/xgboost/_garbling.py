@@ -20,7 +20,7 @@ UNCERTAIN = -1
 _ATTRIBUTE = "feedrail_categories"
 _TOO_MANY_FOR_CHANCE = 8  # shifted pieces, that is, to be in sorted order
 
-_sound_matrices: weakref.WeakSet[xgboost.DMatrix] = weakref.WeakSet()
+_intact_matrices: weakref.WeakSet[xgboost.DMatrix] = weakref.WeakSet()
 
 
 def garbled(names: Sequence[str]) -> list[bytes]:
@@ -35,7 +35,7 @@ class Readings:
     """Both meanings of one feature's stored names."""
 
     as_stored: dict[str, int]  # each name's code; empty if they are garbled for certain
-    as_mended: dict[str, int]  # of the names that are whole, had they been garbled
+    as_restored: dict[str, int]  # of the names that are whole, had they been garbled
     cut: list[tuple[str, int]]  # of the others: what is left of each, and its characters
     prefers_stored: bool
 
@@ -70,18 +70,18 @@ class Readings:
         other's names are scraps of the true ones.
         """
         stored = [self.as_stored.get(value) for value in values]
-        mended = [self._mended_code(value) for value in values]
+        restored = [self._restored_code(value) for value in values]
         if not self.as_stored:
-            return mended
-        rows = list(zip(values, stored, mended, strict=True))
+            return restored
+        rows = list(zip(values, stored, restored, strict=True))
         shows_stored = any(_is_long(v) and s is not None and m is None for v, s, m in rows)
-        shows_mended = any(s is None and self._is_long_mended(v) for v, s, _ in rows)
-        if shows_stored != shows_mended:
-            return stored if shows_stored else mended
+        shows_restored = any(s is None and self._is_long_restored(v) for v, s, _ in rows)
+        if shows_stored != shows_restored:
+            return stored if shows_stored else restored
 
         def takes_stored(value: str, s: int | None, m: int | None) -> bool:
             is_likely = m is None or (s is not None and self.prefers_stored and _is_long(value))
-            return s == m or (is_likely and not shows_mended)
+            return s == m or (is_likely and not shows_restored)
 
         return [s if takes_stored(v, s, m) else UNCERTAIN for v, s, m in rows]
 
@@ -89,11 +89,11 @@ class Readings:
         """What is left of each cut name that the value may be."""
         return [left for left, size in self.cut if len(value) == size and value.startswith(left)]
 
-    def _mended_code(self, value: str) -> int | None:
-        return self.as_mended.get(value, UNCERTAIN if self._remains_of(value) else None)
+    def _restored_code(self, value: str) -> int | None:
+        return self.as_restored.get(value, UNCERTAIN if self._remains_of(value) else None)
 
-    def _is_long_mended(self, value: str) -> bool:
-        return any(map(_is_long, [value] if value in self.as_mended else self._remains_of(value)))
+    def _is_long_restored(self, value: str) -> bool:
+        return any(map(_is_long, [value] if value in self.as_restored else self._remains_of(value)))
 
 
 def _is_long(name: str) -> bool:
@@ -113,17 +113,19 @@ def _digest(categories: Mapping[str, pa.Array]) -> str | None:
     return None if joined.isascii() else hashlib.sha256(joined).hexdigest()
 
 
-def vouch_for(known: xgboost.Booster | xgboost.DMatrix, categories: Mapping[str, pa.Array]) -> None:
+def record_intact(
+    known: xgboost.Booster | xgboost.DMatrix, categories: Mapping[str, pa.Array]
+) -> None:
     """Records that these are the true names. A model keeps that in its file."""
     if isinstance(known, xgboost.Booster):
         known.set_attr(**{_ATTRIBUTE: _digest(categories)})
     else:
-        _sound_matrices.add(known)
+        _intact_matrices.add(known)
 
 
-def is_vouched_for(
+def is_recorded_intact(
     known: xgboost.Booster | xgboost.DMatrix, categories: Mapping[str, pa.Array]
 ) -> bool:
     if isinstance(known, xgboost.Booster):
         return known.attr(_ATTRIBUTE) == _digest(categories)
-    return known in _sound_matrices
+    return known in _intact_matrices

@@ -20,7 +20,7 @@ from feedrail._errors import UsageError
 from feedrail._printable import printable
 from feedrail.xgboost import _engine
 from feedrail.xgboost._collective import gather
-from feedrail.xgboost._garbling import vouch_for
+from feedrail.xgboost._garbling import record_intact
 from feedrail.xgboost._models import features_of
 from feedrail.xgboost._roles import Roles
 from feedrail.xgboost._rows import Rows
@@ -50,7 +50,7 @@ class Quantising:
                 f"external_memory must be True, False or 'auto', not {self.external_memory!r}"
             )
 
-    def settled(self, sets: Sequence[Rows], room: int, outputs: int = 1) -> "Quantising":
+    def resolved(self, sets: Sequence[Rows], room: int, outputs: int = 1) -> "Quantising":
         """Decides "auto": external memory if any trainer's matrices would not fit its `room`."""
         if self.external_memory != "auto":
             return self
@@ -195,7 +195,7 @@ def dmatrix(
     roles.refuse_label(features.names if features else ())
     with contextlib.closing(Rows(roles, features, folder)) as rows:
         rows.read(ds, "the dataset")
-        matrix = how.settled([rows], _engine.room_for_matrices(ds)).build(rows, ref)
-    if not rows.features.doubts:
-        vouch_for(matrix, rows.features.categories)
+        matrix = how.resolved([rows], _engine.room_for_matrices(ds)).build(rows, ref)
+    if not rows.features.ambiguous:
+        record_intact(matrix, rows.features.categories)
     return matrix

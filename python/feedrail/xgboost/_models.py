@@ -12,7 +12,7 @@ import xgboost
 
 from feedrail._errors import DataError, UsageError
 from feedrail.xgboost._features import Features, is_categorical, storable
-from feedrail.xgboost._garbling import Readings, garbled, is_vouched_for, vouch_for
+from feedrail.xgboost._garbling import Readings, garbled, is_recorded_intact, record_intact
 
 _MISSING = "feedrail_missing"
 
@@ -31,10 +31,10 @@ def features_of(known: xgboost.Booster | xgboost.DMatrix, *, to_train: bool) -> 
             "iteration_range with the whole model."
         )
     features = Features(known.feature_names, stored)
-    features.doubts = _doubts(known, stored)
+    features.ambiguous = _ambiguous_categories(known, stored)
     # Integers as categories show that the names came through pandas.
     through_pandas = not all(pa.types.is_string(each.type) for each in stored.values())
-    for name, readings in features.doubts.items():
+    for name, readings in features.ambiguous.items():
         if to_train and (through_pandas or not readings.as_stored):
             raise DataError(
                 f"XGBoost has garbled the non-ASCII categories of the feature {name!r}, as it does "
@@ -69,10 +69,10 @@ def _bytes_of(names: pa.Array) -> list[bytes]:
     return pieces
 
 
-def _doubts(
+def _ambiguous_categories(
     known: xgboost.Booster | xgboost.DMatrix, stored: Mapping[str, pa.Array]
 ) -> dict[str, Readings]:
-    if is_vouched_for(known, stored):
+    if is_recorded_intact(known, stored):
         return {}
     strings = {name: each for name, each in stored.items() if pa.types.is_string(each.type)}
     return {
@@ -95,21 +95,21 @@ def restore_categories(
     if not isinstance(booster, xgboost.Booster):
         raise TypeError(f"booster must be an xgboost.Booster, not {type(booster).__name__}")
     names, stored = _categorical(booster), _stored_categories(booster)
-    doubts = _doubts(booster, stored)
+    ambiguous = _ambiguous_categories(booster, stored)
     for name in categories.keys() - set(names):
         raise UsageError(f"{name!r} is none of the model's categorical features, {names}.")
     restored = {}
     for name in names:
         if name in categories:
             restored[name] = _checked_against(name, list(categories[name]), stored.get(name))
-        elif name in stored and name not in doubts:
+        elif name in stored and name not in ambiguous:
             restored[name] = stored[name]
         else:
             raise UsageError(f"categories must hold those of the feature {name!r} too.")
     features = Features(booster.feature_names or (), storable(restored))
-    mended = with_categories(booster, features if restored else None)
-    vouch_for(mended, features.categories)
-    return mended
+    rebuilt = with_categories(booster, features if restored else None)
+    record_intact(rebuilt, features.categories)
+    return rebuilt
 
 
 def _checked_against(name: str, given: list[Any], stored: pa.Array | None) -> pa.Array:
@@ -153,8 +153,8 @@ def _trees_of(model: Any) -> Any:
 def annotate(booster: xgboost.Booster, features: Features, missing: float) -> None:
     """Notes in a model's attributes what prediction must know and XGBoost does not keep."""
     booster.set_attr(**{_MISSING: None if math.isnan(missing) else repr(missing)})
-    if not features.doubts:
-        vouch_for(booster, features.categories)
+    if not features.ambiguous:
+        record_intact(booster, features.categories)
 
 
 def missing_of(booster: xgboost.Booster) -> float:

@@ -29,14 +29,14 @@ def reserved(wanted: Request, *, shrink: bool) -> Iterator[tuple[Any, Request]]:
     gives as many trainers as it can.
     """
     ray = cluster.connect()
-    asked = _settle(wanted, shrink)
+    asked = _feasible(wanted, shrink)
     group = _ask(ray, asked)
     try:
         warn_at: float | None = time.monotonic() + _QUIET_WAIT_S
         while not group.wait(_POLL_S):
             if _release_idle_actors():
                 continue
-            now = _settle(wanted, shrink)  # a node may have gone since
+            now = _feasible(wanted, shrink)  # a node may have gone since
             if not wanted.cpus and cluster.room(now.cpus, now.gpus) >= now.workers:
                 now = now._replace(cpus=_free_share(now) or now.cpus)
             # Asked again, since it may be this very group that has taken the free CPUs.
@@ -56,7 +56,7 @@ def reserved(wanted: Request, *, shrink: bool) -> Iterator[tuple[Any, Request]]:
         ray.util.remove_placement_group(group)
 
 
-def _settle(wanted: Request, shrink: bool) -> Request:
+def _feasible(wanted: Request, shrink: bool) -> Request:
     """What to ask of an idle cluster. Raises if it can never be granted."""
     workers, cpus, gpus = wanted
     if shrink:

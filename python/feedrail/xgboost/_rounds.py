@@ -10,7 +10,7 @@ import xgboost
 from xgboost.callback import EarlyStopping, LearningRateScheduler, TrainingCallback
 
 from feedrail._errors import DataError, UsageError
-from feedrail.xgboost._desk import CHECKPOINT_FILE, Desk
+from feedrail.xgboost._driver import CHECKPOINT_FILE, Driver
 
 History = dict[str, dict[str, list[float]]]
 
@@ -23,7 +23,7 @@ class Checkpoint:
 
     def __init__(
         self,
-        desk: Desk,
+        driver: Driver,
         folder: str | None,
         call: str,
         job: Mapping[str, Any],
@@ -34,7 +34,7 @@ class Checkpoint:
 
         Without a `folder` nobody asked for checkpoints, so saves are skipped to keep them cheap.
         """
-        self._desk = desk
+        self._driver = driver
         self._asked_for = folder is not None
         self._path = os.path.join(folder, CHECKPOINT_FILE) if folder else "the checkpoint"
         self._job = json.loads(json.dumps(job, default=str))
@@ -43,7 +43,7 @@ class Checkpoint:
         self._next_save = 0.0
 
     def load(self) -> tuple[xgboost.Booster, History] | None:
-        if (content := self._desk.load()) is None:
+        if (content := self._driver.load_checkpoint()) is None:
             return None
         remedy = "Remove it, or name another checkpoint_dir."
         if not self._asked_for:
@@ -71,7 +71,7 @@ class Checkpoint:
         booster.set_attr(**{_STATE: json.dumps(state)})
         content = booster.save_raw("ubj")
         booster.set_attr(**{_STATE: None})
-        self._desk.save(bytes(content))
+        self._driver.save_checkpoint(bytes(content))
         if not self._asked_for:
             self._next_save = began + _TRAINING_PER_SAVING * (time.monotonic() - began)
 

@@ -7,11 +7,11 @@ import xgboost
 from xgboost import collective
 
 from feedrail._dataset import Dataset
-from feedrail.xgboost._desk import Desk
+from feedrail.xgboost._driver import Driver
 from feedrail.xgboost._trainer import Job, Result, run_trainer
 
 # A trainer may wait long for a slower one's reading, and a dead one is noticed without a timeout.
-_PATIENCE_S = 7 * 24 * 3600
+_TIMEOUT_S = 7 * 24 * 3600
 
 Tracker = dict[str, Any]  # what a trainer needs to join
 
@@ -27,7 +27,7 @@ def start_tracker(workers: int, host_ip: str) -> Tracker:
 
 
 def train_shard(
-    job: Job, desk: Desk, rank: int, workers: int, tracker: Tracker, shows_reading: bool
+    job: Job, driver: Driver, rank: int, workers: int, tracker: Tracker, shows_reading: bool
 ) -> Result | None:
     """A worker's whole part. It reads with its own engine, whatever the datasets' back end."""
 
@@ -37,7 +37,7 @@ def train_shard(
 
     job = job.with_datasets(shard)
     if workers == 1:
-        return run_trainer(job, desk)
+        return run_trainer(job, driver)
     with contextlib.redirect_stdout(None):  # it announces each rank
-        collective.init(**tracker, dmlc_task_id=f"{rank:06}", dmlc_timeout=_PATIENCE_S)
-    return run_trainer(job, desk, collective.finalize)
+        collective.init(**tracker, dmlc_task_id=f"{rank:06}", dmlc_timeout=_TIMEOUT_S)
+    return run_trainer(job, driver, collective.finalize)

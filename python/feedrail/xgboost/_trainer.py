@@ -16,8 +16,8 @@ from feedrail._dataset import Dataset
 from feedrail._errors import UsageError
 from feedrail.xgboost import _engine
 from feedrail.xgboost._collective import gather
-from feedrail.xgboost._desk import Desk
 from feedrail.xgboost._digest import MODULUS
+from feedrail.xgboost._driver import Driver
 from feedrail.xgboost._features import Features
 from feedrail.xgboost._matrix import Quantising, temp_folder
 from feedrail.xgboost._models import annotate, features_of, with_categories
@@ -49,7 +49,7 @@ class Job:
     rounds: int
     start_from: xgboost.Booster | None
     checkpoint_dir: str | None
-    resumable: bool  # it saves checkpoints, to `checkpoint_dir` or else to the desk's memory
+    resumable: bool  # it saves checkpoints, to `checkpoint_dir` or else to the driver's memory
     checkpoint_interval: int
     progress: bool
     options: dict[str, Any]  # the rest of `xgboost.train`'s
@@ -82,7 +82,7 @@ class Job:
 
 
 def run_trainer(
-    job: Job, desk: Desk, leave_collective: Callable[[], None] = lambda: None
+    job: Job, driver: Driver, leave_collective: Callable[[], None] = lambda: None
 ) -> Result | None:
     """Returns the result in one of the trainers.
 
@@ -108,10 +108,10 @@ def run_trainer(
             for name, ds in job.evals.items()
             if ds is not None
         }
-        checkpoint = _checkpoint_of(job, desk, rows, others)
+        checkpoint = _checkpoint_of(job, driver, rows, others)
         resumed = gather(checkpoint.load() if checkpoint and leads else None)[leader]
         outputs = int(job.params.get("num_class") or 1)
-        how = job.quantising.settled([rows, *others.values()], job.room, outputs)
+        how = job.quantising.resolved([rows, *others.values()], job.room, outputs)
         matrix = how.build(rows, None)
         evals = [
             (how.build(others[name], matrix) if name in others else matrix, name)
@@ -132,9 +132,9 @@ def run_trainer(
 
     def progress(reached: int) -> None:
         if shown:
-            desk.show_progress(reached, job.rounds)
+            driver.show_progress(reached, job.rounds)
 
-    callbacks = _take_callbacks(options, leader, desk)
+    callbacks = _take_callbacks(options, leader, driver)
     saved = checkpoint if leads else None
     callbacks.insert(0, _Annotating(rows.features, job.roles.missing))
     rounds = Rounds(callbacks, done, history, saved, job.checkpoint_interval, progress)
@@ -152,7 +152,7 @@ def run_trainer(
         )
     finally:
         if shown:
-            desk.hide_progress()
+            driver.hide_progress()
     leave_collective()
     if leads and (rows.has_bare_codes or _has_lost_categories(booster, rows.features)):
         booster = with_categories(booster, rows.features)
@@ -181,7 +181,9 @@ def _rounds_of(model: xgboost.Booster | None) -> int:
     return 0 if model is None else model.num_boosted_rounds()
 
 
-def _checkpoint_of(job: Job, desk: Desk, rows: Rows, evals: dict[str, Rows]) -> Checkpoint | None:
+def _checkpoint_of(
+    job: Job, driver: Driver, rows: Rows, evals: dict[str, Rows]
+) -> Checkpoint | None:
     if not job.resumable:
         return None
     categories = {name: each.to_pylist() for name, each in rows.features.categories.items()}
@@ -207,14 +209,14 @@ def _checkpoint_of(job: Job, desk: Desk, rows: Rows, evals: dict[str, Rows]) -> 
             "values in the evaluation sets": [by_name.get(name, training) for name in job.evals],
             "trees in xgb_model": hashlib.sha256("".join(trees).encode()).hexdigest(),
         }
-    return Checkpoint(desk, job.checkpoint_dir, job.call, described, values)
+    return Checkpoint(driver, job.checkpoint_dir, job.call, described, values)
 
 
-def _take_callbacks(options: dict[str, Any], leader: int, desk: Desk) -> list[TrainingCallback]:
+def _take_callbacks(options: dict[str, Any], leader: int, driver: Driver) -> list[TrainingCallback]:
     """Removes from `options` the callbacks, and those that `xgboost.train` would make of them."""
     callbacks = list(options.pop("callbacks", None) or ())
     if period := options.pop("verbose_eval", True):
-        callbacks.append(EvaluationMonitor(rank=leader, period=int(period), logger=desk.print))
+        callbacks.append(EvaluationMonitor(rank=leader, period=int(period), logger=driver.print))
     maximize = options.pop("maximize", None)
     if patience := options.pop("early_stopping_rounds", None):
         callbacks.append(EarlyStopping(rounds=patience, maximize=maximize))

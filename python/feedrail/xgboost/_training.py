@@ -12,13 +12,13 @@ from feedrail._dataset import Dataset
 from feedrail._errors import UsageError
 from feedrail._functions.workers.resources import Needs, thread_share
 from feedrail.xgboost import _engine
-from feedrail.xgboost._crew import run_trainers
-from feedrail.xgboost._desk import Desk
+from feedrail.xgboost._driver import Driver
+from feedrail.xgboost._local_group import local_group
 from feedrail.xgboost._matrix import Quantising
 from feedrail.xgboost._prediction import load_model
-from feedrail.xgboost._processes import local_crew
 from feedrail.xgboost._roles import Roles
 from feedrail.xgboost._trainer import Job, Result, run_trainer
+from feedrail.xgboost._worker_group import run_trainers
 
 __all__ = ["Result", "train"]
 
@@ -114,10 +114,10 @@ def train(
         options=options,
     )
     if on_ray:
-        from feedrail.xgboost._actors import RayTrainers
+        from feedrail.xgboost._ray_group import RayTrainers
 
         trainers = RayTrainers(job, num_workers, cpus_per_worker or 0)
-        result = run_trainers(job, trainers.hire, max_retries)
+        result = run_trainers(job, trainers.start_group, max_retries)
     else:
         result = _train_here(job, num_workers, cpus_per_worker or 0, max_retries)
     if nthread is None and (on_ray or num_workers > 1 or cpus_per_worker):
@@ -135,9 +135,11 @@ def _train_here(job: Job, workers: int, cpus: float, retries: int) -> Result:
             f"granted: this process has {cores} CPUs."
         )
     if workers > 1:
-        return run_trainers(job, functools.partial(local_crew, job, workers, needs, cores), retries)
+        return run_trainers(
+            job, functools.partial(local_group, job, workers, needs, cores), retries
+        )
     threads = thread_share(needs, cores, 1) if cpus else None
-    result = run_trainer(job.on_machine(threads, 1, job.temp_folder()), Desk(job.checkpoint_dir))
+    result = run_trainer(job.on_machine(threads, 1, job.temp_folder()), Driver(job.checkpoint_dir))
     assert result is not None
     return result
 

@@ -41,7 +41,7 @@ class ProcessRunner:
         self._workers = workers
         # By process, so that a fork of this one starts its own.
         self._locks: dict[int, threading.Lock] = {}
-        self._crews: dict[int, tuple[Pool, bytes]] = {}
+        self._pools: dict[int, tuple[Pool, bytes]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ProcessRunner, (self._function, self._name, self._needs, self._workers)
@@ -55,7 +55,7 @@ class ProcessRunner:
         attempts = 1 + max(LEAST_RETRIES, self._function.max_retries)
         for attempts_left in reversed(range(attempts)):
             call.spend_on(_core.Activity.queued)
-            pool, function = self._crew(call.threads)
+            pool, function = self._pool(call.threads)
             try:
                 return _Exchange(pool, check).run(function, batch, call, handover)
             except Lost as loss:
@@ -66,22 +66,22 @@ class ProcessRunner:
                 _log.warning("%s: %s. Its batch runs again.", self._name, loss)
                 handover.start_over()
 
-    def _crew(self, threads: int) -> tuple[Pool, bytes]:
+    def _pool(self, threads: int) -> tuple[Pool, bytes]:
         pid = os.getpid()
         with self._locks.setdefault(pid, threading.Lock()):
-            if pid not in self._crews:
-                self._crews[pid] = self._hire(self._workers or threads)
-            return self._crews[pid]
+            if pid not in self._pools:
+                self._pools[pid] = self._start_pool(self._workers or threads)
+            return self._pools[pid]
 
-    def _hire(self, wanted: int) -> tuple[Pool, bytes]:
+    def _start_pool(self, wanted: int) -> tuple[Pool, bytes]:
         function = self._function
-        parcel = pack_function(function, self._name)
-        modules = [*parcel.modules, *(["pandas"] if function.batch_format == "pandas" else [])]
+        pickled = pack_function(function, self._name)
+        modules = [*pickled.modules, *(["pandas"] if function.batch_format == "pandas" else [])]
         # Again, since the dataset may have been made on another machine.
         size = count_workers(self._name, self._needs, wanted, exact=function.is_class)
         pool = Pool(size, self._needs, _core.cores(), modules)
         weakref.finalize(self, pool.close).atexit = False
-        return pool, parcel.data
+        return pool, pickled.data
 
 
 def _give_up(loss: Lost, rows: int, attempts: int) -> str:
@@ -216,19 +216,19 @@ class _Exchange:
     def _abandon(self) -> None:
         if self._slot.arenas is not None:
             self._slot.arenas[1].flag = True
-        if self._settle(_SHORT_GRACE_S):
+        if self._drain(_SHORT_GRACE_S):
             return
 
-        def settle_or_kill() -> None:
-            if not self._settle(_LONG_GRACE_S):
+        def drain_or_kill() -> None:
+            if not self._drain(_LONG_GRACE_S):
                 self._pool.discard(self._slot)
 
         try:
-            threading.Thread(target=settle_or_kill, name="feedrail-settle", daemon=True).start()
+            threading.Thread(target=drain_or_kill, name="feedrail-drain", daemon=True).start()
         except RuntimeError:  # the interpreter is exiting
             self._pool.discard(self._slot)
 
-    def _settle(self, seconds: float) -> bool:
+    def _drain(self, seconds: float) -> bool:
         """Waits for the worker to drop its request. Returns whether the pool has its slot back."""
         deadline = time.monotonic() + seconds
 

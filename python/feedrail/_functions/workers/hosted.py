@@ -110,7 +110,7 @@ class HostedFunction:
         return Outcome(call.parts, time.process_time_ns() - began, failure, kept_input)
 
 
-def rehearse() -> None:
+def warm_up() -> None:
     """Has Arrow set up its allocator and tables in the server, and not in every worker."""
     with contextlib.closing(Arena()) as shared:
         end = shared.write(Results().from_batch({"id": [0]}), arena.START)

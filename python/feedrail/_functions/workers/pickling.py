@@ -31,12 +31,12 @@ def _renew_lock() -> None:
 os.register_at_fork(after_in_child=_renew_lock)
 
 
-class Parcel(NamedTuple):
+class Pickled(NamedTuple):
     data: bytes
     modules: tuple[str, ...]
 
 
-def pack(value: object, name: str, parts: Mapping[str, object] | None = None) -> Parcel:
+def pack(value: object, name: str, parts: Mapping[str, object] | None = None) -> Pickled:
     """Pickles `value`, or raises a TypeError that says what in it cannot be.
 
     The message calls `value` by `name`, and looks for the culprit among `parts`, which are the
@@ -55,7 +55,7 @@ def pack(value: object, name: str, parts: Mapping[str, object] | None = None) ->
         raise TypeError(printable(message)) from error
 
 
-def pack_function(function: Function, name: str) -> Parcel:
+def pack_function(function: Function, name: str) -> Pickled:
     """The worker makes it again with `hosted.load_function`."""
     parts = {
         "fn": function.fn,
@@ -67,7 +67,7 @@ def pack_function(function: Function, name: str) -> Parcel:
     return pack(vars(function), name, parts)
 
 
-def _pickle(value: object) -> Parcel:
+def _pickle(value: object) -> Pickled:
     stream = io.BytesIO()
     pickler = _Pickler(stream)
     with _lock:
@@ -76,7 +76,7 @@ def _pickle(value: object) -> Parcel:
         finally:
             for module in pickler.by_value:
                 cloudpickle.unregister_pickle_by_value(module)
-    return Parcel(stream.getvalue(), tuple(pickler.modules))
+    return Pickled(stream.getvalue(), tuple(pickler.modules))
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -18,7 +18,7 @@ from .channel import Hangup
 from .context import Context
 from .handles import CHECK_INTERVAL_S, Check, Lost, Worker, owned
 from .pickling import pack
-from .resources import Needs, deal_gpus, thread_share
+from .resources import Needs, assign_gpus, thread_share
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ class Pool:
         self._closed = False
         with _registry:
             in_use = (claim for pool in _pools for claim in pool._gpus_in_use())
-            self._slots = [Slot(devices) for devices in deal_gpus(needs, size, in_use)]
+            self._slots = [Slot(devices) for devices in assign_gpus(needs, size, in_use)]
             self._idle = collections.deque(self._slots)
             _pools.add(self)
         self._size = size
@@ -89,10 +89,10 @@ class Pool:
         If the worker dies, or the pool is closed meanwhile, raises a `WorkerError` that begins with
         `name`; the task is not run again. Ctrl-C, or an exception from `check`, kills the worker.
         """
-        parcel = pack(task, name)
-        slot, worker = self.borrow(check, parcel.modules)
+        pickled = pack(task, name)
+        slot, worker = self.borrow(check, pickled.modules)
         try:
-            worker.send(("run", parcel.data))
+            worker.send(("run", pickled.data))
             outcome, value = worker.receive(check)
         except BaseException as error:
             self.discard(slot)

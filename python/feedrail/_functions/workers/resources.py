@@ -70,7 +70,7 @@ def thread_share(needs: Needs, cores: int, workers: int) -> int:
     return min(share, max(1, int(ceiling))) if ceiling.isdecimal() else share
 
 
-def deal_gpus(
+def assign_gpus(
     needs: Needs, workers: int, in_use: Iterable[tuple[str, float]]
 ) -> list[tuple[str, ...]]:
     """Each worker's devices, the least used first. `in_use` is what other workers have."""
@@ -84,14 +84,14 @@ def deal_gpus(
     for gpu, fraction in in_use:
         load[gpu] += fraction
     places = dict.fromkeys(gpus, sharers_of_a_gpu(needs.num_gpus))
-    dealt = []
+    assigned = []
     for _ in range(workers):
         ranked = sorted(gpus, key=lambda gpu: (places[gpu] <= 0, load[gpu]))
-        dealt.append(tuple(ranked[: math.ceil(needs.num_gpus)]))
-        for gpu in dealt[-1]:
+        assigned.append(tuple(ranked[: math.ceil(needs.num_gpus)]))
+        for gpu in assigned[-1]:
             places[gpu] -= 1
             load[gpu] += min(needs.num_gpus, 1)
-    return dealt
+    return assigned
 
 
 def _plural(count: int, noun: str) -> str:

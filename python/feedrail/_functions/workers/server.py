@@ -44,7 +44,7 @@ def command(module: str, *descriptors: int) -> list[str]:
 
 def main(channel: int, life: int) -> NoReturn:
     lifeline.attach(life)
-    hosted.rehearse()
+    hosted.warm_up()
     with contextlib.suppress(Hangup):
         _Server(Channel.adopt(channel), life).serve()
     os._exit(0)

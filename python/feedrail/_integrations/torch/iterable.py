@@ -22,7 +22,7 @@ class Batchable(Protocol):
     def iter_torch_batches(self) -> Callable[..., Loader]: ...
 
 
-class _Place(ctypes.Structure):
+class _ResumePoint(ctypes.Structure):
     """Where the next pass begins. It lies in memory that a DataLoader's workers share, because
     they get a new copy of the dataset in each epoch, or keep an old one."""
 
@@ -49,39 +49,39 @@ class TorchDataset(IterableDataset[Any]):
         self._state: Any = None
         self._states_loaded = 0
         self._rank: tuple[int, int] | None = None
-        self._share(_Place(options.get("epoch") or 0))
+        self._share(_ResumePoint(options.get("epoch") or 0))
 
-    def _share(self, place: _Place) -> None:
-        self._place: Any = multiprocessing.sharedctypes.RawValue(
-            _Place, place.epoch, place.state, place.moved_by_worker
+    def _share(self, point: _ResumePoint) -> None:
+        self._point: Any = multiprocessing.sharedctypes.RawValue(
+            _ResumePoint, point.epoch, point.state, point.moved_by_worker
         )
-        self._place_pid = os.getpid()
+        self._point_pid = os.getpid()
         _ALL.add(self)
 
-    def _own_place(self) -> Any:
+    def _own_point(self) -> Any:
         """A process that is no worker, such as a forked rank, counts its own epochs."""
-        if self._place_pid != os.getpid() and get_worker_info() is None:
-            self._share(self._place)
-        return self._place
+        if self._point_pid != os.getpid() and get_worker_info() is None:
+            self._share(self._point)
+        return self._point
 
     def _local(self) -> Loader:
         if self._loader is None or self._loader_pid != os.getpid():
-            options = self._options | {"epoch": self._own_place().epoch}
+            options = self._options | {"epoch": self._own_point().epoch}
             self._loader = self._dataset.iter_torch_batches(**options)
             self._loader_pid = os.getpid()
             self._catch_up(self._loader)
         return self._loader
 
     def _catch_up(self, loader: Loader) -> None:
-        place = self._own_place()
-        if place.state not in (0, self._states_loaded):
+        point = self._own_point()
+        if point.state not in (0, self._states_loaded):
             raise UsageError(
                 "load_state_dict was called after the DataLoader's persistent workers had started. "
                 "Call it before the first pass, or make a new DataLoader."
             )
-        if place.state:
+        if point.state:
             loader.load_state_dict(self._state)
-        loader.set_epoch(place.epoch)
+        loader.set_epoch(point.epoch)
 
     def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()
@@ -89,10 +89,10 @@ class TorchDataset(IterableDataset[Any]):
             if worker.id > 0:
                 return
             self._prepare_worker()
-        loader, place = self._local(), self._own_place()
-        if worker is not None or place.moved_by_worker:
+        loader, point = self._local(), self._own_point()
+        if worker is not None or point.moved_by_worker:
             self._catch_up(loader)
-        place.epoch, place.state, place.moved_by_worker = place.epoch + 1, 0, worker is not None
+        point.epoch, point.state, point.moved_by_worker = point.epoch + 1, 0, worker is not None
         yield from loader
 
     def _prepare_worker(self) -> None:
@@ -115,13 +115,13 @@ class TorchDataset(IterableDataset[Any]):
         """Makes the next pass that epoch, in persistent workers too."""
         self._local().set_epoch(epoch)
         if not _is_idle_worker():
-            place = self._own_place()
-            place.state = place.state if epoch == place.epoch else 0
-            place.epoch, place.moved_by_worker = epoch, False
+            point = self._own_point()
+            point.state = point.state if epoch == point.epoch else 0
+            point.epoch, point.moved_by_worker = epoch, False
 
     def state_dict(self) -> dict[str, Any]:
         """As `Loader.state_dict`. After a pass in a worker, call `set_epoch` first."""
-        if get_worker_info() is None and self._own_place().moved_by_worker:
+        if get_worker_info() is None and self._own_point().moved_by_worker:
             raise UsageError(
                 "the batches went through a DataLoader's worker, so how many of them the loop has "
                 "received is not known. Use num_workers=0 to save in mid-epoch; between epochs, "
@@ -136,15 +136,15 @@ class TorchDataset(IterableDataset[Any]):
         self._local().load_state_dict(state)
         self._state = state
         self._states_loaded += 1
-        place = self._own_place()
-        place.epoch, place.state = epoch_of(state), self._states_loaded
-        place.moved_by_worker = False
+        point = self._own_point()
+        point.epoch, point.state = epoch_of(state), self._states_loaded
+        point.moved_by_worker = False
 
     def __getstate__(self) -> dict[str, Any]:
-        place = self._own_place()
+        point = self._own_point()
         state = vars(self) | {"_loader": None, "_options": cloudpickle.dumps(self._options)}
         if multiprocessing.context.get_spawning_popen() is None:
-            return state | {"_place": (place.epoch, place.state, place.moved_by_worker)}
+            return state | {"_point": (point.epoch, point.state, point.moved_by_worker)}
         # A worker that is not forked belongs to no process group.
         group = torch.distributed
         if group.is_available() and group.is_initialized():
@@ -153,8 +153,8 @@ class TorchDataset(IterableDataset[Any]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _options=cloudpickle.loads(state["_options"]))
-        if isinstance(self._place, tuple):
-            self._share(_Place(*self._place))
+        if isinstance(self._point, tuple):
+            self._share(_ResumePoint(*self._point))
         _ALL.add(self)
 
     def __repr__(self) -> str:
@@ -171,7 +171,7 @@ _ALL: weakref.WeakSet[TorchDataset] = weakref.WeakSet()
 
 def _before_fork() -> None:
     for dataset in list(_ALL):
-        dataset._own_place()
+        dataset._own_point()
 
 
 os.register_at_fork(before=_before_fork)

@@ -1,4 +1,4 @@
-"""The user's end of a job: where checkpoints are kept and progress is shown."""
+"""The user's process as trainers see it: it keeps the checkpoint and shows progress."""
 
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,8 @@ from feedrail._storage.saving import replace_file
 CHECKPOINT_FILE = "checkpoint.ubj"
 
 
-class Desk:
-    """A trainer on this machine has a copy. One on a cluster has its calls relayed here."""
+class Driver:
+    """A trainer on this machine has a copy. One on a cluster calls it through a proxy."""
 
     def __init__(self, checkpoint_dir: str | None) -> None:
         """Without a folder, the checkpoint stays in memory."""
@@ -20,12 +20,12 @@ class Desk:
         self._content: bytes | None = None
         self._bar: tqdm[Any] | None = None
 
-    def load(self) -> bytes | None:
+    def load_checkpoint(self) -> bytes | None:
         if self._path is not None and self._path.exists():
             return self._path.read_bytes()
         return self._content
 
-    def save(self, content: bytes) -> None:
+    def save_checkpoint(self, content: bytes) -> None:
         if self._path is None:
             self._content = content
         else:

@@ -20,7 +20,7 @@ demo: build
 	$(BIN)/feedrail demo
 
 include benchmarks/bench.mk
-include $(wildcard tests/*/*.mk)
+include $(wildcard tests/*/*.mk tests/system/*/*.mk)
 
 $(VENV)/.build: requirements/build.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from ray_support import running_cluster
 from storage.servers import OFFLINE
+from support.cluster import running_cluster
 
 # For every test and its child processes, and before any module imports Ray. Left to its defaults,
 # Ray finds its own address by way of a public one. It also asks the cloud's metadata address which
@@ -112,4 +112,10 @@ def backend(request, monkeypatch):
     if request.param == "ray":
         request.getfixturevalue("ray_cluster")
     monkeypatch.setenv("FEEDRAIL_BACKEND", request.param)
+    return request.param
+
+
+@pytest.fixture(params=["threads", "processes"])
+def compute(request):
+    """Where a user's function runs."""
     return request.param

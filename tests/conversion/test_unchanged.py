@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import feedrail as fr
-from engine.tables import assert_same, every_type
+from support.tables import assert_same, every_type
 
 TOKYO = pd.to_datetime(["2025-01-01 09:00", "2025-06-01 00:30"]).tz_localize("Asia/Tokyo")
 

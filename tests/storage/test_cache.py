@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import feedrail as fr
-from zarr_format.reference import assert_same, gather, numbers, write
+from formats.zarr.reference import assert_same, gather, numbers, write
 
 VALUES = numbers(16, 4096)
 

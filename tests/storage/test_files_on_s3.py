@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedrail as fr
+from formats.zarr.reference import assert_same, gather, numbers, read, write
 from storage.servers import KEY, SECRET, Proxy, folder_server
-from zarr_format.reference import assert_same, gather, numbers, read, write
 
 FORMATS = pytest.mark.parametrize("kind", ["parquet", "tfrecords"])
 

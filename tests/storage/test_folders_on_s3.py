@@ -1,7 +1,7 @@
 import pytest
 
 import feedrail as fr
-from folders.tables import LAYOUTS, make_table, ways_in
+from formats.folders.tables import LAYOUTS, make_table, ways_in
 
 
 @pytest.mark.parametrize("kind", LAYOUTS)

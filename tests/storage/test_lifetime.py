@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import feedrail as fr
+from formats.zarr.reference import numbers, write
 from storage.servers import KEY, SECRET, Proxy
-from zarr_format.reference import numbers, write
 
 EXITS = int(os.environ.get("FEEDRAIL_EXIT_RUNS", 6))
 

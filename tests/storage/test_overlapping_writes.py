@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import feedrail as fr
-from faults.injectors import preloaded_process
 from storage.writers import NEVER, DiskFolder, Fate, S3Folder, Write, Writers
+from system.faults.injectors import preloaded_process
 
 TRIALS = 50
 SIDE_BY_SIDE = 8

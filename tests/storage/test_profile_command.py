@@ -7,8 +7,8 @@ import pytest
 
 import feedrail as fr
 from feedrail._cli import main
+from formats.zarr.reference import numbers, write
 from storage.servers import KEY, SECRET, publish
-from zarr_format.reference import numbers, write
 
 
 def test_a_store_is_profiled_batch_by_batch_against_the_ideal(bucket, tmp_path, capsys):

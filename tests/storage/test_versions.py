@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import feedrail as fr
+from formats.zarr.reference import numbers, write
 from storage.mock_server import serve
 from storage.web_mock import WebMock
-from zarr_format.reference import numbers, write
 
 
 def state_after_one_batch(dataset):

@@ -154,7 +154,7 @@ def test_an_overwrite_replaces_the_data_files_of_other_programs_and_keeps_hidden
 
 INTERRUPTED = """
     import sys, threading, time, feedrail as fr
-    from faults.injectors import ObjectStore, Remote
+    from system.faults.injectors import ObjectStore, Remote
     from storage.writers import Write, s3_options, writes_read
 
     action, path, storage, stalled_call = sys.argv[1:]

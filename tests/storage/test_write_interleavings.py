@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import feedrail as fr
-from faults.injectors import ObjectStore, Remote
 from storage.writers import PATIENCE_SECONDS, DiskFolder, Write, writes_read
+from system.faults.injectors import ObjectStore, Remote
 
 
 class Stepping(Remote):

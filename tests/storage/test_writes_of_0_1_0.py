@@ -5,8 +5,8 @@ from typing import NamedTuple
 import pytest
 
 import feedrail as fr
-from faults.injectors import Remote
 from storage.writers import DiskFolder, S3Folder, Write
+from system.faults.injectors import Remote
 
 TOKEN = "06400000000000abcdef"
 WRITING, PUBLISHING = f"_feedrail-writing-{TOKEN}", f"_feedrail-publishing-{TOKEN}"

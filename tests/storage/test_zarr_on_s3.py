@@ -7,8 +7,8 @@ import pytest
 from zarr import codecs
 
 import feedrail as fr
+from formats.zarr.reference import assert_same, gather, numbers, read, write
 from storage.servers import SECRET
-from zarr_format.reference import assert_same, gather, numbers, read, write
 
 VALUES = numbers(24, 4, 100)
 

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 import feedrail as fr
-from faults.injectors import Disk, Fault
 from storage.servers import KEY, SECRET, Proxy
+from system.faults.injectors import Disk, Fault
 
 ROWS = 6
 NEVER = 2**30  # As the point of a kill.
@@ -142,7 +142,7 @@ class Ending(NamedTuple):
 
 
 class Writers:
-    """Forks writers from one faults.injectors.preloaded_process, which spares them the imports."""
+    """Forks writers from one `preloaded_process`, which spares them the imports."""
 
     def __init__(self, parent, scratch):
         self._parent = parent

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedrail as fr
+from formats.zarr.reference import numbers, write
 from support import all_ids
-from zarr_format.reference import numbers, write
 
 ODD_NAMES = ["a b", "a+b", "a%20b", "100%", "a#b", "a?b", "a&amp;b", "a-b", "a", "Z", "é", "猫"]
 LINES = [f"{number:0600}" for number in range(300)]

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import feedrail as fr
+from formats.zarr.reference import numbers
 from storage.conformance.common import CHUNKS, cached_or_not, column, on, parquet, zarr_files
 from storage.stores import KINDS
-from zarr_format.reference import numbers
 
 replaced_or_deleted = pytest.mark.parametrize("change", ["replaced", "deleted"])
 

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedrail as fr
+from formats.zarr.reference import assert_same, gather
 from storage.conformance.common import (
     CHUNKS,
     LINES,
@@ -27,7 +28,6 @@ from storage.conformance.common import (
 from storage.mock_server import Reply
 from storage.stores import OBJECT_STORES, SERVERS
 from support import eventually
-from zarr_format.reference import assert_same, gather
 
 
 @on(*SERVERS)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import feedrail as fr
+from formats.zarr.reference import assert_same, gather
 from storage.conformance.common import (
     CHUNKS,
     LINES,
@@ -21,7 +22,6 @@ from storage.conformance.common import (
 )
 from storage.mock_server import Reply
 from storage.stores import KINDS, SERVERS
-from zarr_format.reference import assert_same, gather
 
 
 @on(*KINDS)

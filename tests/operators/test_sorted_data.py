@@ -1,0 +1,63 @@
+"""From how many places a shuffle's windows draw, which decides whether sorted data trains."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+
+import feedrail as fr
+from support import all_ids, flat, ids
+from support.numbered import files, take
+
+ROWS = 3200
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    """50 MiB in one file, which is cut into 50 splits without a shuffle and 100 with one."""
+    path = tmp_path_factory.mktemp("sorted")
+    fr.from_arrow(pa.table({"id": range(ROWS), "payload": [bytes(2**14)] * ROWS})).write_tfrecords(
+        path
+    )
+    return lambda **options: fr.read_tfrecords(path, **options)
+
+
+def test_a_tfrecord_file_is_cut_finer_for_a_shuffle(read):
+    for dataset in (read(), read(include_paths=True).select_columns(["path", "id"])):
+        order = all_ids(dataset.shuffle(window=ROWS // 2))
+        assert sorted(order) == list(range(ROWS))
+        assert len({row // (ROWS // 50) for row in order[: ROWS // 2]}) >= 45
+
+
+def test_the_finer_splits_are_counted_sharded_and_resumed(read):
+    def loader(rank, world):
+        dataset = read().filter(expr=pc.field("id") >= 8).shuffle(window=400)
+        return dataset.select_columns("id").shard(rank, world).iter_batches(batch_size=50)
+
+    before = [take(loader(rank, 3), 10) for rank in range(3)]
+    seen = flat(flat(batches) for batches, _ in before)
+    for rank in range(2):
+        resumed = loader(rank, 2)
+        resumed.load_state_dict(before[0][1])
+        seen += flat(ids(resumed))
+    assert sorted(seen) == list(range(8, ROWS))
+
+
+def test_a_split_keeps_its_sides_under_a_shuffle(read):
+    test = read().train_test_split(0.5)[1]
+    assert sorted(all_ids(test.shuffle(window=400))) == all_ids(test)
+
+
+@pytest.mark.parametrize("splits", [17, 25, 33, 50])
+def test_an_epoch_does_not_end_on_one_or_two_splits(tmp_path, splits):
+    order = all_ids(files(tmp_path, [40] * splits)().shuffle(window=128))
+    assert len({row // 40 for row in order[-32:]}) >= 4
+
+
+def test_default_windows_share_the_rows_evenly_and_draw_from_hundreds_of_places():
+    rows = 2**20 + 5000
+    order = np.concatenate(
+        [b["id"] for b in fr.range(rows).shuffle().iter_batches(batch_size=None)]
+    )
+    for end in (order[:5000], order[-5000:]):
+        assert np.bincount(end * 100 // rows, minlength=100).min() >= 15

@@ -1,13 +1,13 @@
 # Benchmarks beside peers, which get an environment of their own. ARGS goes to the workload:
 #   make bench ARGS="--repeats 3"
-#   make bench-w1 ARGS="--only read write --repeats 7"
+#   make bench-tfrecord ARGS="--only read write --repeats 7"
 
 PEERS ?= $(CURDIR)/.venv-peers
 BENCH_DATA ?= $(CURDIR)/build/bench-data
 BENCH_OPTIONS = --peers $(PEERS) --data $(BENCH_DATA) $(ARGS)
 
-BENCHMARKS := w1 w2 batch_cost w3 s3 w4 w5 w6 w6_xgboost images text_files advice \
-	shuffle_quality scale serial
+BENCHMARKS := tfrecord parquet batch_cost zarr s3 xgboost workers ray ray_xgboost images \
+	text_files advice shuffle_quality scale serial
 
 .PHONY: bench bench-peers
 
@@ -22,6 +22,6 @@ $(PEERS)/.peers: benchmarks/requirements-peers.txt
 	$(PEERS)/bin/pip install -q -r $<
 	touch $@
 
-# bench-w1 runs benchmarks/w1.py, bench-batch_cost runs benchmarks/batch_cost.py, and so on.
-bench-%: benchmarks/%.py build $(VENV)/.test $(PEERS)/.peers
-	$(BIN)/python $< $(BENCH_OPTIONS)
+# bench-tfrecord runs benchmarks/tfrecord/run.py, and so on.
+bench-%: benchmarks/%/run.py build $(VENV)/.test $(PEERS)/.peers
+	$(BIN)/python -m benchmarks.$*.run $(BENCH_OPTIONS)

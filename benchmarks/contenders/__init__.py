@@ -1,1 +1,0 @@
-"""One module for each library in each workload, run by `harness.Worker`."""

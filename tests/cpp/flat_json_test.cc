@@ -44,7 +44,7 @@ std::string EditedRow(Random& random) {
     if (kind == 1) row.insert(at, 1, kBytes[random.Below(kBytes.size())]);
     if (kind == 2) row.insert(at, other.substr(random.Below(other.size()), random.Below(12)));
   }
-  return text::IsUtf8(row) ? row : "{}";
+  return IsUtf8(row) ? row : "{}";
 }
 
 text::Projection SomeColumns(Random& random) {

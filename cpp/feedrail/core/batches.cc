@@ -11,6 +11,7 @@
 #include "feedrail/core/cast.h"
 #include "feedrail/core/common_type.h"
 #include "feedrail/core/dictionaries.h"
+#include "feedrail/core/strings.h"
 
 namespace feedrail::internal {
 namespace {
@@ -72,15 +73,6 @@ void CountNullsWithin(const ArrayData& data) {
   for (const auto& child : data.child_data) CountNullsWithin(*child);
 }
 
-std::string ListNames(const arrow::Schema& schema) {
-  constexpr int kMost = 20;
-  std::string names;
-  for (int i = 0; i < std::min(schema.num_fields(), kMost); ++i) {
-    names += (i > 0 ? ", '" : "'") + schema.field(i)->name() + "'";
-  }
-  return "[" + names + (schema.num_fields() > kMost ? ", ...]" : "]");
-}
-
 }  // namespace
 
 BatchPtr BareRows(int64_t count) {
@@ -112,7 +104,8 @@ Result<int> FindColumn(const arrow::Schema& schema, const std::string& name) {
   if (schema.GetAllFieldIndices(name).size() > 1) {
     return SchemaError("several columns are called '", name, "'.");
   }
-  return SchemaError("there is no column '", name, "'. The columns are ", ListNames(schema), ".");
+  return SchemaError("there is no column '", name, "'. The columns are [",
+                     Quoted(schema.field_names()), "].");
 }
 
 Result<SchemaPtr> CommonSchema(const SchemaPtr& first, const SchemaPtr& second) {
@@ -133,8 +126,8 @@ Result<SchemaPtr> CommonSchema(const SchemaPtr& first, const SchemaPtr& second) 
     }
   }
   if (std::ssize(fields) != first->num_fields() || std::ssize(fields) != second->num_fields()) {
-    return SchemaError("some rows have the columns ", ListNames(*first), " and others ",
-                       ListNames(*second), ".");
+    return SchemaError("some rows have the columns [", Quoted(first->field_names()),
+                       "] and others [", Quoted(second->field_names()), "].");
   }
   if (fields == first->fields()) return first;
   SchemaPtr common = arrow::schema(std::move(fields), first->metadata());

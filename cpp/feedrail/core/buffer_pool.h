@@ -9,6 +9,7 @@ namespace feedrail::internal {
 
 /// The allocator for blocks. It keeps large freed buffers for reuse, because page faults on fresh
 /// memory cost as much as decoding, but never so many that the process outgrows its earlier peak.
+/// Arrow's own allocator is as fast, but holds tens of MiB more, which breaks small memory limits.
 /// Shrinking a buffer is free and returns no memory. It lives for ever and survives a fork.
 arrow::MemoryPool* BufferPool();
 

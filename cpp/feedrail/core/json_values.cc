@@ -107,4 +107,24 @@ void AppendJsonString(std::string_view text, std::string& out) {
   out.append(text.substr(copied)) += '"';
 }
 
+std::string WithoutBareNonFinite(std::string_view json, bool quote) {
+  std::string strict;
+  bool in_string = false;
+  while (!json.empty()) {
+    const std::string_view word = json[0] == 'N'   ? "NaN"
+                                  : json[0] == 'I' ? "Infinity"
+                                                   : "-Infinity";
+    const bool is_bare = !in_string && json.starts_with(word);
+    const auto taken = json.substr(0, is_bare ? word.size() : in_string && json[0] == '\\' ? 2 : 1);
+    if (json[0] == '"') in_string = !in_string;
+    if (is_bare) {
+      strict += quote ? '"' + std::string(word) + '"' : "null";
+    } else {
+      strict += taken;
+    }
+    json.remove_prefix(taken.size());
+  }
+  return strict;
+}
+
 }  // namespace feedrail::internal

@@ -21,4 +21,8 @@ Result<ArrayPtr> ToJsonText(const arrow::Array& array);
 /// Appends `text` in quotes, with the escapes that JSON requires.
 void AppendJsonString(std::string_view text, std::string& out);
 
+/// JSON text without the bare NaN, Infinity and -Infinity that Python writes and parsers refuse:
+/// each is put in quotes, or becomes null.
+std::string WithoutBareNonFinite(std::string_view json, bool quote);
+
 }  // namespace feedrail::internal

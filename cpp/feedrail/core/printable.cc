@@ -7,6 +7,8 @@
 #include <bit>
 #include <cstdio>
 
+#include "feedrail/core/strings.h"
+
 namespace feedrail::internal {
 namespace {
 
@@ -29,19 +31,17 @@ std::string PythonEscape(uint32_t point) {
 }  // namespace
 
 std::string Printable(std::string_view text) {
-  arrow::util::InitializeUTF8();
   std::string shown;
   while (!text.empty()) {
     const auto lead = static_cast<uint8_t>(text[0]);
     const int ones = std::countl_one(lead);
     const std::string_view letter = text.substr(0, std::max(1, ones));
-    if (!arrow::util::ValidateUTF8(letter)) {
+    if (!IsUtf8(letter)) {
       shown += PythonEscape(lead);
       text.remove_prefix(1);
       continue;
     }
-    uint32_t point = lead & (0x7FU >> ones);
-    for (const char next : letter.substr(1)) point = point << 6 | (next & 0x3F);
+    const uint32_t point = ones == 0 ? lead : arrow::util::UTF8ToWideString(letter)->front();
     shown += ActsOnDisplay(point) ? PythonEscape(point) : std::string(letter);
     text.remove_prefix(letter.size());
   }

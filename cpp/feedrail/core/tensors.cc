@@ -16,6 +16,7 @@
 
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/marks.h"
+#include "feedrail/core/strings.h"
 
 namespace feedrail::internal {
 namespace {
@@ -59,9 +60,7 @@ int64_t ValuesIn(const Axes& shape) {
 }
 
 std::string ShapeText(const Axes& shape) {
-  std::string text;
-  for (const int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
-  return "(" + text + ")";
+  return "(" + Listed(shape, [](int64_t size) { return std::to_string(size); }) + ")";
 }
 
 /// Tensors apart from their layout. A row's values lie one after the other, last axis first.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "feedrail/core/strings.h"
 #include "feedrail/storage/writer_sign.h"
 
 namespace feedrail::internal {
@@ -29,13 +30,9 @@ void FileSet::Fix(FileList files, const std::string& boot_id) {
 
 std::string FileSet::Describe() const {
   constexpr size_t kMost = 3;
-  std::string text;
-  for (size_t i = 0; i < std::min(patterns_.size(), kMost); ++i) {
-    text += (i > 0 ? ", " : "") + storage_->Show(patterns_[i]);
-  }
-  if (patterns_.size() > kMost)
-    text += " and " + std::to_string(patterns_.size() - kMost) + " more";
-  return text;
+  const auto show = [&](const std::string& pattern) { return storage_->Show(pattern); };
+  return Listed(patterns_, show, kMost,
+                " and " + std::to_string(patterns_.size() - kMost) + " more");
 }
 
 }  // namespace feedrail::internal

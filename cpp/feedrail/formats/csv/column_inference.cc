@@ -99,7 +99,7 @@ void ColumnInference::Observe(std::string_view cell, const CsvOptions& options) 
   cell = text::Trimmed(cell);
   if (cell.empty() || IsGivenNull(cell, options)) return;
   if (!options.null_values && !text::IsDigit(cell[0]) && text::IsNa(cell)) {
-    seen_ |= text::EqualsInAnyCase(cell, "nan") ? kNaN : kNaWord;
+    seen_ |= EqualsInAnyCase(cell, "nan") ? kNaN : kNaWord;
     return;
   }
   seen_ |= kValue;

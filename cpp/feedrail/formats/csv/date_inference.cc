@@ -21,7 +21,7 @@ bool IsNameOfCodes(std::string_view name) {
   return std::ranges::any_of(
       std::array{"version", "ver", "build", "revision", "rev", "firmware", "id", "code", "sku",
                  "serial", "number", "no", "ref"},
-      [&](const char* word) { return text::EqualsInAnyCase(name.substr(start), word); });
+      [&](const char* word) { return EqualsInAnyCase(name.substr(start), word); });
 }
 
 }  // namespace

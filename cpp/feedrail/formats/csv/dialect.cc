@@ -165,7 +165,7 @@ RowExtent ScanRow(std::string_view text, const Dialect& dialect, bool ended, boo
 bool IsTotalsLabel(std::string_view value) {
   if (value.ends_with(':')) value.remove_suffix(1);
   return std::ranges::any_of(std::array{"total", "totals", "grand total"},
-                             [&](const char* word) { return text::EqualsInAnyCase(value, word); });
+                             [&](const char* word) { return EqualsInAnyCase(value, word); });
 }
 
 bool NeedsQuotes(std::string_view value, char delimiter) {

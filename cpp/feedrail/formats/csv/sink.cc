@@ -28,7 +28,8 @@ bool HasNoEmptyValue(const arrow::DataType& type) {
          arrow::is_decimal(type.id()) || type.id() == arrow::Type::NA;
 }
 
-// Arrow's writer would write 1.0 as 1, which reads back as an integer, and takes no lists.
+// Arrow's writer would write 1.0 as 1, which reads back as an integer. It also quotes all text or
+// none, and takes no lists.
 class CsvWriter final : public FileWriter {
  public:
   CsvWriter(std::unique_ptr<text::Output> output, const arrow::Schema& schema,

@@ -254,12 +254,8 @@ class CsvInference final : public text::TypeInference {
 
   Result<Column> Bind(std::shared_ptr<arrow::Field> field, const Column* inferred) const override {
     if (inferred == nullptr && !names_.empty()) {
-      std::string names;
-      for (size_t i = 0; i < std::min<size_t>(names_.size(), 30); ++i) {
-        names += (i > 0 ? ", " : "") + Shown(names_[i]);
-      }
-      return SchemaError("the files have no column ", Shown(field->name()), ", but ", names,
-                         names_.size() > 30 ? " and more." : ".");
+      return SchemaError("the files have no column ", Shown(field->name()), ", but ",
+                         Listed(names_, Shown, 30, " and more"), ".");
     }
     Column column = inferred ? *inferred : ColumnInference().Conclude("", options_, {}, false);
     column.field = std::move(field);

@@ -1,10 +1,6 @@
 #include "feedrail/formats/files/names.h"
 
-#include <arrow/util/utf8.h>
-
 #include <algorithm>
-
-#include "feedrail/core/utf8.h"
 
 namespace feedrail::internal {
 
@@ -34,34 +30,6 @@ Status CheckPathsAreText(const FileList& files, std::string_view remedy) {
                      "Rename the file, or ", remedy, ".");
   }
   return {};
-}
-
-std::string Lowered(std::string_view ascii) {
-  std::string lower(ascii);
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return lower;
-}
-
-bool IsUtf8(std::string_view text) {
-  arrow::util::InitializeUTF8();
-  return arrow::util::ValidateUTF8(text);
-}
-
-std::string FromLatin1(std::string_view text) {
-  std::string wide;
-  for (const char c : text) {
-    EncodeUtf8(static_cast<uint8_t>(c), [&](char byte) { wide += byte; });
-  }
-  return wide;
-}
-
-std::string Quoted(const std::vector<std::string>& names) {
-  constexpr size_t kMost = 20;
-  std::string text;
-  for (size_t i = 0; i < std::min(names.size(), kMost); ++i) {
-    text += (i > 0 ? ", '" : "'") + names[i] + "'";
-  }
-  return names.size() > kMost ? text + ", ..." : text;
 }
 
 }  // namespace feedrail::internal

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "feedrail/core/strings.h"
 #include "feedrail/storage/storage.h"
 
 namespace feedrail::internal {
@@ -26,13 +27,5 @@ std::shared_ptr<const FileList> WithoutFiles(std::shared_ptr<const FileList> fil
 
 /// Fails unless the path of each file is UTF-8, as the values of a string column must be.
 Status CheckPathsAreText(const FileList& files, std::string_view remedy);
-
-std::string Lowered(std::string_view ascii);
-
-bool IsUtf8(std::string_view text);
-std::string FromLatin1(std::string_view text);
-
-/// "'a', 'b', 'c'", or the first few of many.
-std::string Quoted(const std::vector<std::string>& names);
 
 }  // namespace feedrail::internal

@@ -32,9 +32,7 @@ Status Misfit(const text::Column& column, const std::string& path, std::string_v
   std::string made = arrow::is_nested(type.id()) ? type.name() : type.ToString();
   if (type.id() == arrow::Type::STRUCT) {
     made = type.num_fields() == 0 ? "an empty struct" : "a struct of the keys ";
-    for (int i = 0; i < type.num_fields(); ++i) {
-      made += (i > 0 ? ", " : "") + text::Shown(type.field(i)->name());
-    }
+    made += Listed(type.fields(), [](const FieldPtr& key) { return text::Shown(key->name()); });
     if (type.num_fields() > 1) made += " in this order";
   }
   const bool is_fraction = arrow::is_integer(column.field->type()->id()) &&

@@ -220,14 +220,10 @@ class JsonInference final : public text::TypeInference {
     const arrow::FieldVector sampled =
         infer_ && inferred == nullptr ? root_.Fields(false) : arrow::FieldVector();
     if (!sampled.empty()) {
-      constexpr size_t kKeysShown = 30;
-      std::string keys;
-      for (size_t i = 0; i < std::min(sampled.size(), kKeysShown); ++i) {
-        keys += (i > 0 ? ", " : "") + text::Shown(sampled[i]->name());
-      }
+      const auto show = [](const FieldPtr& key) { return text::Shown(key->name()); };
       return SchemaError("column_types names ", text::Shown(field->name()),
-                         ", but the sampled rows have the keys ", keys,
-                         sampled.size() > kKeysShown ? " and more" : "",
+                         ", but the sampled rows have the keys ",
+                         Listed(sampled, show, 30, " and more"),
                          ". For a key that is rare, pass infer=\"all\" or a schema=.");
     }
     text::Column column{std::move(field), {.has_na = true}};

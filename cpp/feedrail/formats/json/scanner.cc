@@ -7,7 +7,7 @@
 #include <cmath>
 #include <limits>
 
-#include "feedrail/core/utf8.h"
+#include "feedrail/core/strings.h"
 
 namespace feedrail::internal::json {
 namespace {

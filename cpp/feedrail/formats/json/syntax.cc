@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "feedrail/core/json_values.h"
 #include "feedrail/formats/json/layout.h"
 #include "feedrail/formats/json/scanner.h"
 #include "feedrail/formats/text/characters.h"
@@ -36,27 +37,6 @@ Status CheckForRemarks(std::string_view row) {
   return {};
 }
 
-/// The row with null for the bare NaN and Infinity that Python writes.
-std::string WithoutNonFinite(std::string_view row) {
-  std::string result;
-  size_t copied = 0;
-  for (size_t at = 0; (at = text::FindAny(row, at, '"', 'N', 'I')) < row.size(); ++at) {
-    if (row[at] == '"') {
-      at = EndOfString(row, at + 1);
-      if (at == row.size()) break;
-      continue;
-    }
-    const std::string_view word = row[at] == 'N' ? "NaN" : "Infinity";
-    if (!row.substr(at).starts_with(word)) continue;
-    const size_t start = at > 0 && row[at - 1] == '-' ? at - 1 : at;
-    result += row.substr(copied, start - copied);
-    copied = at + word.size();
-    result += "null";
-    at = copied - 1;
-  }
-  return result.append(row.substr(copied));
-}
-
 }  // namespace
 
 Status CheckSyntax(std::string_view row, Ceiling nesting) {
@@ -67,7 +47,7 @@ Status CheckSyntax(std::string_view row, Ceiling nesting) {
   ARROW_RETURN_NOT_OK(nesting.Check(JsonDepth(row), "the row"));
   ARROW_RETURN_NOT_OK(CheckForRemarks(row));
   try {
-    const nlohmann::json unused = nlohmann::json::parse(WithoutNonFinite(row));
+    const nlohmann::json unused = nlohmann::json::parse(WithoutBareNonFinite(row, /*quote=*/false));
   } catch (const nlohmann::json::exception& error) {
     std::string_view why = error.what();
     why = why.substr(0, why.find("; last read"));

@@ -98,17 +98,12 @@ Result<std::vector<StoredArray>> LocateArrays(const FilePtr& file, const Wanted&
 
 /// "'x' (60000, 28, 28), 'y' (60000,)"
 std::string DescribeShapes(const std::vector<StoredArray>& arrays) {
-  constexpr size_t kMost = 12;
-  std::string text;
-  for (size_t i = 0; i < std::min(arrays.size(), kMost); ++i) {
-    const Shape& shape = arrays[i].header.shape;
-    text += (i > 0 ? ", '" : "'") + arrays[i].name + "' (";
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      text += (axis > 0 ? ", " : "") + std::to_string(shape[axis]);
-    }
-    text += shape.size() == 1 ? ",)" : ")";
-  }
-  return arrays.size() > kMost ? text + ", ..." : text;
+  const auto show = [](const StoredArray& array) {
+    const Shape& shape = array.header.shape;
+    const std::string sizes = Listed(shape, [](int64_t size) { return std::to_string(size); });
+    return "'" + array.name + "' (" + sizes + (shape.size() == 1 ? ",)" : ")");
+  };
+  return Listed(arrays, show, 12);
 }
 
 Result<int64_t> CommonRows(const std::vector<StoredArray>& arrays) {

@@ -1,5 +1,7 @@
 #include "feedrail/formats/numpy/npy_header.h"
 
+#include <arrow/util/utf8.h>
+
 #include <algorithm>
 #include <charconv>
 #include <nlohmann/json.hpp>
@@ -13,6 +15,11 @@ namespace {
 
 constexpr int64_t kLargestArray = int64_t{1} << 60;
 constexpr size_t kMostNpyAxes = 64;
+
+std::string FromLatin1(std::string_view text) {
+  const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+  return arrow::util::WideStringToUTF8({bytes, bytes + text.size()}).ValueOr("");
+}
 
 Status MalformedHeader() { return DataError("the array's header is malformed."); }
 

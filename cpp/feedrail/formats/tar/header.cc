@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "feedrail/core/strings.h"
+
 namespace feedrail::internal::tar {
 namespace {
 
@@ -30,10 +32,8 @@ std::optional<int64_t> HeaderNumber(std::string_view field) {
     }
     return value;
   }
-  field = UpToZero(field);
-  const size_t first = field.find_first_not_of(' ');
-  if (first == std::string_view::npos) return 0;
-  return Digits(field.substr(first, field.find_last_not_of(' ') + 1 - first), 8);
+  field = Stripped(UpToZero(field), " ");
+  return field.empty() ? 0 : Digits(field, 8);
 }
 
 /// The sum counts its own field as blanks. Some old writers add the bytes up as signed.

@@ -21,12 +21,10 @@ namespace {
 constexpr int64_t kLargestMember = INT32_MAX - 2 * kBlockBytes;
 
 std::optional<int64_t> ParseClassLabel(std::string_view text) {
-  constexpr std::string_view kBlanks = " \t\r\n";
-  const size_t first = text.find_first_not_of(kBlanks);
-  if (first == std::string_view::npos) return std::nullopt;
-  const char* last = text.data() + text.find_last_not_of(kBlanks) + 1;
+  text = Stripped(text);
+  const char* last = text.data() + text.size();
   int64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data() + first, last, number);
+  const auto [end, error] = std::from_chars(text.data(), last, number);
   return error == std::errc() && end == last ? std::optional(number) : std::nullopt;
 }
 

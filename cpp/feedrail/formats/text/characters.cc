@@ -1,7 +1,6 @@
 #include "feedrail/formats/text/characters.h"
 
 #include <arrow/util/string.h>
-#include <arrow/util/utf8.h>
 
 #include <algorithm>
 
@@ -14,16 +13,6 @@ int64_t CountLineEnds(std::string_view text, LineEnds ends) {
     at += text.substr(at).starts_with("\r\n") ? 2 : 1;
   }
   return count;
-}
-
-bool EqualsInAnyCase(std::string_view text, std::string_view lower) {
-  return std::ranges::equal(
-      text, lower, [](char a, char b) { return (a >= 'A' && a <= 'Z' ? a + 'a' - 'A' : a) == b; });
-}
-
-bool IsUtf8(std::string_view text) {
-  [[maybe_unused]] static const bool initialised = (arrow::util::InitializeUTF8(), true);
-  return arrow::util::ValidateUTF8(text);
 }
 
 std::string Shown(std::string_view text) {

@@ -12,6 +12,8 @@
 #include <emmintrin.h>
 #endif
 
+#include "feedrail/core/strings.h"
+
 namespace feedrail::internal::text {
 
 /// The position of the first of these characters from `at` on, or the size of the text.
@@ -82,11 +84,6 @@ inline std::string_view TakeLeadingDigits(std::string_view& text) {
   text.remove_prefix(count);
   return digits;
 }
-
-/// `lower` is in lower case.
-bool EqualsInAnyCase(std::string_view text, std::string_view lower);
-
-bool IsUtf8(std::string_view text);
 
 /// The text or its beginning, in quotes and safe to print.
 std::string Shown(std::string_view text);

@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "feedrail/core/nesting.h"
+#include "feedrail/core/strings.h"
 #include "feedrail/formats/tfrecord/framing.h"
 
 namespace feedrail::internal::tfrecord {
@@ -128,11 +129,10 @@ std::shared_ptr<arrow::DataType> TemporalStorage(const arrow::DataType& type) {
 }
 
 std::string Quote(std::string_view name) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
   std::string text = "'";
   for (const uint8_t c : AsBytes(name)) {
     if (c < 0x20 || c == 0x7F) {
-      text += {'\\', 'x', kDigits[c >> 4], kDigits[c & 15]};
+      text += "\\x" + Lowered(arrow::HexEncode(&c, 1));
     } else {
       if (c == '\'' || c == '\\') text += '\\';
       text += static_cast<char>(c);

@@ -1,11 +1,10 @@
 #include "feedrail/formats/tfrecord/example_parser.h"
 
-#include <arrow/util/utf8.h>
-
 #include <algorithm>
 #include <array>
 
 #include "feedrail/core/random.h"
+#include "feedrail/core/strings.h"
 
 namespace feedrail::internal::tfrecord {
 namespace {
@@ -29,8 +28,7 @@ inline bool ParseUsualEntry(Bytes entry, Bytes& name, Bytes& value) {
 bool IsPlausibleName(Bytes name) {
   Bytes inner_name;
   Bytes inner_value;
-  arrow::util::InitializeUTF8();
-  return arrow::util::ValidateUTF8(AsText(name)) && !ParseUsualEntry(name, inner_name, inner_value);
+  return IsUtf8(AsText(name)) && !ParseUsualEntry(name, inner_name, inner_value);
 }
 
 }  // namespace

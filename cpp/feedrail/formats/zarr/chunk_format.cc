@@ -2,7 +2,6 @@
 
 #include <arrow/buffer.h>
 #include <arrow/util/ubsan.h>
-#include <arrow/util/utf8.h>
 
 #include <algorithm>
 #include <cstring>
@@ -12,6 +11,7 @@
 
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/byte_sizes.h"
+#include "feedrail/core/strings.h"
 
 namespace feedrail::internal::zarr {
 namespace {
@@ -38,7 +38,7 @@ Result<DecodedChunk> SplitVariable(const Bytes& bytes, int64_t count, bool is_te
     const int64_t length = end - at < 4 ? 0 : arrow::util::SafeLoadAs<uint32_t>(at);
     if (end - at < 4 + length) return DataError("its element ", i, " is cut short.");
     views[i] = {reinterpret_cast<const char*>(at + 4), static_cast<size_t>(length)};
-    if (is_text && !arrow::util::ValidateUTF8(views[i])) {
+    if (is_text && !IsUtf8(views[i])) {
       return DataError("its element ", i, " is not valid UTF-8.");
     }
     at += 4 + length;

@@ -18,8 +18,8 @@
 
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/marks.h"
+#include "feedrail/core/strings.h"
 #include "feedrail/core/thread_pool.h"
-#include "feedrail/core/utf8.h"
 
 namespace feedrail::internal::zarr {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <arrow/util/base64.h>
 #include <arrow/util/float16.h>
+#include <arrow/util/utf8.h>
 
 #include <algorithm>
 #include <array>
@@ -109,15 +110,8 @@ std::optional<std::string> ParseIntegerFill(const Json& value, bool is_signed, i
 
 /// `text` is valid UTF-8, as the JSON parser has checked.
 std::string ToUtf32(std::string_view text) {
-  std::string wide;
-  for (size_t at = 0; at < text.size();) {
-    const auto lead = static_cast<uint8_t>(text[at++]);
-    const int ones = std::countl_one(lead);
-    uint32_t point = lead & (0x7FU >> ones);
-    for (int i = 1; i < ones && at < text.size(); ++i) point = point << 6 | (text[at++] & 0x3F);
-    wide += ElementBytes(point);
-  }
-  return wide;
+  const std::wstring wide = arrow::util::UTF8ToWideString(text).ValueOr(L"");
+  return {reinterpret_cast<const char*>(wide.data()), wide.size() * sizeof(wchar_t)};
 }
 
 std::optional<std::string> ParseBytesFill(const Json& value) {

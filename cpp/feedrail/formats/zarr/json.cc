@@ -2,33 +2,15 @@
 
 #include <limits>
 
+#include "feedrail/core/json_values.h"
+
 namespace feedrail::internal::zarr {
 
 Result<Json> ParseDocument(std::string_view text, const Limits& limits) {
   ARROW_RETURN_NOT_OK(limits.metadata_bytes.Check(std::ssize(text), "the document"));
   ARROW_RETURN_NOT_OK(limits.nesting.Check(JsonDepth(text), "the document"));
-  std::string strict;
-  strict.reserve(text.size());
-  bool in_string = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char c = text[at];
-    std::string_view word;
-    if (!in_string && (c == 'N' || c == 'I' || c == '-')) {
-      for (const std::string_view bare : {"NaN", "Infinity", "-Infinity"}) {
-        if (text.substr(at).starts_with(bare)) word = bare;
-      }
-    }
-    if (!word.empty()) {
-      strict.append("\"").append(word).append("\"");
-      at += word.size() - 1;
-      continue;
-    }
-    strict += c;
-    if (in_string && c == '\\' && at + 1 < text.size()) strict += text[++at];
-    if (c == '"') in_string = !in_string;
-  }
   try {
-    Json document = Json::parse(strict);
+    Json document = Json::parse(WithoutBareNonFinite(text, /*quote=*/true));
     if (!document.is_object()) return DataError("the JSON is not an object.");
     return document;
   } catch (const Json::parse_error& error) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "feedrail/core/buffer_pool.h"
+#include "feedrail/core/strings.h"
 #include "feedrail/storage/fork_lock.h"
 
 namespace feedrail::internal {
@@ -234,9 +235,7 @@ class CurlTransfer {
       transfer.head_.status = static_cast<int>(status);
       transfer.head_.headers = {};
     } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-      const size_t first = std::min(line.find_first_not_of(" \t\r\n", colon + 1), size);
-      const size_t end = std::max(line.find_last_not_of(" \t\r\n") + 1, first);
-      transfer.head_.headers.Add(line.substr(0, colon), line.substr(first, end - first));
+      transfer.head_.headers.Add(line.substr(0, colon), Stripped(line.substr(colon + 1)));
     }
     return size;
   }

@@ -24,7 +24,7 @@ set(FEEDRAIL_WARNINGS -Wall -Wextra -Wno-missing-field-initializers
     $<$<BOOL:${FEEDRAIL_WERROR}>:-Werror>
     # GCC 12 raises these falsely inside the standard library's strings and Arrow's Result.
     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-stringop-overflow -Wno-array-bounds -Wno-maybe-uninitialized>
-    # In a group, a source looks like a header to it.
+    # In a unity batch, a source looks like a header to it.
     $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS cpp/feedrail/*.cc)
@@ -49,11 +49,12 @@ endif()
 if(FEEDRAIL_TESTS)
   add_subdirectory(tests/cpp)
 endif()
-if(FEEDRAIL_GROUPED)
-  include(cmake/Groups.cmake)
-  foreach(target feedrail _core feedrail_tests)
-    if(TARGET ${target})
-      compile_in_groups(${target})
-    endif()
-  endforeach()
-endif()
+
+# Most of a file's compile time goes to templates that every file instantiates, and a batch pays for
+# them once. Any sources of a target may share a batch, so their private names must all differ.
+# Larger batches are no faster, and at 70 files the compiler needs 2 GB.
+foreach(target feedrail _core feedrail_tests)
+  if(FEEDRAIL_GROUPED AND TARGET ${target})
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 48)
+  endif()
+endforeach()

@@ -25,16 +25,14 @@ endif()
 add_compile_options(-O0 -g1 -w ${flags})
 add_link_options(${flags})
 
-set(CMAKE_CXX_COMPILER_LAUNCHER ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/compile_group.py)
-include(${root}/cmake/Groups.cmake)
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 48)
 
 file(GLOB_RECURSE engine_sources ${root}/cpp/feedrail/*.cc)
 add_library(feedrail OBJECT ${engine_sources})
 target_include_directories(feedrail PUBLIC ${root}/cpp)
 target_link_libraries(feedrail PUBLIC feedrail_arrow feedrail_json feedrail_blosc Threads::Threads)
-compile_in_groups(feedrail)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_subdirectory(${root}/tests/cpp tests)
 target_compile_options(feedrail_tests PRIVATE -O0)  # After their own level.
-compile_in_groups(feedrail_tests)

@@ -12,7 +12,6 @@
 
 #include "feedrail/core/byte_sizes.h"
 #include "feedrail/core/random.h"
-#include "feedrail/core/strings.h"
 #include "feedrail/formats/zarr/catalog.h"
 #include "feedrail/formats/zarr/shard_indexes.h"
 #include "feedrail/formats/zarr/step.h"
@@ -234,7 +233,8 @@ Status Normalise(ZarrOptions& options) {
       return Status::Invalid("two arrays would both be the column '", array.column,
                              "'. Pass arrays as a dict of column name to path.");
     }
-    array.path = std::string(Stripped(array.path, "/"));
+    array.path.erase(array.path.find_last_not_of('/') + 1);
+    array.path.erase(0, array.path.find_first_not_of('/'));
     if (("/" + array.path + "/").find("/../") != std::string::npos) {
       return Status::Invalid("the array path '", array.path, "' leads out of the store.");
     }

@@ -14,7 +14,8 @@ install(TARGETS feedrail EXPORT feedrail-targets
   ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR} ${component}
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES cpp/feedrail/feedrail.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/feedrail ${component})
-install(DIRECTORY cpp/feedrail/api DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/feedrail ${component}
+install(DIRECTORY cpp/feedrail/api cpp/feedrail/options
+  DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/feedrail ${component}
   FILES_MATCHING PATTERN *.h PATTERN impl EXCLUDE)
 install(EXPORT feedrail-targets NAMESPACE feedrail:: DESTINATION ${package_dir} ${component})
 

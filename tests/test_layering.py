@@ -1,4 +1,4 @@
-"""The C++ folders include only what docs/architecture.md lets them."""
+"""The C++ folders and the Python subpackages use only what docs/architecture.md lets them."""
 
 import ast
 import graphlib
@@ -8,7 +8,11 @@ from pathlib import Path
 import pytest
 
 ENGINE = Path(__file__).parents[1] / "cpp" / "feedrail"
-LAYERS = ["core", "stats", "storage", "formats", "operators", "plan", "exec", "loader", "api"]
+LAYERS = [
+    *("options", "core", "stats", "storage", "formats", "operators", "plan"),
+    *(f"exec/{name}" for name in ("runtime", "scan", "operators", "write", "compile", "remote")),
+    *("jobs", "loader", "api"),
+]
 
 
 def includes(folder):
@@ -21,7 +25,8 @@ def includes(folder):
 
 
 def test_every_folder_is_a_layer():
-    assert {path.name for path in ENGINE.iterdir() if path.is_dir()} == set(LAYERS)
+    folders = [*ENGINE.glob("*/"), *ENGINE.glob("exec/*")]
+    assert {str(path.relative_to(ENGINE)) for path in folders} == {"exec", *LAYERS}
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -31,6 +36,11 @@ def test_a_layer_includes_only_itself_and_those_before_it(layer):
     ours = [(file, name) for file, name in found if name.startswith("feedrail/") or ".." in name]
     assert ours
     assert [(file, name) for file, name in ours if not name.startswith(allowed)] == []
+
+
+def test_nothing_in_the_engine_knows_of_clusters_but_their_own_folder():
+    users = [file for file, name in includes(ENGINE) if name.startswith("feedrail/exec/remote/")]
+    assert users and all(file.startswith("feedrail/exec/remote/") for file in users)
 
 
 def test_the_engine_includes_nothing_of_python():
@@ -128,3 +138,8 @@ def test_python_modules_import_each_other_in_no_cycle():
 
 def test_few_python_modules_are_outside_the_subpackages():
     assert len(list(PACKAGE.glob("*.py"))) <= 12
+
+
+def test_python_looks_into_a_plan_only_to_pickle_it():
+    users = [file.name for file in (ENGINE.parents[1] / "python").rglob("*.py") if "_plan.to_json" in file.read_text()]
+    assert users == ["planned.py"]

@@ -7,19 +7,24 @@ if(NOT arrow_python)
 endif()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS *.cc)
+if(FEEDRAIL_TESTS)
+  file(GLOB worked_examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/extending/*.cc)
+  list(APPEND binding_sources ${worked_examples})
+endif()
 # Checkouts keep their symbols, for profilers.
 if(NOT SKBUILD)
   set(keep_symbols NOSTRIP)
 endif()
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${keep_symbols} ${binding_sources})
+# The whole archive, since Python finds steps and formats by name and no symbol refers to them.
 if(FEEDRAIL_ENGINE)
   target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/cpp)
   target_link_libraries(_core PRIVATE
-    ${FEEDRAIL_ENGINE} feedrail_arrow feedrail_blosc Threads::Threads)
+    $<LINK_LIBRARY:WHOLE_ARCHIVE,${FEEDRAIL_ENGINE}> feedrail_arrow feedrail_blosc Threads::Threads)
 else()
-  target_link_libraries(_core PRIVATE feedrail)
+  target_link_libraries(_core PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,feedrail>)
 endif()
-target_link_libraries(_core PRIVATE Python::NumPy ${arrow_python})
+target_link_libraries(_core PRIVATE feedrail_json Python::NumPy ${arrow_python})
 target_include_directories(_core SYSTEM PRIVATE ${PYARROW_DIR}/include)
 target_compile_options(_core PRIVATE ${FEEDRAIL_WARNINGS} -O2)
 target_precompile_headers(_core PRIVATE

@@ -11,8 +11,8 @@
 #include "bindings/function.h"
 #include "bindings/module.h"
 #include "bindings/waiting.h"
-#include "feedrail/exec/remote/backend.h"
 #include "feedrail/exec/remote/host.h"
+#include "feedrail/exec/remote/remote_executor.h"
 #include "feedrail/exec/remote/writing.h"
 
 namespace feedrail::internal {
@@ -86,7 +86,7 @@ class PyBackend final : public Backend {
         inputs.append(input.here ? nb::cast(input.here) : ToObject(input.remote));
       }
       const nb::object runner = task.function != nullptr ? RunnerOf(*task.function) : nb::none();
-      const nb::object fields = nb::make_tuple(ToStr(task.name), ToBytes(task.order), runner,
+      const nb::object fields = nb::make_tuple(ToStr(task.name), ToBytes(task.request), runner,
                                                task.writes, task.may_pause);
       ARROW_ASSIGN_OR_RAISE(
           const nb::object reply,
@@ -117,7 +117,7 @@ class PyBackend final : public Backend {
   }
 
   static Outcome Translate(const nb::object& reply, bool fetched) {
-    Outcome outcome{.answer = FromBytes(nb::cast<nb::bytes>(reply.attr("answer"))),
+    Outcome outcome{.result = FromBytes(nb::cast<nb::bytes>(reply.attr("result"))),
                     .node = nb::cast<std::string>(reply.attr("node")),
                     .is_local = nb::cast<bool>(reply.attr("is_local")),
                     .finished = nb::cast<Nanos>(reply.attr("finished_ns"))};
@@ -156,7 +156,7 @@ class PyAssignment {
     std::vector<nb::object> errors;
     errors.reserve(delivery.errors.size());
     for (const Status& error : delivery.errors) errors.push_back(ExceptionOf(error));
-    return std::tuple(ToBytes(delivery.answer), errors, delivery.outputs, delivery.layout,
+    return std::tuple(ToBytes(delivery.result), errors, delivery.outputs, delivery.layout,
                       delivery.is_paused);
   }
 
@@ -191,34 +191,34 @@ void BindCluster(nb::module_& m) {
   m.def(
       "on_cluster",
       [](const Plan& plan, nb::object backend) {
-        return plan.On(std::make_shared<PyBackend>(std::move(backend)));
+        return plan.On(MakeRemoteExecutor(std::make_shared<PyBackend>(std::move(backend))));
       },
       "plan"_a, "backend"_a);
 
   nb::class_<PyAssignment>(m, "Assignment")
       .def("advance", &PyAssignment::Advance,
-           "The answer, its errors, the outputs, their layout, and whether the work has paused.")
+           "The result, its errors, the outputs, their layout, and whether the work has paused.")
       .def("close", &PyAssignment::Close);
 
   nb::class_<Host>(m, "Host")
       .def(nb::new_([](const Plan& plan) { return std::make_shared<Host>(plan); }), "plan"_a)
       .def(
           "begin",
-          [](const std::shared_ptr<Host>& self, const nb::bytes& order, const Buffers& inputs) {
+          [](const std::shared_ptr<Host>& self, const nb::bytes& request, const Buffers& inputs) {
             return std::make_shared<PyAssignment>(Interruptibly(
-                [self, encoded = FromBytes(order), buffers = BorrowAll(inputs)](
+                [self, encoded = FromBytes(request), buffers = BorrowAll(inputs)](
                     const CancellationPtr& stop) { return self->Begin(encoded, buffers, *stop); }));
           },
-          "order"_a, "inputs"_a);
+          "request"_a, "inputs"_a);
 
   m.def(
       "begin_writing",
-      [](const nb::bytes& order, const Buffers& inputs, const std::shared_ptr<Sink>& sink,
+      [](const nb::bytes& request, const Buffers& inputs, const std::shared_ptr<Sink>& sink,
          const std::shared_ptr<Storage>& storage) {
         return std::make_shared<PyAssignment>(
-            Unwrap(BeginWriting(FromBytes(order), BorrowAll(inputs), sink, storage)));
+            Unwrap(BeginWriting(FromBytes(request), BorrowAll(inputs), sink, storage)));
       },
-      "order"_a, "inputs"_a, "sink"_a, "storage"_a);
+      "request"_a, "inputs"_a, "sink"_a, "storage"_a);
 }
 
 }  // namespace feedrail::internal

@@ -12,6 +12,7 @@
 #include "feedrail/formats/text/encoding.h"
 #include "feedrail/formats/zarr/catalog.h"
 #include "feedrail/plan/plan.h"
+#include "feedrail/plan/read.h"
 #include "feedrail/storage/destination.h"
 #include "feedrail/storage/io.h"
 #include "feedrail/storage/session.h"
@@ -23,7 +24,6 @@ namespace {
 
 using StoragePtr = std::shared_ptr<Storage>;
 using BufferPtr = std::shared_ptr<arrow::Buffer>;
-using Strings = std::vector<std::string>;
 
 constexpr int64_t kPieceBytes = int64_t{8} << 20;
 
@@ -53,16 +53,17 @@ void CheckWritable(const StoragePtr& storage, const std::string& folder, bool re
 }
 
 /// The fields of ContentStart.
-using Start = std::tuple<BufferPtr, std::string, bool>;
+using ContentStartFields = std::tuple<BufferPtr, std::string, bool>;
 
-Start StartOf(const StoragePtr& storage, const nb::bytes& path, int64_t size, int64_t length) {
+ContentStartFields StartOf(const StoragePtr& storage, const nb::bytes& path, int64_t size,
+                           int64_t length) {
   const FileEntry entry{{path.c_str(), path.size()}, size, ""};
-  return Interruptibly([=](const CancellationPtr&) -> Result<Start> {
+  return Interruptibly([=](const CancellationPtr&) -> Result<ContentStartFields> {
     ARROW_ASSIGN_OR_RAISE(const auto file, storage->Open(entry, nullptr));
     const Result<ContentStart> start = ReadContentStart(file, size, length);
     if (IsDataError(start.status())) return WithContext(start.status(), storage->Show(entry.path));
     ARROW_RETURN_NOT_OK(start.status());
-    return Start(start->bytes, start->compression, start->is_tfrecord);
+    return ContentStartFields(start->bytes, start->compression, start->is_tfrecord);
   });
 }
 
@@ -87,7 +88,8 @@ bool IsZarrStore(const StoragePtr& storage, const std::string& store) {
 
 using Documents = std::map<std::string, std::string>;
 
-Documents ZarrArrays(const StoragePtr& storage, const std::string& store, const Strings& paths) {
+Documents ZarrArrays(const StoragePtr& storage, const std::string& store,
+                     const std::vector<std::string>& paths) {
   return Interruptibly([=](const CancellationPtr& cancellation) -> Result<Documents> {
     ARROW_ASSIGN_OR_RAISE(const Settings settings, Resolve({}));
     Io io(storage, nullptr, cancellation.get());
@@ -123,11 +125,11 @@ using SourceFacts = std::tuple<int64_t, int64_t, bool>;
 SourceFacts FactsOf(const Plan& plan) {
   return Interruptibly([plan](const CancellationPtr& cancellation) -> Result<SourceFacts> {
     const PlanNode* node = &plan.root();
-    while (!node->inputs.empty()) node = node->inputs[0].get();
-    ARROW_ASSIGN_OR_RAISE(const Settings settings, Resolve(plan.options()));
-    ARROW_ASSIGN_OR_RAISE(const SourcePtr source,
-                          std::get<step::Read>(node->step).source->Get(settings, *cancellation));
-    const SourceInfo& info = source->info();
+    while (!node->inputs.empty()) node = &node->inputs[0].root();
+    ARROW_ASSIGN_OR_RAISE(const Settings settings, Resolve(plan.scope().options));
+    ARROW_ASSIGN_OR_RAISE(const OpenedSource opened,
+                          static_cast<const ReadStep&>(*node->step).Get(settings, *cancellation));
+    const SourceInfo& info = opened.source->info();
     return SourceFacts(info.num_splits, info.estimated_rows,
                        info.counting == SourceInfo::Counting::kFromMetadata);
   });

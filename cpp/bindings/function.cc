@@ -8,7 +8,6 @@
 #include "bindings/module.h"
 #include "feedrail/core/gather.h"
 #include "feedrail/core/packing.h"
-#include "feedrail/plan/plan.h"
 #include "feedrail/stats/task_clock.h"
 
 namespace feedrail::internal {
@@ -149,28 +148,12 @@ void BindFunction(nb::module_& m) {
           },
           "nanoseconds"_a);
 
-  using Kind = FunctionOptions::Kind;
-  nb::enum_<Kind>(m, "FunctionKind")
-      .value("map_batches", Kind::kMapBatches)
-      .value("map", Kind::kMap)
-      .value("flat_map", Kind::kFlatMap)
-      .value("filter", Kind::kFilter);
-
   m.def(
-      "apply_function",
-      [](const Plan& plan, nb::handle runner, Kind kind, std::string name, int64_t batch_size,
-         const std::optional<SchemaPtr>& schema, int concurrency, bool is_class, bool expands,
-         bool in_processes, bool looks_up_rows, bool skip, int64_t max_errors) {
-        FunctionOptions options{
-            kind,          std::move(name),   batch_size, schema.value_or(nullptr),
-            concurrency,   is_class,          expands,    in_processes,
-            looks_up_rows, {skip, max_errors}};
-        return plan.Apply(std::make_shared<FunctionOperator>(std::make_shared<PyFunction>(runner),
-                                                             std::move(options)));
+      "function",
+      [](nb::handle runner) {
+        return Slot(std::shared_ptr<const Function>(std::make_shared<PyFunction>(runner)));
       },
-      "plan"_a, "runner"_a, "kind"_a, "name"_a, "batch_size"_a, "schema"_a.none(), "concurrency"_a,
-      "is_class"_a, "expands"_a, "in_processes"_a, "looks_up_rows"_a, "skip"_a, "max_errors"_a,
-      "The plan refers to `runner` weakly.");
+      "runner"_a, "It refers to `runner` weakly.");
 }
 
 }  // namespace feedrail::internal

@@ -1,6 +1,6 @@
 #include <nanobind/stl/pair.h>
 
-#include "bindings/module.h"
+#include "bindings/arguments.h"
 #include "bindings/waiting.h"
 #include "feedrail/jobs/materialize.h"
 #include "feedrail/jobs/write.h"
@@ -9,10 +9,10 @@ namespace feedrail::internal {
 namespace {
 
 using RankPair = std::pair<int64_t, int64_t>;
-using SlotPtr = std::shared_ptr<StatsSlot>;
+using StatsSlotPtr = std::shared_ptr<StatsSlot>;
 
 template <typename Work>
-auto RunJob(const Plan& plan, RankPair rank, const SlotPtr& slot, const Work& work) {
+auto RunJob(const Plan& plan, RankPair rank, const StatsSlotPtr& slot, const Work& work) {
   auto result = Interruptibly(
       [=](const CancellationPtr& cancellation) {
         return work(Job{plan, {rank.first, rank.second}, slot, cancellation});
@@ -26,26 +26,24 @@ auto RunJob(const Plan& plan, RankPair rank, const SlotPtr& slot, const Work& wo
 
 void BindJobs(nb::module_& m) {
   const nb::class_<Sink> sink(m, "Sink");
-  nb::enum_<WriteMode>(m, "WriteMode")
-      .value("error", WriteMode::kError)
-      .value("overwrite", WriteMode::kOverwrite)
-      .value("append", WriteMode::kAppend);
-
-  m.def("count", [](const Plan& plan, RankPair rank, const SlotPtr& stats) {
+  m.def(
+      "sink",
+      [](const std::string& writer, const nb::dict& arguments) {
+        return Unwrap(Unwrap(FindFormat(writer))->new_sink(ArgumentsOf(arguments)));
+      },
+      "writer"_a, "arguments"_a);
+  m.def("count", [](const Plan& plan, RankPair rank, const StatsSlotPtr& stats) {
     return RunJob(plan, rank, stats, CountRows);
   });
-  m.def("materialize", [](const Plan& plan, RankPair rank, const SlotPtr& stats) {
-    return RunJob(plan, rank, stats, Materialize);
+  m.def("materialize", [](const Plan& plan, RankPair rank, const StatsSlotPtr& stats) {
+    return Slot(RunJob(plan, rank, stats, Materialize).open);
   });
-  m.def("write", [](const Plan& plan, RankPair rank, const SlotPtr& stats,
+  m.def("write", [](const Plan& plan, RankPair rank, const StatsSlotPtr& stats,
                     const std::shared_ptr<Sink>& format, const std::shared_ptr<Storage>& storage,
-                    const std::string& folder, WriteMode mode,
-                    const std::vector<std::string>& partition_columns, int64_t target_file_bytes,
-                    int64_t most_file_rows) {
+                    const std::string& folder, const nb::dict& arguments) {
+    const auto options = Unwrap(OptionsFrom<WriteOptions>(ArgumentsOf(arguments)));
     RunJob(plan, rank, stats, [=](const Job& job) -> Result<bool> {
-      ARROW_RETURN_NOT_OK(
-          Write(job, format,
-                {storage, folder, mode, partition_columns, target_file_bytes, most_file_rows}));
+      ARROW_RETURN_NOT_OK(Write(job, format, storage, folder, options));
       return true;
     });
   });

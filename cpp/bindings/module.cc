@@ -3,6 +3,7 @@
 #include "feedrail/core/byte_sizes.h"
 #include "feedrail/core/cpu.h"
 #include "feedrail/core/machine.h"
+#include "feedrail/formats/text/text.h"
 
 NB_MODULE(_core, m) {
   using namespace feedrail::internal;
@@ -10,6 +11,7 @@ NB_MODULE(_core, m) {
   nb::set_leak_warnings(false);
   if (arrow::py::import_pyarrow() != 0) throw nb::python_error();
 
+  BindSlots(m);
   BindStats(m);
   BindHttp(m);
   BindStorage(m);
@@ -22,15 +24,14 @@ NB_MODULE(_core, m) {
   BindCommand(m);
   BindLoader(m);
   BindCluster(m);
-  BindTFRecord(m);
-  BindParquet(m);
-  BindText(m);
   BindZarr(m);
-  BindMedia(m);
+  BindImages(m);
 
   m.def("describe_kernels", DescribeKernels);
   m.def("cores", [] { return MachineShare().cores; });
   m.def("memory_share", [] { return MachineShare().memory_bytes; });
   m.def("parse_bytes", [](const std::string& text) { return Unwrap(ParseBytes(text)); }, "text"_a);
+  m.def(
+      "knows_encoding", [](const std::string& name) { return CheckEncoding(name).ok(); }, "name"_a);
   m.def("shut_down", ShutDown);
 }

@@ -40,6 +40,7 @@ namespace feedrail::internal {
 using nb::literals::operator""_a;  // NOLINT(misc-unused-using-decls)
 
 // In the order of their classes' use, which the stubs' signatures need.
+void BindSlots(nb::module_& m);
 void BindStats(nb::module_& m);
 void BindHttp(nb::module_& m);
 void BindStorage(nb::module_& m);
@@ -52,10 +53,7 @@ void BindJobs(nb::module_& m);
 void BindCommand(nb::module_& m);
 void BindLoader(nb::module_& m);
 void BindCluster(nb::module_& m);
-void BindTFRecord(nb::module_& m);
-void BindParquet(nb::module_& m);
-void BindText(nb::module_& m);
 void BindZarr(nb::module_& m);
-void BindMedia(nb::module_& m);
+void BindImages(nb::module_& m);
 
 }  // namespace feedrail::internal

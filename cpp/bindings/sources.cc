@@ -3,10 +3,10 @@
 #include <thread>
 
 #include "bindings/module.h"
+#include "feedrail/core/fields.h"
 #include "feedrail/core/gather.h"
 #include "feedrail/core/random.h"
 #include "feedrail/formats/memory/memory.h"
-#include "feedrail/plan/reading.h"
 
 namespace feedrail::internal {
 namespace {
@@ -76,8 +76,6 @@ class GeneratorSource final : public Source {
     return Status::Invalid("a generator's rows cannot be counted beforehand.");
   }
 
-  SourcePtr Select(const std::vector<std::string>& /*columns*/) const override { return nullptr; }
-
  private:
   WeakCallable open_;
   SourceInfo info_;
@@ -86,34 +84,20 @@ class GeneratorSource final : public Source {
 }  // namespace
 
 void BindSources(nb::module_& m) {
-  nb::class_<ReadOptions>(m, "ReadOptions")
-      .def(
-          "__init__",
-          [](ReadOptions* self, bool skip, int64_t max_errors, int64_t num_splits,
-             bool include_paths) {
-            new (self) ReadOptions{{skip, max_errors}, num_splits, include_paths};
-          },
-          "skip"_a, "max_errors"_a, "num_splits"_a, "include_paths"_a);
-
-  m.def("range", [](std::string name, int64_t rows, int64_t splits) {
-    return ReadSource(std::move(name), Unwrap(MakeRange(rows, splits, CurrentOrdering())));
-  });
-  m.def("range_tensor", [](int64_t rows, const std::vector<int64_t>& shape, int64_t splits) {
-    return ReadSource("range_tensor",
-                      Unwrap(MakeTensorRange(rows, shape, splits, CurrentOrdering())));
-  });
-  m.def("from_tables", [](std::string name,
-                          const std::vector<std::shared_ptr<arrow::Table>>& tables,
-                          bool split_per_table, int64_t splits) {
-    return ReadSource(std::move(name),
-                      Unwrap(MakeTableSource(tables, split_per_table, splits, CurrentOrdering())),
-                      {.is_in_memory = true});
-  });
-  m.def("from_generator",
-        [](std::string name, nb::handle open, int64_t shards, const std::string& identity) {
-          return ReadSource(std::move(name),
-                            std::make_shared<GeneratorSource>(open, shards, HashText(identity)));
-        });
+  m.def(
+      "table_source",
+      [](const std::vector<std::shared_ptr<arrow::Table>>& tables, bool split_per_table) {
+        return Slot(std::make_shared<OpenSource>(Unwrap(MakeTableSource(tables, split_per_table))));
+      },
+      "tables"_a, "split_per_table"_a);
+  m.def(
+      "generator_source",
+      [](nb::handle open, int64_t shards, const std::string& identity) {
+        const SourcePtr source =
+            std::make_shared<GeneratorSource>(open, shards, HashText(identity));
+        return Slot(std::make_shared<OpenSource>([source](const OpenContext&) { return source; }));
+      },
+      "open"_a, "shards"_a, "identity"_a, "It refers to `open` weakly.");
 }
 
 }  // namespace feedrail::internal

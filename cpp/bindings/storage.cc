@@ -4,6 +4,7 @@
 #include "bindings/module.h"
 #include "bindings/python_store.h"
 #include "bindings/waiting.h"
+#include "feedrail/core/fields.h"
 #include "feedrail/storage/file_set.h"
 #include "feedrail/storage/writer_sign.h"
 
@@ -82,6 +83,7 @@ void BindStorage(nb::module_& m) {
            }),
            "storage"_a, "patterns"_a, "is_list"_a = false, "underscores"_a = false,
            "classes"_a = false, "ignores_tables"_a = false)
+      .def("slot", [](std::shared_ptr<FileSet> set) { return Slot(std::move(set)); })
       .def("describe", &FileSet::Describe)
       .def(
           "entries", [](const std::shared_ptr<FileSet>& set) { return std::get<0>(List(set)); },

@@ -13,6 +13,7 @@
 #include "feedrail/core/common_type.h"
 #include "feedrail/core/gather.h"
 #include "feedrail/core/tensors.h"
+#include "feedrail/operators/stack_columns.h"
 
 namespace feedrail::internal {
 namespace {
@@ -150,6 +151,19 @@ void BindValues(nb::module_& m) {
         return WithValues(layout, FormOf(other).values);
       },
       "layout"_a, "other"_a);
+  m.def(
+      "stack_as_float32",
+      [](const BatchPtr& columns) {
+        const OperatorPtr stack =
+            MakeStack({columns->schema()->field_names(), "", arrow::float32()});
+        Result<BatchPtr> stacked;
+        {
+          const NoGil released;
+          stacked = stack->Apply(columns, {});
+        }
+        return arrow::MakeArray(Unwrap(std::move(stacked))->column_data(0)->child_data[0]);
+      },
+      "columns"_a, "The values of one or more numeric columns, row after row, with NaN for null.");
 }
 
 }  // namespace feedrail::internal

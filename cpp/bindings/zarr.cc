@@ -7,26 +7,9 @@
 #include <cstring>
 
 #include "bindings/module.h"
-#include "feedrail/plan/plan.h"
 
 namespace feedrail::internal {
 namespace {
-
-using zarr::IndexItem;
-
-/// Kind, start, stop and step.
-using Item = std::tuple<int, std::optional<int64_t>, std::optional<int64_t>, int64_t>;
-/// Column, path and the array's own selection.
-using Array = std::tuple<std::string, std::string, std::optional<std::vector<Item>>>;
-
-std::vector<IndexItem> IndexOf(const std::vector<Item>& items) {
-  std::vector<IndexItem> index;
-  index.reserve(items.size());
-  for (const auto& [kind, start, stop, step] : items) {
-    index.push_back({static_cast<IndexItem::Kind>(kind), start, stop, step});
-  }
-  return index;
-}
 
 /// Calls Python, which answers with text where the data is at fault.
 Result<nb::object> CallOnData(nb::handle callable, std::initializer_list<nb::handle> arguments) {
@@ -69,29 +52,11 @@ zarr::CodecProvider ProviderOf(nb::object find) {
 
 void BindZarr(nb::module_& m) {
   m.def(
-      "read_zarr",
-      [](const std::shared_ptr<Storage>& storage, const std::string& store, const ReadOptions& read,
-         const std::vector<Array>& arrays, const std::vector<Item>& select,
-         std::optional<bool> consolidated, bool missing_chunks_raise, bool forbidden_is_missing,
-         bool decode_cf, nb::object find_codec) {
-        ZarrOptions options{.select = IndexOf(select),
-                            .consolidated = consolidated,
-                            .missing_chunks_raise = missing_chunks_raise,
-                            .forbidden_is_missing = forbidden_is_missing,
-                            .decode_cf = decode_cf,
-                            .other_codecs = ProviderOf(std::move(find_codec))};
-        for (const auto& [column, path, own] : arrays) {
-          options.arrays.push_back(
-              {column, path, own ? std::optional(IndexOf(*own)) : std::nullopt});
-        }
-        return Plan::Read(
-            std::make_shared<LazySource>("read_zarr", storage->Show(store), read,
-                                         [storage, store, options](const OpenContext& context) {
-                                           return OpenZarr(storage, store, options, context);
-                                         }));
+      "zarr_codecs",
+      [](nb::object find) {
+        return Slot(std::make_shared<zarr::CodecProvider>(ProviderOf(std::move(find))));
       },
-      "storage"_a, "store"_a, "options"_a, "arrays"_a, "select"_a, "consolidated"_a.none(),
-      "missing_chunks_raise"_a, "forbidden_is_missing"_a, "decode_cf"_a, "find_codec"_a);
+      "find"_a);
 }
 
 }  // namespace feedrail::internal

@@ -9,6 +9,5 @@
 #include "feedrail/api/dataset.h"  // IWYU pragma: export
 #include "feedrail/api/errors.h"   // IWYU pragma: export
 #include "feedrail/api/loader.h"   // IWYU pragma: export
-#include "feedrail/api/options.h"  // IWYU pragma: export
 #include "feedrail/api/readers.h"  // IWYU pragma: export
 #include "feedrail/api/stats.h"    // IWYU pragma: export

@@ -79,6 +79,11 @@ def explains_ray_arguments(function: Callable[P, R]) -> Callable[P, R]:
     return checked
 
 
+def arguments_of(local_names: dict[str, Any], *left_out: str) -> dict[str, Any]:
+    """A function's `locals()`, to be passed on by name."""
+    return {name: value for name, value in local_names.items() if name not in ("self", *left_out)}
+
+
 def integer(name: str, value: Any, least: int = -(2**63), most: int = 2**63 - 1) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}.")
@@ -94,16 +99,6 @@ def optional_integer(
     name: str, value: Any, least: int = -(2**63), most: int = 2**63 - 1
 ) -> int | None:
     return None if value is None else integer(name, value, least, most)
-
-
-def seed_of(value: Any, name: str = "seed") -> int | None:
-    """Any 64 bits, signed or not."""
-    seed = optional_integer(name, value, most=2**64 - 1)
-    return seed - 2**64 if seed is not None and seed >= 2**63 else seed
-
-
-def split_count(override_num_blocks: Any) -> int:
-    return optional_integer("override_num_blocks", override_num_blocks, 1) or 0
 
 
 def size_of(name: str, value: Any) -> int | None:
@@ -138,11 +133,3 @@ def optional_schema(value: Any) -> pa.Schema | None:
 def optional_callable(name: str, value: Any) -> None:
     if value is not None and not callable(value):
         raise TypeError(f"{name} must be callable, not {type(value).__name__}.")
-
-
-def error_policy(on_error: str, max_errors: Any) -> tuple[bool, int]:
-    """Whether to skip, and how often at most. `max_errors=None` sets no bound."""
-    choice("on_error", on_error, ("raise", "skip"))
-    return on_error == "skip", 2**63 - 1 if max_errors is None else integer(
-        "max_errors", max_errors, 0
-    )

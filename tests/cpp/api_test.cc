@@ -449,5 +449,32 @@ TEST_CASE("api: failures tell their kind") {
   CHECK(ErrorKindOf(Range(1).WriteCsv(folder.path() + "/bad/below")) == ErrorKind::kStorage);
 }
 
+TEST_CASE("api reads whole files, with their paths") {
+  const TempFolder folder;
+  const std::string first = folder.Write("_camera.bin", std::string("\0\xff", 2));
+  folder.Write("sub/README.md", "text");
+  const auto table =
+      Must(ReadBinaryFiles(folder.path(), {.read = {.include_paths = true}}).ToArrow());
+  REQUIRE(table->ColumnNames() == ColumnNames({"bytes", "path"}) && table->num_rows() == 2);
+  const auto& bytes = static_cast<const arrow::BinaryArray&>(*table->column(0)->chunk(0));
+  CHECK(bytes.GetView(0) == std::string_view("\0\xff", 2) && bytes.GetView(1) == "text");
+  CHECK(Must(table->column(1)->GetScalar(0))->ToString() == first);
+}
+
+TEST_CASE("api reads WebDataset shards that tar has made") {
+  const TempFolder folder;
+  for (const std::string key : {"3", "5", "8"}) {
+    folder.Write(key + ".cls", key);
+    folder.Write(key + ".txt", "row " + key);
+  }
+  const std::string pack = "cd '" + folder.path() + "' && tar cf shard.tar [358].*";
+  REQUIRE(std::system(pack.c_str()) == 0);
+  CHECK(ColumnValues(ReadWebDataset(folder.path()), "cls") == Numbers({3, 5, 8}));
+  const auto schema =
+      Must(ReadWebDataset(folder.path(), {.suffixes = {"txt"}, .decode = false}).Schema());
+  CHECK(schema->field_names() == ColumnNames({"__key__", "txt", "__url__"}));
+  CHECK(schema->field(1)->type()->Equals(arrow::binary()));
+}
+
 }  // namespace
 }  // namespace feedrail

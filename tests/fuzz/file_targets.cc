@@ -17,6 +17,7 @@
 #include "feedrail/formats/numpy/numpy.h"
 #include "feedrail/formats/tar/webdataset.h"
 #include "feedrail/formats/zarr/zarr.h"
+#include "feedrail/storage/file_set.h"
 #include "targets.h"
 
 namespace feedrail::internal::fuzz {
@@ -77,7 +78,7 @@ class Trial {
     if (!status.ok()) return false;
     SourcePtr source = *opened;
     if (const auto& fields = source->info().schema->fields(); has(kSelect) && !fields.empty()) {
-      if (SourcePtr narrow = source->Select({fields.back()->name()})) source = std::move(narrow);
+      source = source->Serve({.columns = {{fields.back()->name()}}});
     }
     const int64_t splits = source->info().num_splits;
     for (int64_t i = 0; i < std::min(splits, kSplitsRead); ++i) {
@@ -204,13 +205,14 @@ bool RunZarr(std::string_view input) {
   const auto store = std::make_shared<OneArray>(
       name, input.substr(0, end), input.substr(std::min(end + kSeparator.size(), input.size())));
   const auto storage = std::make_shared<Storage>(store, Storage::Options{.remote = false});
-  ZarrOptions options{.arrays = {{"a", "a"}},
-                      .consolidated = trial.has(kConsolidated),
-                      .decode_cf = trial.has(kDecodeCf)};
+  ZarrReadOptions options{{.arrays = {{"a"}},
+                           .consolidated = trial.has(kConsolidated),
+                           .decode_cf = trial.has(kDecodeCf)}};
   if (trial.has(kBackwards)) {
-    options.select = {{.kind = zarr::IndexItem::Kind::kEllipsis}, {.step = -2}};
+    options.select = {Ellipsis(), Slice{.step = -2}};
   }
-  return trial.Read(OpenZarr(storage, "data", options, trial.context()));
+  return trial.Read(
+      OpenZarr(FileSet(storage, {"data"}, false).Unlisted(), options, trial.context()));
 }
 
 bool RunTar(std::string_view input) {
@@ -240,7 +242,8 @@ bool RunText(std::string_view input) {
   constexpr int kNoHeader = 64;
   Trial trial(input);
   if (trial.has(kJson)) return trial.Read(OpenJson(AsFile(input), {}, trial.context()));
-  CsvOptions options{.escape = trial.has(kEscapes) ? "\\" : ""};
+  CsvOptions options;
+  if (trial.has(kEscapes)) options.escape = '\\';
   if (trial.has(kNoHeader)) options.header = false;
   return trial.Read(OpenCsv(AsFile(input), options, trial.context()));
 }

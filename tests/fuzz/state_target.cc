@@ -8,9 +8,10 @@
 #include <thread>
 
 #include "feedrail/core/random.h"
-#include "feedrail/formats/memory/memory.h"
 #include "feedrail/loader/loader.h"
 #include "feedrail/operators/projection.h"
+#include "feedrail/plan/read.h"
+#include "feedrail/plan/streams.h"
 #include "targets.h"
 
 namespace feedrail::internal::fuzz {
@@ -21,26 +22,39 @@ constexpr int kPlans = 6;
 constexpr std::array<Rank, 4> kRanks = {{{0, 1}, {0, 2}, {1, 2}, {2, 3}}};
 
 Plan Range(int64_t rows) {
-  const auto open = [rows](const OpenContext& context) {
-    return MakeRange(rows, 3, *context.ordering);
-  };
-  return Plan::Read(std::make_shared<LazySource>("range", "", ReadOptions(), open));
+  return *Plan::Make(kRangeStep, RangeOptions{.rows = rows, .override_num_blocks = 3});
+}
+
+Plan Unsharded(int number) {
+  Plan rows = Range(40);
+  Plan shuffled = *rows.Then(kShuffleStep, ShuffleStepOptions{.window = 10});
+  switch (number) {
+    case 0:
+      return rows;
+    case 1:
+      return *shuffled.Then(kSelectStep, SelectOptions{{"id"}})
+                  ->Then(kRepeatStep, RepeatOptions{2});
+    case 2:
+      return *Plan::Make(kUnionStep, UnionOptions(),
+                         {*rows.Then(kLimitStep, LimitOptions{15}), shuffled});
+    case 3:
+      return *Plan::Make(kMixStep, MixOptions{{1, 2}},
+                         {shuffled, *Range(9).Then(kRepeatStep, RepeatOptions{3})});
+    case 4:
+      return *rows.Then(kRepeatStep, RepeatOptions{2})
+                  ->Then(kLimitStep, LimitOptions{50})
+                  ->Then(kSplitStep, SplitOptions{0.3, 1});
+    default:
+      return shuffled;
+  }
 }
 
 Plan Choose(int number) {
-  const Plan rows = Range(40);
-  const Plan shuffled = *rows.Shuffle({.window = 10});
-  const Plan plan = number == 0   ? rows
-                    : number == 1 ? *shuffled.Apply(*SelectColumns({"id"})).Repeat(2)
-                    : number == 2 ? *Plan::Union({*rows.Limit(15), shuffled})
-                    : number == 3 ? *Plan::Mix({shuffled, *Range(9).Repeat(3)}, {{1, 2}})
-                    : number == 4 ? *rows.Repeat(2)->Limit(50)->Split(0.3, 1, false)
-                                  : shuffled;
   Sharding sharding{.remainder = number % 2 == 0 ? Remainder::kKeep : Remainder::kPad};
   if (number == 5) sharding.rows_per_rank = 30;
-  Options options{.seed = 0, .threads = 1};
+  PlanOptions options{.seed = 0, .threads = 1};
   options.limits["max_metadata_bytes"] = 64 << 10;
-  return *plan.Shard(sharding)->WithOptions(options);
+  return *Unsharded(number).Then(kShardStep, sharding)->Then(kOptionsStep, options);
 }
 
 /// Loads the states, takes some batches and saves again.

@@ -55,7 +55,8 @@ inline std::shared_ptr<arrow::Schema> GivenSchema(bool other) {
 
 inline std::string WriteFile(const arrow::RecordBatchVector& batches, const char* compression) {
   const auto stream = *arrow::io::BufferOutputStream::Create();
-  const auto writer = *(*MakeTFRecordSink(compression, false))->Open(stream, batches[0]->schema());
+  const auto writer =
+      *(*MakeTFRecordSink({.compression = compression}))->Open(stream, batches[0]->schema());
   for (const auto& rows : batches) Expect(writer->Write(*rows).ok(), "rows could not be written");
   Expect(writer->Finish().ok(), "a file could not be finished");
   return (*stream->Finish())->ToString();

@@ -14,8 +14,9 @@
 #include <vector>
 
 #include "feedrail/api/loader.h"
-#include "feedrail/api/options.h"
 #include "feedrail/api/stats.h"
+#include "feedrail/options/steps.h"
+#include "feedrail/options/writers.h"
 
 namespace feedrail {
 namespace internal {

@@ -18,7 +18,6 @@
 
 #include "feedrail/core/batches.h"
 #include "feedrail/core/cast.h"
-#include "feedrail/formats/source_decorator.h"
 
 namespace feedrail::internal {
 namespace {
@@ -271,40 +270,6 @@ class Judge {
   std::map<std::string, Bounds> columns_;
 };
 
-class PrunedSource final : public SourceDecorator {
- public:
-  PrunedSource(SourcePtr inner, Flags kept)
-      : SourceDecorator(std::move(inner)), kept_(std::move(kept)) {
-    const double share = static_cast<double>(std::ranges::count(kept_, true)) /
-                         static_cast<double>(std::max<size_t>(1, kept_.size()));
-    info_.estimated_rows = static_cast<int64_t>(share * static_cast<double>(info_.estimated_rows));
-  }
-
-  Result<std::unique_ptr<SplitReader>> Open(int64_t split, int64_t first_row,
-                                            const ReadContext& context) const override {
-    if (!kept_[split]) return std::make_unique<NoRows>();
-    return inner_->Open(split, first_row, context);
-  }
-
-  void Prefetch(int64_t split, int64_t first_row, const ReadContext& context) const override {
-    if (kept_[split]) inner_->Prefetch(split, first_row, context);
-  }
-
-  Result<std::vector<int64_t>> CountBlocks(int64_t split,
-                                           const ReadContext& context) const override {
-    if (!kept_[split]) return std::vector<int64_t>();
-    return inner_->CountBlocks(split, context);
-  }
-
-  SourcePtr Select(const std::vector<std::string>& columns) const override {
-    SourcePtr selected = inner_->Select(columns);
-    return selected ? WithSplits(std::move(selected), kept_) : nullptr;
-  }
-
- private:
-  Flags kept_;
-};
-
 }  // namespace
 
 Result<std::vector<bool>> SplitsThatMayMatch(const Source& source, const Expression& predicate,
@@ -321,10 +286,6 @@ Result<std::vector<bool>> SplitsThatMayMatch(const Source& source, const Express
   const int64_t splits = source.info().num_splits;
   return known.empty() ? Flags(splits, true)
                        : Judge(splits, std::move(known)).Of(predicate).may_be_true;
-}
-
-SourcePtr WithSplits(SourcePtr source, std::vector<bool> kept) {
-  return std::make_shared<PrunedSource>(std::move(source), std::move(kept));
 }
 
 }  // namespace feedrail::internal

@@ -17,8 +17,4 @@ Result<std::vector<bool>> SplitsThatMayMatch(const Source& source,
                                              const std::map<std::string, std::string>& columns,
                                              const OpenContext& context);
 
-/// The source with no rows in the splits that are not `kept`. Splits and rows keep their numbers,
-/// which train_test_split and random draws depend on.
-SourcePtr WithSplits(SourcePtr source, std::vector<bool> kept);
-
 }  // namespace feedrail::internal

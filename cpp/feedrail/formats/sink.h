@@ -39,4 +39,6 @@ class Sink {
       const std::shared_ptr<arrow::Schema>& schema) const = 0;
 };
 
+using SinkPtr = std::shared_ptr<const Sink>;
+
 }  // namespace feedrail::internal

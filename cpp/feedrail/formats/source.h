@@ -1,5 +1,6 @@
 #pragma once
 
+#include <arrow/type.h>
 #include <arrow/type_fwd.h>
 
 #include <cstdint>
@@ -17,7 +18,8 @@
 
 namespace feedrail::internal {
 
-/// The decoded size that a block aims for. Part of the ordering (see kOrderingVersion).
+/// The usual size of a block, for sizing buffers and reading ahead. OrderingPolicy decides the
+/// cuts.
 constexpr int64_t kBlockBytes = int64_t{4} << 20;
 
 class ContentStamper;
@@ -113,8 +115,12 @@ struct SourceInfo {
   bool runs_user_code = false;
   /// The rows are finished blocks that only have to be fetched: a data transfer, not production.
   bool holds_finished_blocks = false;
-  /// Its readers drop rows, and put those that they read into the statistics themselves.
-  bool counts_own_rows = false;
+  /// A split may span several files, so the source adds the column "path" itself.
+  bool names_own_paths = false;
+  /// It honours ScanRequest::keeps, and so reads nothing of the rows that are left out.
+  bool can_leave_out_rows = false;
+  /// It honours ScanRequest::shuffle_key, which costs less than shuffling afterwards.
+  bool can_shuffle_splits = false;
   /// What its caches may come to hold. A run counts that against its memory limit.
   int64_t cache_bytes = 0;
   /// The round trips to storage that precede a split's own, and that Prefetch makes early.
@@ -129,6 +135,22 @@ struct ValueRange {
   bool may_be_null = true;
   bool may_be_valid = true;
   bool is_constant = false;  ///< Every row holds `min`, or null if that is not set.
+};
+
+/// What a run wants of a source, all in one. A source does the parts that save it work, and the
+/// scan stage does the rest.
+struct ScanRequest {
+  /// Only these columns, in this order, in the same splits and blocks. The names are distinct and
+  /// in the schema; there may be none.
+  std::optional<std::vector<std::string>> columns;
+  /// Splits of about so many rows, so that a small shuffle window draws from all over the source.
+  /// Only for a source in which any row can be reached at little cost.
+  std::optional<int64_t> split_rows;
+  /// Only the rows that this accepts, numbered afresh within each split. Call it once for each row,
+  /// in order, and before cutting by `split_rows`.
+  std::function<bool(int64_t split, int64_t row)> keeps;
+  /// Each split's rows in an order drawn from this key and ReadContext::random_key.
+  std::optional<uint64_t> shuffle_key;
 };
 
 /// A dataset's origin, cut into splits that can be read alone. Immutable and thread-safe.
@@ -161,18 +183,10 @@ class Source {
   virtual Result<std::vector<int64_t>> CountBlocks(int64_t split,
                                                    const ReadContext& context) const = 0;
 
-  /// The same splits and blocks with only these columns, in this order, and without the work for
-  /// the others. The names are distinct and in the schema; there may be none. Returns null if the
-  /// source cannot save anything by it.
-  virtual std::shared_ptr<const Source> Select(const std::vector<std::string>& columns) const = 0;
-
-  /// The same rows in splits of about `rows` rows, so that a small shuffle window draws from all
-  /// over the source. Returns null unless any row can be reached at no cost.
-  virtual std::shared_ptr<const Source> Refine(int64_t /*rows*/) const { return nullptr; }
-
-  /// The same splits and blocks, with each split's rows in an order drawn from `key` and
-  /// ReadContext::random_key. Returns null unless that costs less than shuffling them afterwards.
-  virtual std::shared_ptr<const Source> ShuffleSplits(uint64_t /*key*/) const { return nullptr; }
+  /// The source as the request wants it, as far as it can do that. Null if it does no part of it.
+  virtual std::shared_ptr<const Source> Serve(const ScanRequest& /*request*/) const {
+    return nullptr;
+  }
 
   /// For each split, what metadata tells about one of the schema's columns. Empty if nothing.
   /// The order of rows depends on it, so a failure of storage must be returned.
@@ -183,5 +197,26 @@ class Source {
 };
 
 using SourcePtr = std::shared_ptr<const Source>;
+
+using OpenSource = std::function<Result<SourcePtr>(const OpenContext&)>;
+
+/// For Source::Serve: the schema of the named columns.
+inline std::shared_ptr<arrow::Schema> SelectFields(const arrow::Schema& schema,
+                                                   const std::vector<std::string>& names) {
+  arrow::FieldVector fields;
+  for (const std::string& name : names) fields.push_back(schema.GetFieldByName(name));
+  return arrow::schema(std::move(fields), schema.metadata());
+}
+
+/// Also sets `chosen` to their entries of `all`, which has one for each column of `schema`.
+template <typename Entry>
+std::shared_ptr<arrow::Schema> SelectFields(const arrow::Schema& schema,
+                                            const std::vector<std::string>& names,
+                                            const std::vector<Entry>& all,
+                                            std::vector<Entry>& chosen) {
+  chosen.clear();
+  for (const std::string& name : names) chosen.push_back(all.at(schema.GetFieldIndex(name)));
+  return SelectFields(schema, names);
+}
 
 }  // namespace feedrail::internal

@@ -11,7 +11,6 @@
 #include "feedrail/formats/memory/memory.h"
 #include "feedrail/formats/memory/row_source.h"
 #include "feedrail/jobs/spill_file.h"
-#include "feedrail/plan/reading.h"
 
 namespace feedrail::internal {
 namespace {
@@ -61,14 +60,14 @@ class KeptRows final : public RowStore {
     BatchPtr batch;  ///< Null if spilled.
     SpillFile::Place place;
   };
-  struct Part {
+  struct ChunkRows {
     const Chunk* chunk;
     int64_t offset;
     int64_t rows;
   };
 
-  std::vector<Part> Cover(int64_t first, int64_t count) const {
-    std::vector<Part> parts;
+  std::vector<ChunkRows> Cover(int64_t first, int64_t count) const {
+    std::vector<ChunkRows> parts;
     for (auto i = std::ranges::upper_bound(ends_, first) - ends_.begin(); count > 0; ++i) {
       const int64_t rows = std::min(count, ends_[i] - first);
       parts.push_back({&chunks_[i], first - (ends_[i] - chunks_[i].rows), rows});
@@ -86,7 +85,7 @@ class KeptRows final : public RowStore {
 
 }  // namespace
 
-Result<Plan> Materialize(const Job& job) {
+Result<SourceOptions> Materialize(const Job& job) {
   ARROW_ASSIGN_OR_RAISE(const auto drain, Drain::Start(job, std::nullopt));
   ARROW_RETURN_NOT_OK(drain->CheckEnds());
   const Run& run = *drain->context().run;
@@ -114,10 +113,10 @@ Result<Plan> Materialize(const Job& job) {
   }
   layout.schema = store->schema() ? store->schema() : drain->EmptySchema();
   if (drain->executable().splits_are_chosen) layout.split_ends = store->ends();
-  ARROW_ASSIGN_OR_RAISE(SourcePtr source,
-                        MakeRowSource(store, std::move(layout), CurrentOrdering()));
-  return ReadSource("materialize", std::move(source), {.is_in_memory = true})
-      .WithOptions(job.plan.options());
+  return SourceOptions{
+      .name = "materialize",
+      .open = std::make_shared<OpenSource>(MakeRowSource(store, std::move(layout))),
+      .is_in_memory = true};
 }
 
 }  // namespace feedrail::internal

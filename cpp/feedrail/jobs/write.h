@@ -10,20 +10,11 @@
 
 namespace feedrail::internal {
 
-struct WriteOptions {
-  std::shared_ptr<const Storage> storage;
-  std::string folder;
-  WriteMode mode = WriteMode::kError;
-  /// Their values name Hive-style folders, and are left out of the files.
-  std::vector<std::string> partition_columns;
-  /// A file's size on disk to aim for, and its most rows; 0 for no bound. With neither, a file is
-  /// closed once it has 32 MiB of rows as they are in memory.
-  int64_t target_file_bytes = 0;
-  int64_t most_file_rows = 0;
-};
+void Visit(Fields& field, WriteOptions& x);
 
 /// Writes the plan's rows as files whose sorted order is the rows' order, several at a time, and
 /// publishes them when all are complete. If the user chose the splits, each becomes a file.
-Status Write(Job job, const std::shared_ptr<const Sink>& sink, const WriteOptions& options);
+Status Write(Job job, const SinkPtr& sink, const std::shared_ptr<const Storage>& storage,
+             const std::string& path, const WriteOptions& options);
 
 }  // namespace feedrail::internal

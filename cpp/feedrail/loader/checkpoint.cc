@@ -17,19 +17,20 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr const char* kFormat = "feedrail.loader_state";
-constexpr int kVersion = 1;
+constexpr const char* kStateFormat = "feedrail.loader_state";
+/// Version 1 differs in the fingerprint of its plan alone.
+constexpr int kStateVersion = 2;
 
 /// What a cursor takes in memory beside its values, and each of those.
 constexpr int64_t kCursorBytes = 64;
 constexpr int64_t kValueBytes = 8;
 
-Status Damaged(const std::string& why) {
+Status DamagedState(const std::string& why) {
   return Status::Invalid("the loader state is damaged: ", why, ". Use an earlier checkpoint.");
 }
 
 /// A state is an argument, so its fault is no DataError.
-Status Check(Ceiling ceiling, int64_t found, std::string_view what) {
+Status CheckStateLimit(Ceiling ceiling, int64_t found, std::string_view what) {
   return found <= ceiling.most ? Status()
                                : Status::Invalid(ceiling.Exceeded(what, found).message());
 }
@@ -123,10 +124,11 @@ class StoredCursors {
     int64_t depth = 0;
   };
 
-  static Status Misfit() { return Damaged("its position does not fit the plan"); }
+  static Status Misfit() { return DamagedState("its position does not fit the plan"); }
 
   Status CheckSize(int64_t bytes) const {
-    return Check(plan_.settings.limits.metadata_bytes, bytes, "the loader state's position");
+    return CheckStateLimit(plan_.settings.limits.metadata_bytes, bytes,
+                           "the loader state's position");
   }
 
   const Executable& plan_;
@@ -140,20 +142,28 @@ std::string Checksum(Json state) {
   return Hex(HashText(state.dump(-1, ' ', true, Json::error_handler_t::replace)));
 }
 
-Status Validate(const Json& state, const Executable& plan) {
-  if (!state.is_object() || state.value("format", Json()) != kFormat) {
+/// The ordering that the state was saved under, if it is whole.
+Result<const OrderingPolicy*> StoredOrdering(const Json& state, const OrderingPolicy& newest) {
+  if (!state.is_object() || state.value("format", Json()) != kStateFormat) {
     return Status::Invalid(
         "this is not a Feedrail loader state, or it is damaged. Pass what state_dict() returned.");
   }
   const int64_t version = CountIn(state.at("version"));
   const int64_t ordering = CountIn(state.at("ordering"));
-  if (version > kVersion || ordering > CurrentOrdering().version) {
+  if (version > kStateVersion || ordering > newest.version) {
     return Status::Invalid("the loader state is from a newer version of Feedrail (format version ",
-                           version, ", ordering ", ordering, "; this one reads up to ", kVersion,
-                           " and ", CurrentOrdering().version, "). Upgrade Feedrail.");
+                           version, ", ordering ", ordering, "; this one reads up to ",
+                           kStateVersion, " and ", newest.version, "). Upgrade Feedrail.");
   }
-  if (state.at("checksum") != Checksum(state)) return Damaged("its checksum does not match");
-  if (state.at("plan") != Hex(plan.plan_fingerprint)) {
+  if (state.at("checksum") != Checksum(state)) return DamagedState("its checksum does not match");
+  const OrderingPolicy* known = ordering == newest.version ? &newest : FindOrdering(ordering);
+  if (known == nullptr) return DamagedState("its ordering is out of range");
+  return known;
+}
+
+Status CheckFingerprints(const Json& state, const Executable& plan) {
+  if (state.at("plan") !=
+      Hex(state.at("version") == 1 ? plan.released_fingerprint : plan.plan_fingerprint)) {
     return Status::Invalid(
         "the loader state is from another plan: the operators, their arguments or a seed differ. "
         "Build the dataset as it was when the state was saved, or start the epoch afresh.");
@@ -184,16 +194,16 @@ Status CheckContent(const Json& stamps, const Executable& plan, const Cancellati
   return {};
 }
 
-Result<Checkpoint> Parse(const Json& state, const Executable& plan,
-                         const Cancellation& cancellation) {
-  ARROW_RETURN_NOT_OK(Validate(state, plan));
+Result<Checkpoint> ParseState(const Json& state, const Executable& plan,
+                              const Cancellation& cancellation) {
+  ARROW_RETURN_NOT_OK(CheckFingerprints(state, plan));
   if (state.contains("content")) {
     ARROW_RETURN_NOT_OK(CheckContent(state.at("content"), plan, cancellation));
   }
   Checkpoint checkpoint{.epoch = CountIn(state.at("epoch")),
                         .rank = {CountIn(state.at("rank")), CountIn(state.at("world_size"))}};
   if (checkpoint.rank.rank >= checkpoint.rank.world) {
-    return Damaged("its rank is out of range");
+    return DamagedState("its rank is out of range");
   }
   const Json& position = state.at("position");
   if (position.is_null()) return checkpoint;
@@ -202,9 +212,10 @@ Result<Checkpoint> Parse(const Json& state, const Executable& plan,
     ARROW_RETURN_NOT_OK(cursors.Add(entry.get_ref<const std::string&>()));
   }
   checkpoint.begun = true;
+  checkpoint.ordering = plan.settings.ordering;
   ARROW_ASSIGN_OR_RAISE(checkpoint.cursor, cursors.Take(position.at("cursor")));
   checkpoint.rows = CountIn(position.at("rows"));
-  if (!IsCount(checkpoint.rows)) return Damaged("its row count is out of range");
+  if (!IsCount(checkpoint.rows)) return DamagedState("its row count is out of range");
   if (!position.contains("legs")) return checkpoint;
   History& history = checkpoint.history.emplace(History{.origin = {}});
   ARROW_RETURN_NOT_OK(cursors.AddRanks(checkpoint.rank.world));
@@ -213,7 +224,7 @@ Result<Checkpoint> Parse(const Json& state, const Executable& plan,
   }
   for (const Json& phase : position.at("legs")) {
     history.phases.push_back({CountIn(phase.at(0)), CountIn(phase.at(1))});
-    if (history.phases.back().world < 1) return Damaged("a world size is out of range");
+    if (history.phases.back().world < 1) return DamagedState("a world size is out of range");
     ARROW_RETURN_NOT_OK(cursors.AddRanks(history.phases.back().world));
   }
   return checkpoint;
@@ -236,9 +247,9 @@ std::string EncodeState(const Checkpoint& checkpoint, const Executable& plan,
     }
     position["cursors"] = table.entries();
   }
-  Json state = {{"format", kFormat},
-                {"version", kVersion},
-                {"ordering", CurrentOrdering().version},
+  Json state = {{"format", kStateFormat},
+                {"version", kStateVersion},
+                {"ordering", plan.settings.ordering->version},
                 {"plan", Hex(plan.plan_fingerprint)},
                 {"files", Hex(plan.files_fingerprint)},
                 {"epoch", checkpoint.epoch},
@@ -254,15 +265,21 @@ std::string EncodeState(const Checkpoint& checkpoint, const Executable& plan,
   return state.dump();
 }
 
-Result<Checkpoint> DecodeState(const std::string& state, const Executable& plan,
+Result<Checkpoint> DecodeState(const std::string& state, const PlanUnder& plan_under,
                                const Cancellation& cancellation) {
-  const Limits& limits = plan.settings.limits;
-  ARROW_RETURN_NOT_OK(Check(limits.metadata_bytes, std::ssize(state), "the loader state"));
-  ARROW_RETURN_NOT_OK(Check(limits.nesting, JsonDepth(state), "the loader state"));
+  ARROW_ASSIGN_OR_RAISE(const auto fresh, plan_under(nullptr));
+  const Limits& limits = fresh->settings.limits;
+  ARROW_RETURN_NOT_OK(
+      CheckStateLimit(limits.metadata_bytes, std::ssize(state), "the loader state"));
+  ARROW_RETURN_NOT_OK(CheckStateLimit(limits.nesting, JsonDepth(state), "the loader state"));
   try {
-    return Parse(Json::parse(state), plan, cancellation);
+    const Json json = Json::parse(state);
+    ARROW_ASSIGN_OR_RAISE(const OrderingPolicy* ordering,
+                          StoredOrdering(json, *fresh->settings.ordering));
+    ARROW_ASSIGN_OR_RAISE(const auto plan, plan_under(ordering));
+    return ParseState(json, *plan, cancellation);
   } catch (const std::exception&) {
-    return Damaged("a field is missing or of the wrong kind");
+    return DamagedState("a field is missing or of the wrong kind");
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,14 +32,19 @@ struct Checkpoint {
   CursorPtr cursor;
   int64_t rows = 0;  ///< Delivered in the current phase.
   std::optional<History> history;
+  /// Of a stored state. Null if its epoch has not begun, and so gets the current ordering.
+  const OrderingPolicy* ordering = nullptr;
 };
 
 /// A loader state, as JSON. See docs/resuming.md for the format.
 std::string EncodeState(const Checkpoint& checkpoint, const Executable& plan,
                         const Cancellation& cancellation);
 
+/// Gives the plan as it is compiled with an ordering; for null, the one of a fresh epoch.
+using PlanUnder = std::function<Result<std::shared_ptr<const Executable>>(const OrderingPolicy*)>;
+
 /// Refuses a state that is damaged, newer than this version, or of another plan or other files.
-Result<Checkpoint> DecodeState(const std::string& state, const Executable& plan,
+Result<Checkpoint> DecodeState(const std::string& state, const PlanUnder& plan_under,
                                const Cancellation& cancellation);
 
 }  // namespace feedrail::internal

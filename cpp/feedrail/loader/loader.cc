@@ -12,8 +12,8 @@ namespace {
 constexpr Nanos kPeekPatience = 2 * kSecond;
 
 /// A context for counting and dealing, which start no work that outlives the call.
-StreamContext Scratch(const Executable& plan, int64_t epoch, Rank rank,
-                      std::shared_ptr<Cancellation> cancellation) {
+StreamContext ScratchContext(const Executable& plan, int64_t epoch, Rank rank,
+                             std::shared_ptr<Cancellation> cancellation) {
   StreamContext context =
       plan.Context(std::make_shared<Run>(plan.settings, plan.operators, Now()), epoch, rank);
   context.cancellation = std::move(cancellation);
@@ -37,13 +37,14 @@ Result<std::shared_ptr<Loader>> Loader::Make(Plan plan, const LoaderOptions& opt
 Loader::Loader(Plan plan, const LoaderOptions& options)
     : plan_(std::move(plan)), options_(options), next_epoch_(options.epoch) {}
 
-Result<std::shared_ptr<const Executable>> Loader::Compiled(const Cancellation& cancellation) {
+Result<std::shared_ptr<const Executable>> Loader::Compiled(const Cancellation& cancellation,
+                                                           const OrderingPolicy* ordering) {
   std::unique_lock lock(mutex_);
-  if (executable_) return executable_;
+  if (executables_.contains(ordering)) return executables_.at(ordering);
   lock.unlock();
-  ARROW_ASSIGN_OR_RAISE(auto executable, Compile(plan_, cancellation));
+  ARROW_ASSIGN_OR_RAISE(auto executable, Compile(plan_, cancellation, Purpose::kRows, ordering));
   lock.lock();
-  return executable_ = std::move(executable);
+  return executables_[ordering] = executables_[executable->settings.ordering] = executable;
 }
 
 int64_t Loader::BatchRows(const Executable& plan, Rank rank) const {
@@ -55,16 +56,16 @@ int64_t Loader::BatchRows(const Executable& plan, Rank rank) const {
 Result<Loader::Started> Loader::Start(Rank rank, Hooks hooks,
                                       const std::shared_ptr<Cancellation>& cancellation) {
   const Nanos began = Now();
-  ARROW_ASSIGN_OR_RAISE(const auto plan, Compiled(*cancellation));
   std::unique_lock lock(mutex_);
   const std::vector<Checkpoint> loaded = loaded_;
   Checkpoint start{next_epoch_, rank};
   const bool may_move_on = !epoch_was_set_;
   lock.unlock();
+  ARROW_ASSIGN_OR_RAISE(const auto plan, Compiled(*cancellation, OrderingOf(loaded)));
 
   if (!loaded.empty()) {
     ARROW_ASSIGN_OR_RAISE(
-        start, Resume(loaded, rank, *plan, Scratch(*plan, start.epoch, rank, cancellation)));
+        start, Resume(loaded, rank, *plan, ScratchContext(*plan, start.epoch, rank, cancellation)));
   }
   const auto run = std::make_shared<Run>(plan->settings, plan->operators, began);
   StreamContext context = plan->Context(run, start.epoch, rank);
@@ -75,7 +76,8 @@ Result<Loader::Started> Loader::Start(Rank rank, Hooks hooks,
     if (context.equal_counts) start.history.emplace();
     // At another world size the plan is likely to have another rows_per_rank.
     if (context.equal_counts && plan->has_rows_per_rank) {
-      start.history->origin = {WholeEqualShards(*plan_.sharding()->rows_per_rank, rank.world)};
+      start.history->origin = {
+          WholeEqualShards(*plan_.scope().sharding->rows_per_rank, rank.world)};
     }
   }
   ARROW_RETURN_NOT_OK(cancellation->Check());
@@ -89,7 +91,7 @@ Result<Loader::Started> Loader::Start(Rank rank, Hooks hooks,
                   options, std::move(hooks)),
       may_move_on && start.rows > 0 && loaded.size() == 1 && loaded[0].rank.world == rank.world};
 
-  Current replaced{started.pass, std::move(start)};
+  Current replaced{started.pass, std::move(start), plan};
   lock.lock();
   std::swap(current_, replaced);
   next_epoch_ = current_.start.epoch + 1;
@@ -112,9 +114,9 @@ Result<std::optional<int64_t>> Loader::Length(Rank rank,
   ARROW_ASSIGN_OR_RAISE(const auto plan, Compiled(*cancellation));
   const int64_t batch_rows = BatchRows(*plan, rank);
   if (batch_rows == 0) return std::nullopt;
-  StreamContext context = Scratch(*plan, 0, rank, cancellation);
+  StreamContext context = ScratchContext(*plan, 0, rank, cancellation);
   // `list(loader)` asks too, and must not cost an extra pass over the files.
-  context.may_scan = plan_.sharding().has_value();
+  context.may_scan = plan_.scope().sharding.has_value();
   ARROW_ASSIGN_OR_RAISE(const CursorPtr start, plan->Start(rank, context));
   ARROW_ASSIGN_OR_RAISE(const int64_t rows, plan->root->Count(start, context));
   if (rows == kUnknownCount || rows == kEndless) return std::nullopt;
@@ -148,19 +150,22 @@ Result<Checkpoint> Loader::Locate(const Current& current, int batches_ago, int64
 
 Result<std::string> Loader::Save(Rank rank, int batches_ago,
                                  const std::shared_ptr<Cancellation>& cancellation) {
-  ARROW_ASSIGN_OR_RAISE(const auto plan, Compiled(*cancellation));
   std::unique_lock lock(mutex_);
   const std::vector<Checkpoint> loaded = loaded_;
   const Current current = current_;
   Checkpoint checkpoint{next_epoch_, rank};
   const bool moved_on = epoch_was_set_;
   lock.unlock();
+  ARROW_ASSIGN_OR_RAISE(auto plan, Compiled(*cancellation, OrderingOf(loaded)));
 
   if (!loaded.empty()) {
-    ARROW_ASSIGN_OR_RAISE(checkpoint, Resume(loaded, rank, *plan,
-                                             Scratch(*plan, checkpoint.epoch, rank, cancellation)));
+    ARROW_ASSIGN_OR_RAISE(
+        checkpoint,
+        Resume(loaded, rank, *plan, ScratchContext(*plan, checkpoint.epoch, rank, cancellation)));
   } else if (current.pass && !(moved_on && current.pass->stopped())) {
-    StreamContext context = Scratch(*plan, current.start.epoch, current.start.rank, cancellation);
+    plan = current.plan;
+    StreamContext context =
+        ScratchContext(*plan, current.start.epoch, current.start.rank, cancellation);
     context.may_scan = context.equal_counts;
     ARROW_ASSIGN_OR_RAISE(checkpoint,
                           Locate(current, batches_ago, checkpoint.epoch, *plan, context));
@@ -170,10 +175,12 @@ Result<std::string> Loader::Save(Rank rank, int batches_ago,
 
 Status Loader::Load(const std::vector<std::string>& states, std::optional<Rank> rank,
                     const Cancellation& cancellation) {
-  ARROW_ASSIGN_OR_RAISE(const auto plan, Compiled(cancellation));
+  const PlanUnder plan_under = [&](const OrderingPolicy* ordering) {
+    return Compiled(cancellation, ordering);
+  };
   std::vector<Checkpoint> loaded;
   for (const std::string& state : states) {
-    ARROW_ASSIGN_OR_RAISE(loaded.emplace_back(), DecodeState(state, *plan, cancellation));
+    ARROW_ASSIGN_OR_RAISE(loaded.emplace_back(), DecodeState(state, plan_under, cancellation));
   }
   ARROW_ASSIGN_OR_RAISE(const int64_t epoch, EpochOf(loaded));
   if (rank) ARROW_RETURN_NOT_OK(CheckResumable(loaded, *rank));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -59,9 +60,12 @@ class Loader {
   struct Current {
     std::shared_ptr<Pass> pass;
     Checkpoint start;
+    std::shared_ptr<const Executable> plan;
   };
 
-  Result<std::shared_ptr<const Executable>> Compiled(const Cancellation& cancellation);
+  /// `ordering` is by default that of a fresh epoch.
+  Result<std::shared_ptr<const Executable>> Compiled(const Cancellation& cancellation,
+                                                     const OrderingPolicy* ordering = nullptr);
   int64_t BatchRows(const Executable& plan, Rank rank) const;
   Result<Checkpoint> Locate(const Current& current, int batches_ago, int64_t next_epoch,
                             const Executable& plan, const StreamContext& context) const;
@@ -70,7 +74,7 @@ class Loader {
   const LoaderOptions options_;
 
   std::mutex mutex_;
-  std::shared_ptr<const Executable> executable_;
+  std::map<const OrderingPolicy*, std::shared_ptr<const Executable>> executables_;
   int64_t next_epoch_;
   bool epoch_was_set_ = false;  ///< Since the last pass started or a state was loaded.
   std::vector<Checkpoint> loaded_;

@@ -85,6 +85,11 @@ bool InStep(const std::vector<Checkpoint>& states) {
 
 }  // namespace
 
+const OrderingPolicy* OrderingOf(const std::vector<Checkpoint>& states) {
+  const auto begun = std::ranges::find(states, true, &Checkpoint::begun);
+  return begun != states.end() ? begun->ordering : nullptr;
+}
+
 Result<int64_t> EpochOf(const std::vector<Checkpoint>& states) {
   if (states.empty()) return Status::Invalid("the list of loader states is empty.");
   const int64_t epoch = std::ranges::min(states, {}, &Checkpoint::epoch).epoch;
@@ -92,6 +97,9 @@ Result<int64_t> EpochOf(const std::vector<Checkpoint>& states) {
   for (const Checkpoint& state : states) {
     if (state.rank.world != states[0].rank.world || !ranks.insert(state.rank.rank).second) {
       return Status::Invalid("the loader states are not those of one job: pass one for each rank.");
+    }
+    if (state.begun && state.ordering != OrderingOf(states)) {
+      return Status::Invalid("the loader states were saved by different versions of Feedrail.");
     }
     if (state.epoch != epoch && (state.begun || state.epoch != epoch + 1)) {
       return Status::Invalid("the loader states are from epochs ", epoch, " and ", state.epoch,
@@ -137,8 +145,8 @@ Result<Checkpoint> Resume(const std::vector<Checkpoint>& states, Rank rank, cons
   if (first.rank.world == rank.world) {
     resumed.rows = first.rows;
     resumed.history = first.history;
-    ARROW_ASSIGN_OR_RAISE(const Cursors dealt, dry_run.Replay(*first.history));
-    ARROW_ASSIGN_OR_RAISE(resumed.cursor, dry_run.After(dealt, rank, first.rows));
+    ARROW_ASSIGN_OR_RAISE(const Cursors shares, dry_run.Replay(*first.history));
+    ARROW_ASSIGN_OR_RAISE(resumed.cursor, dry_run.After(shares, rank, first.rows));
     return resumed;
   }
 

@@ -10,6 +10,9 @@ namespace feedrail::internal {
 /// single moment of one job.
 Result<int64_t> EpochOf(const std::vector<Checkpoint>& states);
 
+/// The ordering under which that epoch has to be finished. Null if no rank has begun it.
+const OrderingPolicy* OrderingOf(const std::vector<Checkpoint>& states);
+
 /// Fails, with the reason, if `rank` cannot resume from the states.
 Status CheckResumable(const std::vector<Checkpoint>& states, Rank rank);
 

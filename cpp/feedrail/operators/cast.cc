@@ -17,22 +17,25 @@ TypePtr CastTarget(const TypePtr& from, const TypePtr& given) {
   return is_plain ? WithValues(from, given) : given;
 }
 
-class Cast final : public NativeOperator {
+class CastOperator final : public NativeOperator {
  public:
-  explicit Cast(std::map<std::string, TypePtr> types)
-      : NativeOperator("cast", Join(types,
-                                    [](const auto& pair) {
-                                      return pair.first + ": " + pair.second->ToString();
-                                    })),
-        types_(std::move(types)) {}
+  explicit CastOperator(CastOptions options)
+      : NativeOperator(
+            "cast",
+            Join(options.types,
+                 [](const auto& pair) { return pair.first + ": " + pair.second->ToString(); }),
+            CountEffect::kKeeps),
+        types_(std::move(options.types)) {}
 
-  std::optional<Narrowed> Narrow(const Names& needed) const override {
-    auto types = types_;
-    std::erase_if(types, [&](const auto& pair) { return !needed.contains(pair.first); });
-    return Narrowed{std::make_shared<Cast>(std::move(types)), needed};
+  std::optional<Names> NeededColumns(const Names& wanted) const override { return wanted; }
+
+  OperatorPtr Narrowed(const Names& wanted) const override {
+    CastOptions narrow{types_};
+    std::erase_if(narrow.types, [&](const auto& pair) { return !wanted.contains(pair.first); });
+    return std::make_shared<CastOperator>(std::move(narrow));
   }
 
-  std::optional<std::string> InputFor(const std::string& output) const override {
+  std::optional<std::string> PredicateInput(const std::string& output) const override {
     return types_.contains(output) ? std::nullopt : std::optional(output);
   }
 
@@ -63,8 +66,8 @@ class Cast final : public NativeOperator {
 
 }  // namespace
 
-Result<OperatorPtr> CastColumns(std::map<std::string, TypePtr> types) {
-  return std::make_shared<Cast>(std::move(types));
-}
+void Visit(Fields& field, CastOptions& x) { field("types", x.types, {.is_required = true}); }
+
+FEEDRAIL_REGISTER(StepType, kCastStep, StepType::Of<CastOperator, CastOptions>("cast"));
 
 }  // namespace feedrail::internal

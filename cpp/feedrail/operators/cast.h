@@ -9,6 +9,10 @@ namespace feedrail::internal {
 
 /// Casts as Casting::kDeclared does. A plain type given for a list or tensor is meant for its
 /// values.
-Result<OperatorPtr> CastColumns(std::map<std::string, TypePtr> types);
+struct CastOptions {
+  std::map<std::string, TypePtr> types;
+};
+
+extern const StepType kCastStep;
 
 }  // namespace feedrail::internal

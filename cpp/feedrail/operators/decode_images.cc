@@ -212,8 +212,7 @@ Result<SchemaPtr> WithImages(const arrow::Schema& input, int index, const FieldP
 
 class ImageDecoding final : public Function {
  public:
-  ImageDecoding(std::shared_ptr<const ImageCodec> codec, ImageOptions options)
-      : codec_(std::move(codec)), options_(std::move(options)) {}
+  explicit ImageDecoding(ImageOptions options) : options_(std::move(options)) {}
 
   Status Apply(const BatchPtr& input, const Call& call) const override {
     ARROW_ASSIGN_OR_RAISE(const int index, FindColumn(*input->schema(), options_.column));
@@ -260,16 +259,16 @@ class ImageDecoding final : public Function {
              TensorBuilder& builder) const {
     if (encoded.IsNull(row)) return builder.AddNull();
     ARROW_ASSIGN_OR_RAISE(const Picture picture,
-                          codec_->Decode(encoded.GetView(row), limits.image_pixels));
+                          options_.codec->Decode(encoded.GetView(row), limits.image_pixels));
     return builder.Add(picture);
   }
 
-  std::shared_ptr<const ImageCodec> codec_;
   ImageOptions options_;
 };
 
 FunctionOptions AsFunction(const ImageOptions& images) {
-  return {.kind = FunctionOptions::Kind::kMap,
+  return {.function = std::make_shared<ImageDecoding>(images),
+          .kind = FunctionOptions::Kind::kMap,
           .name = "decode_images(" + images.column + ")",
           .concurrency = images.concurrency,
           .looks_up_rows = true,
@@ -279,13 +278,10 @@ FunctionOptions AsFunction(const ImageOptions& images) {
 }
 
 /// Unlike a user's function, it is known to leave the other columns alone.
-class ImageOperator final : public FunctionOperator,
-                            public std::enable_shared_from_this<ImageOperator> {
+class ImageOperator final : public FunctionOperator {
  public:
-  ImageOperator(std::shared_ptr<const ImageCodec> codec, const ImageOptions& images)
-      : FunctionOperator(std::make_shared<ImageDecoding>(std::move(codec), images),
-                         AsFunction(images)),
-        images_(images) {}
+  explicit ImageOperator(const ImageOptions& images)
+      : FunctionOperator(AsFunction(images)), images_(images) {}
 
   OperatorInfo info() const override {
     OperatorInfo info = FunctionOperator::info();
@@ -309,36 +305,60 @@ class ImageOperator final : public FunctionOperator,
     return WithImages(*input, index, ImageField(images_.column, images_.format, images_.size));
   }
 
-  std::optional<Narrowed> Narrow(const Names& needed) const override {
-    // With skipping, only decoding tells which rows there are.
-    if (!needed.contains(images_.column) && !images_.errors.skip) {
-      return Narrowed{*DropColumns({}), needed};
-    }
-    Names inputs = needed;
+  std::optional<Names> NeededColumns(const Names& wanted) const override {
+    if (!MustDecode(wanted)) return wanted;
+    Names inputs = wanted;
     inputs.insert({images_.column, kSampleKeyColumn});
     inputs.insert(kFileColumns.begin(), kFileColumns.end());
-    return Narrowed{shared_from_this(), std::move(inputs)};
+    return inputs;
   }
 
-  std::optional<std::string> InputFor(const std::string& output) const override {
+  OperatorPtr Narrowed(const Names& wanted) const override {
+    return MustDecode(wanted) ? nullptr : MakeIdentity();
+  }
+
+  std::optional<std::string> PredicateInput(const std::string& output) const override {
     return output == images_.column ? std::nullopt : std::optional(output);
   }
 
  private:
+  /// With skipping, only decoding tells which rows there are.
+  bool MustDecode(const Names& wanted) const {
+    return wanted.contains(images_.column) || images_.errors.skip;
+  }
+
   ImageOptions images_;
 };
 
 }  // namespace
 
-Result<OperatorPtr> DecodeImages(std::shared_ptr<const ImageCodec> codec,
-                                 const ImageOptions& options) {
+void Visit(Fields& field, ImageSize& x) {
   constexpr int64_t kMostPixels = INT32_MAX / 4;
-  if (const auto size = options.size;
-      size && (size->height < 1 || size->width < 1 || size->height > kMostPixels / size->width)) {
-    return Status::Invalid("size must be positive and at most ", kMostPixels, " pixels, not (",
-                           size->height, ", ", size->width, ").");
+  field("height", x.height);
+  field("width", x.width);
+  if (x.height < 1 || x.width < 1 || x.height > kMostPixels / x.width) {
+    field.Require(Status::Invalid("size must be positive and at most ", kMostPixels,
+                                  " pixels, not (", x.height, ", ", x.width, ")."));
   }
-  return std::make_shared<ImageOperator>(std::move(codec), options);
 }
+
+void Visit(Fields& field, PixelFormat& x) {
+  field("type", x.type, {.is_required = true});
+  field("channels", x.channels);
+  field("meaning", x.meaning);
+}
+
+void Visit(Fields& field, ImageOptions& x) {
+  field("codec", x.codec, {.is_required = true});
+  field("column", x.column);
+  field("size", x.size);
+  field("format", x.format, {.is_hashed = false});
+  field("mode", x.mode);
+  field("concurrency", x.concurrency, {.least = 1, .most = 4096, .is_hashed = false});
+  Visit(field, x.errors);
+}
+
+FEEDRAIL_REGISTER(StepType, kDecodeImagesStep,
+                  StepType::Of<ImageOperator, ImageOptions>("decode_images"));
 
 }  // namespace feedrail::internal

@@ -6,13 +6,11 @@
 #include <string>
 #include <string_view>
 
+#include "feedrail/formats/files/files.h"
 #include "feedrail/operators/function.h"
 #include "feedrail/operators/resize.h"
 
 namespace feedrail::internal {
-
-/// A column that a reader adds for the decoder's errors to name the file. The decoder removes it.
-constexpr const char* kImageFileColumn = "__image_file__";
 
 struct PixelFormat {
   TypePtr type;
@@ -41,18 +39,18 @@ class ImageCodec {
   virtual Result<Picture> Decode(std::string_view encoded, Ceiling pixels) const = 0;
 };
 
+/// Replaces a column of encoded images by tensors: of a fixed shape with a `size`, else of any.
+/// Null stays null. To the executor it is a row function.
 struct ImageOptions {
+  std::shared_ptr<const ImageCodec> codec;
   std::string column;
   std::optional<ImageSize> size;
   std::optional<PixelFormat> format;  ///< If the codec converts every image to it.
-  std::string mode;                   ///< Its name, for `explain`.
-  int concurrency = 0;
+  std::string mode;                   ///< Its name.
+  std::optional<int> concurrency;
   ErrorPolicy errors;
 };
 
-/// Replaces a column of encoded images by tensors: of a fixed shape with a `size`, else of any.
-/// Null stays null. To the executor it is a row function.
-Result<OperatorPtr> DecodeImages(std::shared_ptr<const ImageCodec> codec,
-                                 const ImageOptions& options);
+extern const StepType kDecodeImagesStep;
 
 }  // namespace feedrail::internal

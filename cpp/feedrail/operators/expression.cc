@@ -17,20 +17,30 @@ namespace {
 
 using arrow::compute::Expression;
 
+const arrow::FieldRef& TopOfPath(const arrow::FieldRef& ref) {
+  return ref.nested_refs() != nullptr ? ref.nested_refs()->front() : ref;
+}
+
+Status CheckExpression(const ExpressionPtr& expression) {
+  if (!expression || !expression->is_valid()) {
+    return Status::Invalid("expr must be an expression, not an empty one.");
+  }
+  for (const arrow::FieldRef& ref : arrow::compute::FieldsInExpression(*expression)) {
+    if (!TopOfPath(ref).IsName()) {
+      return Status::Invalid("refer to columns by name in ", expression->ToString());
+    }
+  }
+  static const Status initialised = arrow::compute::Initialize();
+  return initialised;
+}
+
 class Formula {
  public:
-  static Result<Formula> Make(const Expression& expression) {
-    static const Status initialised = arrow::compute::Initialize();
-    ARROW_RETURN_NOT_OK(initialised);
-    Formula formula;
-    formula.expression_ = expression;
+  /// Of an expression that CheckExpression accepts.
+  explicit Formula(const Expression& expression) : expression_(expression) {
     for (const arrow::FieldRef& ref : arrow::compute::FieldsInExpression(expression)) {
-      const arrow::FieldRef& top = ref.nested_refs() != nullptr ? ref.nested_refs()->front() : ref;
-      if (!top.IsName())
-        return Status::Invalid("refer to columns by name in ", expression.ToString());
-      formula.columns_.insert(*top.name());
+      columns_.insert(*TopOfPath(ref).name());
     }
-    return formula;
   }
 
   const Expression& expression() const { return expression_; }
@@ -57,21 +67,23 @@ class Formula {
   Names columns_;
 };
 
-class Filter final : public NativeOperator {
+class FilterOperator final : public NativeOperator {
  public:
-  explicit Filter(Formula formula)
-      : NativeOperator("filter", formula.text()), formula_(std::move(formula)) {}
+  explicit FilterOperator(const FilterOptions& options)
+      : NativeOperator("filter", options.expr->ToString(), CountEffect::kChanges),
+        formula_(*options.expr) {}
 
-  CountEffect count_effect() const override { return CountEffect::kChanges; }
-  const Expression& predicate() const { return formula_.expression(); }
-
-  std::optional<Narrowed> Narrow(const Names& needed) const override {
+  std::optional<Names> NeededColumns(const Names& wanted) const override {
     Names inputs = formula_.columns();
-    inputs.insert(needed.begin(), needed.end());
-    return Narrowed{shared_from_this(), std::move(inputs)};
+    inputs.insert(wanted.begin(), wanted.end());
+    return inputs;
   }
 
-  std::optional<std::string> InputFor(const std::string& output) const override { return output; }
+  OperatorPtr Narrowed(const Names& /*wanted*/) const override { return nullptr; }
+
+  std::optional<std::string> PredicateInput(const std::string& output) const override {
+    return output;
+  }
 
  private:
   Result<BatchPtr> Transform(const BatchPtr& input) const override {
@@ -93,21 +105,24 @@ class Filter final : public NativeOperator {
   Formula formula_;
 };
 
-class AddColumn final : public NativeOperator {
+class WithColumnOperator final : public NativeOperator {
  public:
-  AddColumn(std::string name, Formula formula)
-      : NativeOperator("with_column", name + " = " + formula.text()),
-        name_(std::move(name)),
-        formula_(std::move(formula)) {}
+  explicit WithColumnOperator(const WithColumnOptions& options)
+      : NativeOperator("with_column", options.name + " = " + options.expr->ToString(),
+                       CountEffect::kKeeps),
+        name_(options.name),
+        formula_(*options.expr) {}
 
-  std::optional<Narrowed> Narrow(const Names& needed) const override {
-    Names inputs = needed;
+  std::optional<Names> NeededColumns(const Names& wanted) const override {
+    Names inputs = wanted;
     inputs.erase(name_);
     inputs.insert(formula_.columns().begin(), formula_.columns().end());
-    return Narrowed{shared_from_this(), std::move(inputs)};
+    return inputs;
   }
 
-  std::optional<std::string> InputFor(const std::string& output) const override {
+  OperatorPtr Narrowed(const Names& /*wanted*/) const override { return nullptr; }
+
+  std::optional<std::string> PredicateInput(const std::string& output) const override {
     return output == name_ ? std::nullopt : std::optional(output);
   }
 
@@ -135,19 +150,19 @@ class AddColumn final : public NativeOperator {
 
 }  // namespace
 
-Result<OperatorPtr> FilterByExpression(const Expression& predicate) {
-  ARROW_ASSIGN_OR_RAISE(Formula formula, Formula::Make(predicate));
-  return std::make_shared<Filter>(std::move(formula));
+void Visit(Fields& field, FilterOptions& x) {
+  field("expr", x.expr);
+  field.Require(CheckExpression(x.expr));
 }
 
-const Expression* PredicateOf(const Operator& op) {
-  const auto* filter = dynamic_cast<const Filter*>(&op);
-  return filter != nullptr ? &filter->predicate() : nullptr;
+void Visit(Fields& field, WithColumnOptions& x) {
+  field("column_name", x.name);
+  field("expr", x.expr);
+  field.Require(CheckExpression(x.expr));
 }
 
-Result<OperatorPtr> WithColumn(std::string name, const Expression& expression) {
-  ARROW_ASSIGN_OR_RAISE(Formula formula, Formula::Make(expression));
-  return std::make_shared<AddColumn>(std::move(name), std::move(formula));
-}
+FEEDRAIL_REGISTER(StepType, kFilterStep, StepType::Of<FilterOperator, FilterOptions>("filter"));
+FEEDRAIL_REGISTER(StepType, kWithColumnStep,
+                  StepType::Of<WithColumnOperator, WithColumnOptions>("with_column"));
 
 }  // namespace feedrail::internal

@@ -2,7 +2,7 @@
 
 // Operators that evaluate an Arrow expression, whose columns are given by name.
 
-#include <arrow/compute/type_fwd.h>
+#include <arrow/compute/expression.h>
 
 #include <string>
 
@@ -10,13 +10,20 @@
 
 namespace feedrail::internal {
 
-/// Keeps the rows for which the expression is true; null counts as false.
-Result<OperatorPtr> FilterByExpression(const arrow::compute::Expression& predicate);
+using ExpressionPtr = std::shared_ptr<const arrow::compute::Expression>;
 
-/// Null unless FilterByExpression made `op`.
-const arrow::compute::Expression* PredicateOf(const Operator& op);
+/// Keeps the rows for which the expression is true; null counts as false.
+struct FilterOptions {
+  ExpressionPtr expr;
+};
 
 /// Adds a column at the end, or replaces one where it stands.
-Result<OperatorPtr> WithColumn(std::string name, const arrow::compute::Expression& expression);
+struct WithColumnOptions {
+  std::string name;
+  ExpressionPtr expr;
+};
+
+extern const StepType kFilterStep;
+extern const StepType kWithColumnStep;
 
 }  // namespace feedrail::internal

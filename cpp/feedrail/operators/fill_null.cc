@@ -100,23 +100,26 @@ Result<ArrayPtr> Fill(const ArrayPtr& array, const ScalarPtr& value) {
 
 class FillNulls final : public NativeOperator {
  public:
-  FillNulls(ScalarPtr everywhere, std::map<std::string, ScalarPtr> named)
-      : NativeOperator("fill_null", everywhere
-                                        ? everywhere->ToString()
-                                        : Join(named,
-                                               [](const auto& pair) {
-                                                 return pair.first + ": " + pair.second->ToString();
-                                               })),
-        everywhere_(std::move(everywhere)),
-        named_(std::move(named)) {}
+  explicit FillNulls(FillNullOptions options)
+      : NativeOperator("fill_null",
+                       options.value ? options.value->ToString()
+                                     : Join(options.values,
+                                            [](const auto& pair) {
+                                              return pair.first + ": " + pair.second->ToString();
+                                            }),
+                       CountEffect::kKeeps),
+        everywhere_(std::move(options.value)),
+        named_(std::move(options.values)) {}
 
-  std::optional<Narrowed> Narrow(const Names& needed) const override {
-    auto named = named_;
-    std::erase_if(named, [&](const auto& pair) { return !needed.contains(pair.first); });
-    return Narrowed{std::make_shared<FillNulls>(everywhere_, std::move(named)), needed};
+  std::optional<Names> NeededColumns(const Names& wanted) const override { return wanted; }
+
+  OperatorPtr Narrowed(const Names& wanted) const override {
+    FillNullOptions narrow{everywhere_, named_};
+    std::erase_if(narrow.values, [&](const auto& pair) { return !wanted.contains(pair.first); });
+    return std::make_shared<FillNulls>(std::move(narrow));
   }
 
-  std::optional<std::string> InputFor(const std::string& output) const override {
+  std::optional<std::string> PredicateInput(const std::string& output) const override {
     return everywhere_ || named_.contains(output) ? std::nullopt : std::optional(output);
   }
 
@@ -149,16 +152,15 @@ class FillNulls final : public NativeOperator {
 
 }  // namespace
 
-Result<OperatorPtr> FillNull(ScalarPtr value) {
-  if (!value->is_valid) return Status::Invalid("fill_null needs a value other than None.");
-  return std::make_shared<FillNulls>(std::move(value), std::map<std::string, ScalarPtr>());
+void Visit(Fields& field, FillNullOptions& x) {
+  field("value", x.value);
+  field("values", x.values, {.is_required = true});
+  const auto is_null = [](const auto& pair) { return !pair.second->is_valid; };
+  if ((x.value && !x.value->is_valid) || std::ranges::any_of(x.values, is_null)) {
+    field.Require(Status::Invalid("fill_null needs a value other than None."));
+  }
 }
 
-Result<OperatorPtr> FillNull(std::map<std::string, ScalarPtr> values) {
-  if (std::ranges::any_of(values, [](const auto& pair) { return !pair.second->is_valid; })) {
-    return Status::Invalid("fill_null needs values other than None.");
-  }
-  return std::make_shared<FillNulls>(nullptr, std::move(values));
-}
+FEEDRAIL_REGISTER(StepType, kFillNullStep, StepType::Of<FillNulls, FillNullOptions>("fill_null"));
 
 }  // namespace feedrail::internal

@@ -36,11 +36,12 @@ class Function {
 struct FunctionOptions {
   enum class Kind : uint8_t { kMapBatches, kMap, kFlatMap, kFilter };
 
+  std::shared_ptr<const Function> function;
   Kind kind = Kind::kMapBatches;
-  std::string name;        ///< The operator's: "map_batches(augment)".
-  int64_t batch_size = 0;  ///< The most rows in a call; 0 for a whole block.
-  SchemaPtr schema;        ///< Of the output, if the user gave it.
-  int concurrency = 0;     ///< 0 lets the engine choose.
+  std::string name;                   ///< The operator's: "map_batches(augment)".
+  std::optional<int64_t> batch_size;  ///< The most rows in a call; by default a whole block.
+  SchemaPtr schema;                   ///< Of the output, if the user gave it.
+  std::optional<int> concurrency;     ///< By default the engine chooses.
   bool is_class = false;
   bool expands = false;  ///< One call may give any amount of output, piece by piece.
   bool in_processes = false;
@@ -52,13 +53,15 @@ struct FunctionOptions {
   int64_t output_row_bytes = 0;  ///< 0 if unknown.
 };
 
+void Visit(Fields& field, ErrorPolicy& x);
+
+extern const StepType kFunctionStep;
+
 /// Cuts a block into the function's batches, and joins the results into blocks again.
 class FunctionOperator : public Operator {
  public:
-  FunctionOperator(std::shared_ptr<const Function> function, FunctionOptions options)
-      : function_(std::move(function)), options_(std::move(options)) {}
+  explicit FunctionOperator(FunctionOptions options) : options_(std::move(options)) {}
 
-  const Function& function() const { return *function_; }
   const FunctionOptions& options() const { return options_; }
 
   OperatorInfo info() const override;
@@ -67,14 +70,20 @@ class FunctionOperator : public Operator {
   Result<SchemaPtr> OutputSchema(const SchemaPtr& input) const override;
   Result<BatchPtr> Apply(BatchPtr input, const OperatorContext& context) const override;
 
+  // The user's code may read and change any column.
+  std::optional<Names> NeededColumns(const Names& /*wanted*/) const override { return {}; }
+  OperatorPtr Narrowed(const Names& /*wanted*/) const override { return nullptr; }
+  std::optional<std::string> PredicateInput(const std::string& /*output*/) const override {
+    return {};
+  }
+
  private:
-  std::shared_ptr<const Function> function_;
   FunctionOptions options_;
 };
 
-/// Null for a native operator.
-inline const FunctionOptions* FunctionOptionsOf(const Operator& op) {
-  const auto* function = dynamic_cast<const FunctionOperator*>(&op);
+/// Null for a step that is no function.
+inline const FunctionOptions* FunctionOptionsOf(const Step& step) {
+  const auto* function = dynamic_cast<const FunctionOperator*>(&step);
   return function != nullptr ? &function->options() : nullptr;
 }
 

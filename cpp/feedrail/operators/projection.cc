@@ -8,18 +8,23 @@
 namespace feedrail::internal {
 namespace {
 
-class Select final : public NativeOperator {
+class SelectOperator final : public NativeOperator {
  public:
-  explicit Select(std::vector<std::string> columns)
-      : NativeOperator("select_columns", Join(columns)), columns_(std::move(columns)) {}
+  explicit SelectOperator(SelectOptions options)
+      : NativeOperator("select_columns", Join(options.columns), CountEffect::kKeeps),
+        columns_(std::move(options.columns)) {}
 
-  std::optional<Narrowed> Narrow(const Names& needed) const override {
-    std::vector<std::string> columns = columns_;
-    std::erase_if(columns, [&](const std::string& name) { return !needed.contains(name); });
-    return Narrowed{std::make_shared<Select>(std::move(columns)), needed};
+  std::optional<Names> NeededColumns(const Names& wanted) const override { return wanted; }
+
+  OperatorPtr Narrowed(const Names& wanted) const override {
+    SelectOptions narrow{columns_};
+    std::erase_if(narrow.columns, [&](const std::string& name) { return !wanted.contains(name); });
+    return std::make_shared<SelectOperator>(std::move(narrow));
   }
 
-  std::optional<std::string> InputFor(const std::string& output) const override { return output; }
+  std::optional<std::string> PredicateInput(const std::string& output) const override {
+    return output;
+  }
 
  private:
   Result<BatchPtr> Transform(const BatchPtr& input) const override {
@@ -29,16 +34,19 @@ class Select final : public NativeOperator {
   std::vector<std::string> columns_;
 };
 
-class Drop final : public NativeOperator {
+class DropOperator final : public NativeOperator {
  public:
-  explicit Drop(std::vector<std::string> columns)
-      : NativeOperator("drop_columns", Join(columns)), columns_(columns.begin(), columns.end()) {}
+  explicit DropOperator(const DropOptions& options)
+      : NativeOperator("drop_columns", Join(options.columns), CountEffect::kKeeps),
+        columns_(options.columns.begin(), options.columns.end()) {}
 
-  std::optional<Narrowed> Narrow(const Names& needed) const override {
-    return Narrowed{std::make_shared<Drop>(std::vector<std::string>()), needed};
+  std::optional<Names> NeededColumns(const Names& wanted) const override { return wanted; }
+
+  OperatorPtr Narrowed(const Names& /*wanted*/) const override { return MakeIdentity(); }
+
+  std::optional<std::string> PredicateInput(const std::string& output) const override {
+    return output;
   }
-
-  std::optional<std::string> InputFor(const std::string& output) const override { return output; }
 
  private:
   Result<BatchPtr> Transform(const BatchPtr& input) const override {
@@ -54,24 +62,28 @@ class Drop final : public NativeOperator {
   Names columns_;
 };
 
-class Rename final : public NativeOperator {
+class RenameOperator final : public NativeOperator {
  public:
-  explicit Rename(std::map<std::string, std::string> names)
+  explicit RenameOperator(RenameOptions options)
       : NativeOperator(
             "rename_columns",
-            Join(names, [](const auto& pair) { return pair.first + " -> " + pair.second; })),
-        names_(std::move(names)) {}
+            Join(options.names, [](const auto& pair) { return pair.first + " -> " + pair.second; }),
+            CountEffect::kKeeps),
+        names_(std::move(options.names)) {}
 
-  std::optional<Narrowed> Narrow(const Names& needed) const override {
-    auto names = names_;
-    std::erase_if(names, [&](const auto& pair) { return !needed.contains(pair.second); });
-    Names inputs = needed;
+  std::optional<Names> NeededColumns(const Names& wanted) const override {
+    Names inputs = wanted;
+    const auto names = Wanted(wanted).names;
     for (const auto& [from, to] : names) inputs.erase(to);
     for (const auto& [from, to] : names) inputs.insert(from);
-    return Narrowed{std::make_shared<Rename>(std::move(names)), std::move(inputs)};
+    return inputs;
   }
 
-  std::optional<std::string> InputFor(const std::string& output) const override {
+  OperatorPtr Narrowed(const Names& wanted) const override {
+    return std::make_shared<RenameOperator>(Wanted(wanted));
+  }
+
+  std::optional<std::string> PredicateInput(const std::string& output) const override {
     for (const auto& [from, to] : names_) {
       if (to == output) return from;
     }
@@ -79,6 +91,12 @@ class Rename final : public NativeOperator {
   }
 
  private:
+  RenameOptions Wanted(const Names& wanted) const {
+    RenameOptions narrow{names_};
+    std::erase_if(narrow.names, [&](const auto& pair) { return !wanted.contains(pair.second); });
+    return narrow;
+  }
+
   Result<BatchPtr> Transform(const BatchPtr& input) const override {
     arrow::FieldVector fields = input->schema()->fields();
     std::map<std::string, std::optional<std::string>> sources;
@@ -98,20 +116,24 @@ class Rename final : public NativeOperator {
 
 }  // namespace
 
-Result<OperatorPtr> SelectColumns(std::vector<std::string> columns) {
-  if (Names(columns.begin(), columns.end()).size() != columns.size()) {
-    return Status::Invalid("select_columns names a column twice: ", Join(columns), ".");
+void Visit(Fields& field, SelectOptions& x) {
+  field("cols", x.columns);
+  if (Names(x.columns.begin(), x.columns.end()).size() != x.columns.size()) {
+    field.Require(Status::Invalid("select_columns names a column twice: ", Join(x.columns), "."));
   }
-  return std::make_shared<Select>(std::move(columns));
 }
 
-Result<OperatorPtr> DropColumns(std::vector<std::string> columns) {
-  return std::make_shared<Drop>(std::move(columns));
-}
+void Visit(Fields& field, DropOptions& x) { field("cols", x.columns); }
 
-Result<OperatorPtr> RenameColumns(std::map<std::string, std::string> old_to_new) {
-  return std::make_shared<Rename>(std::move(old_to_new));
-}
+void Visit(Fields& field, RenameOptions& x) { field("names", x.names); }
+
+FEEDRAIL_REGISTER(StepType, kSelectStep,
+                  StepType::Of<SelectOperator, SelectOptions>("select_columns"));
+FEEDRAIL_REGISTER(StepType, kDropStep, StepType::Of<DropOperator, DropOptions>("drop_columns"));
+FEEDRAIL_REGISTER(StepType, kRenameStep,
+                  StepType::Of<RenameOperator, RenameOptions>("rename_columns"));
+
+OperatorPtr MakeIdentity() { return std::make_shared<DropOperator>(DropOptions()); }
 
 Result<BatchPtr> Project(const arrow::RecordBatch& batch, const std::vector<std::string>& columns) {
   std::vector<int> indices;

@@ -10,9 +10,24 @@
 
 namespace feedrail::internal {
 
-Result<OperatorPtr> SelectColumns(std::vector<std::string> columns);
-Result<OperatorPtr> DropColumns(std::vector<std::string> columns);
-Result<OperatorPtr> RenameColumns(std::map<std::string, std::string> old_to_new);
+struct SelectOptions {
+  std::vector<std::string> columns;
+};
+
+struct DropOptions {
+  std::vector<std::string> columns;
+};
+
+struct RenameOptions {
+  std::map<std::string, std::string> names;  ///< From old to new.
+};
+
+extern const StepType kSelectStep;
+extern const StepType kDropStep;
+extern const StepType kRenameStep;
+
+/// An operator that leaves its input as it is.
+OperatorPtr MakeIdentity();
 
 /// The named columns of a batch, in that order.
 Result<BatchPtr> Project(const arrow::RecordBatch& batch, const std::vector<std::string>& columns);

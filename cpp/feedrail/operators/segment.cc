@@ -38,7 +38,8 @@ class StepRun {
           return failure_;
         },
         context_.threads,
-        context_.limits};
+        context_.limits,
+        context_.ordering};
     auto output = step_.op->Apply(std::move(input), context);
     ARROW_RETURN_NOT_OK(failure_);
     if (!output.ok()) {
@@ -97,6 +98,27 @@ Result<KeyedRows> RunSegment(std::span<const SegmentStep> steps, KeyedRows input
     ARROW_ASSIGN_OR_RAISE(input, run.Apply(std::move(input.rows)));
   }
   return input;
+}
+
+bool RunsAlone(const Operator& op) {
+  const FunctionOptions* function = FunctionOptionsOf(op);
+  return function != nullptr &&
+         (function->concurrency || function->is_class || function->in_processes);
+}
+
+std::vector<std::vector<SegmentStep>> Fuse(const std::vector<SegmentStep>& steps) {
+  std::vector<std::vector<SegmentStep>> segments(1);
+  bool follows_lone_function = false;
+  for (const SegmentStep& step : steps) {
+    if (FunctionOptionsOf(*step.op) != nullptr) {
+      // Native work before a function with few threads would be held to those few.
+      const bool apart = RunsAlone(*step.op) || follows_lone_function;
+      if (apart && !segments.back().empty()) segments.emplace_back();
+      follows_lone_function = RunsAlone(*step.op);
+    }
+    segments.back().push_back(step);
+  }
+  return segments;
 }
 
 Status UnequalShards(const std::string& cause) {

@@ -39,7 +39,15 @@ struct SegmentContext {
   std::function<Status(KeyedRows)> emit;  ///< Takes all the output but the last piece.
   int threads = 1;                        ///< How many blocks go through the segment at once.
   Limits limits;
+  const OrderingPolicy* ordering = &CurrentOrdering();
 };
+
+/// Whether a function needs threads of its own: a class, or one with its own concurrency.
+bool RunsAlone(const Operator& op);
+
+/// Cuts consecutive per-block operators into the segments that run fused. A function that runs
+/// alone shares its segment with native operators only.
+std::vector<std::vector<SegmentStep>> Fuse(const std::vector<SegmentStep>& steps);
 
 /// Runs fused operators over one block on the calling thread, and times each on the thread's
 /// TaskClock. The result depends on the steps, the input and the epoch, and on nothing else.

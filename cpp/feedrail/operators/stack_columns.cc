@@ -31,24 +31,29 @@ void MarkNulls(const arrow::ArrayVector& columns, Word nan, uint8_t* bytes) {
   }
 }
 
-class Stack final : public NativeOperator {
+class StackOperator final : public NativeOperator {
  public:
-  Stack(std::vector<std::string> columns, std::string name, TypePtr type)
-      : NativeOperator("stack_columns", Join(columns) + " -> " + name + ": " + type->ToString()),
-        columns_(std::move(columns)),
+  explicit StackOperator(StackOptions options)
+      : NativeOperator(
+            "stack_columns",
+            Join(options.columns) + " -> " + options.name + ": " + options.type->ToString(),
+            CountEffect::kKeeps),
+        columns_(std::move(options.columns)),
         stacked_(columns_.begin(), columns_.end()),
-        type_(std::move(type)),
-        field_(arrow::field(std::move(name),
+        type_(std::move(options.type)),
+        field_(arrow::field(std::move(options.name),
                             arrow::extension::fixed_shape_tensor(type_, {std::ssize(columns_)}))) {}
 
-  std::optional<Narrowed> Narrow(const Names& needed) const override {
-    Names inputs = needed;
+  std::optional<Names> NeededColumns(const Names& wanted) const override {
+    Names inputs = wanted;
     inputs.erase(field_->name());
     inputs.insert(columns_.begin(), columns_.end());
-    return Narrowed{shared_from_this(), std::move(inputs)};
+    return inputs;
   }
 
-  std::optional<std::string> InputFor(const std::string& output) const override {
+  OperatorPtr Narrowed(const Names& /*wanted*/) const override { return nullptr; }
+
+  std::optional<std::string> PredicateInput(const std::string& output) const override {
     return output == field_->name() ? std::nullopt : std::optional(output);
   }
 
@@ -115,14 +120,20 @@ class Stack final : public NativeOperator {
 
 }  // namespace
 
-bool IsStack(const Operator& op) { return dynamic_cast<const Stack*>(&op) != nullptr; }
-
-Result<OperatorPtr> StackColumns(std::vector<std::string> columns, std::string name, TypePtr type) {
-  if (columns.empty()) return Status::Invalid("stack_columns needs at least one column.");
-  if (!arrow::is_numeric(type->id())) {
-    return Status::Invalid("stack_columns needs a numeric dtype, not ", *type, ".");
+void Visit(Fields& field, StackOptions& x) {
+  field("columns", x.columns);
+  field("name", x.name);
+  field("dtype", x.type, {.is_required = true});
+  if (x.columns.empty()) field.Require(Status::Invalid("stack_columns needs at least one column."));
+  if (x.type && !arrow::is_numeric(x.type->id())) {
+    field.Require(Status::Invalid("stack_columns needs a numeric dtype, not ", *x.type, "."));
   }
-  return std::make_shared<Stack>(std::move(columns), std::move(name), std::move(type));
+}
+
+FEEDRAIL_REGISTER(StepType, kStackStep, StepType::Of<StackOperator, StackOptions>("stack_columns"));
+
+OperatorPtr MakeStack(StackOptions options) {
+  return std::make_shared<StackOperator>(std::move(options));
 }
 
 }  // namespace feedrail::internal

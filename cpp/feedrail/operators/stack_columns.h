@@ -9,8 +9,15 @@ namespace feedrail::internal {
 
 /// Replaces numeric columns by one tensor column of `type` values, which comes last. Nulls become
 /// NaN, and are an error for an integer `type`.
-Result<OperatorPtr> StackColumns(std::vector<std::string> columns, std::string name, TypePtr type);
+struct StackOptions {
+  std::vector<std::string> columns;
+  std::string name;
+  TypePtr type;
+};
 
-bool IsStack(const Operator& op);
+extern const StepType kStackStep;
+
+/// For use outside a plan. The options must be valid.
+OperatorPtr MakeStack(StackOptions options);
 
 }  // namespace feedrail::internal

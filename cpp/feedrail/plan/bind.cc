@@ -1,94 +1,94 @@
 #include <arrow/type.h>
 
-#include <array>
-#include <utility>
+#include <map>
 
+#include "feedrail/core/cast.h"
 #include "feedrail/core/printable.h"
 #include "feedrail/core/random.h"
 #include "feedrail/formats/parquet/annotations.h"
 #include "feedrail/plan/bound.h"
+#include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
 namespace {
 
 class Binder {
  public:
-  Binder(const Settings& settings, const Cancellation& cancellation)
-      : settings_(settings), cancellation_(cancellation) {}
+  Binder(const Settings& settings, const Cancellation& cancellation, BoundPlan& plan)
+      : settings_(settings), cancellation_(cancellation), plan_(plan) {}
 
-  Result<BoundPlan> BindAll(const Plan& plan) {
-    plan_.plan_fingerprint =
-        HashText(plan.sharding() ? plan.sharding()->Describe() : "", settings_.seed);
-    ARROW_ASSIGN_OR_RAISE(plan_.root, BindNode(plan.root()));
-    return std::move(plan_);
+  Status Bind(Bound& bound) {
+    for (Bound& input : bound.inputs) ARROW_RETURN_NOT_OK(Bind(input));
+    const StepPtr& step = bound.node->step;
+    OperatorInfo info = step->info();
+    bound.op = std::dynamic_pointer_cast<const Operator>(step);
+    bound.read = dynamic_cast<const ReadStep*>(step.get());
+    SchemaPtr input;
+    if (bound.read != nullptr) {
+      ARROW_ASSIGN_OR_RAISE(bound.opened, bound.read->Get(settings_, cancellation_));
+      const SourceInfo& source = bound.opened.source->info();
+      input = bound.opened.schema;
+      info.splits = source.num_splits;
+      plan_.files_fingerprint = Hash(plan_.files_fingerprint, source.fingerprint);
+      if (source.content) plan_.contents.push_back(source.content);
+    } else if (bound.op) {
+      input = bound.inputs[0].schema;
+    } else {
+      ARROW_RETURN_NOT_OK(WithContext(CommonInput(bound).Value(&input), info.name));
+    }
+    ARROW_ASSIGN_OR_RAISE(bound.schema, step->OutputSchema(input));
+    const bool is_stream = info.kind == OperatorInfo::Kind::kStream;
+    bound.ordinal = seen_[{info.kind, is_stream ? bound.node->type->name : ""}]++;
+    bound.id = static_cast<int>(plan_.operators.size());
+    info.name = Printable(info.name);
+    plan_.operators.push_back(std::move(info));
+    return {};
   }
 
  private:
-  Result<Bound> BindNode(const PlanNode& node) {
-    Bound bound{.node = &node};
-    for (const auto& input : node.inputs) {
-      ARROW_ASSIGN_OR_RAISE(bound.inputs.emplace_back(), BindNode(*input));
-    }
-    OperatorInfo info{.name = node.Name(), .kind = OperatorInfo::Kind::kStream};
-    if (const auto* read = bound.as<step::Read>()) {
-      ARROW_ASSIGN_OR_RAISE(bound.source, read->source->Get(settings_, cancellation_));
-      const SourceInfo& source = bound.source->info();
-      bound.schema = source.schema;
-      bound.stored_columns = source.stored_columns > 0 || !source.schema
-                                 ? source.stored_columns
-                                 : source.schema->num_fields();
-      info.kind = OperatorInfo::Kind::kSource;
-      info.splits = source.num_splits;
-      info.runs_user_code = source.runs_user_code;
-      plan_.files_fingerprint = Hash(plan_.files_fingerprint, source.fingerprint);
-      if (source.content) plan_.contents.push_back(source.content);
-    } else if (const auto* apply = bound.as<step::Apply>()) {
-      bound.op = apply->op;
-      ARROW_ASSIGN_OR_RAISE(bound.schema, bound.op->OutputSchema(bound.inputs[0].schema));
-      info = bound.op->info();
-    } else {
-      ARROW_ASSIGN_OR_RAISE(bound.schema, Common(bound));
-    }
-    if (info.kind != OperatorInfo::Kind::kNative) bound.ordinal = seen_.at(node.step.index())++;
-    bound.id = static_cast<int>(plan_.operators.size());
-    // The name is only ever shown. The description is hashed, and so stays as it is.
-    info.name = Printable(info.name);
-    plan_.operators.push_back(std::move(info));
-    plan_.plan_fingerprint =
-        Hash(HashText(node.Describe(), plan_.plan_fingerprint), node.inputs.size());
-    return bound;
-  }
-
   /// An input with no rows and no columns, such as an empty file, goes with any other.
-  Result<SchemaPtr> Common(const Bound& bound) const {
+  Result<SchemaPtr> CommonInput(const Bound& bound) const {
     std::vector<SchemaPtr> schemas;
     schemas.reserve(bound.inputs.size());
     for (const Bound& input : bound.inputs) schemas.push_back(input.schema);
-    ARROW_RETURN_NOT_OK(
-        WithContext(pq::CheckClassNames(schemas, settings_.limits), bound.node->Name()));
+    ARROW_RETURN_NOT_OK(pq::CheckClassNames(schemas, settings_.limits));
     SchemaPtr common;
-    for (const Bound& input : bound.inputs) {
-      if (!input.schema) return nullptr;
-      if (!common || common->num_fields() == 0) common = input.schema;
-      if (input.schema->num_fields() == 0) continue;
-      auto merged = CommonSchema(common, input.schema);
-      ARROW_RETURN_NOT_OK(WithContext(merged.status(), bound.node->Name()));
-      common = *std::move(merged);
+    for (const SchemaPtr& schema : schemas) {
+      if (!schema) return nullptr;
+      if (!common || common->num_fields() == 0) common = schema;
+      if (schema->num_fields() == 0) continue;
+      ARROW_ASSIGN_OR_RAISE(common, CommonSchema(common, schema));
     }
     return common;
   }
 
   const Settings& settings_;
   const Cancellation& cancellation_;
-  BoundPlan plan_;
-  std::array<int, std::variant_size_v<decltype(PlanNode::step)>> seen_{};
+  BoundPlan& plan_;
+  std::map<std::pair<OperatorInfo::Kind, std::string_view>, int> seen_;
 };
+
+int SplitsBelow(const Bound& bound) {
+  int most = 0;
+  for (const Bound& input : bound.inputs) {
+    most = std::max(most, SplitsBelow(input) + (input.as<SplitOptions>() != nullptr ? 1 : 0));
+  }
+  return most;
+}
 
 }  // namespace
 
-Result<BoundPlan> Bind(const Plan& plan, const Settings& settings,
-                       const Cancellation& cancellation) {
-  return Binder(settings, cancellation).BindAll(plan);
+Result<BoundPlan> Bind(Bound root, const Settings& settings, const Cancellation& cancellation) {
+  BoundPlan plan{.root = std::move(root)};
+  ARROW_RETURN_NOT_OK(Binder(settings, cancellation, plan).Bind(plan.root));
+  return plan;
+}
+
+SplitSide SideOf(const Bound& split) {
+  // A split of a split must draw afresh, even with the same seed.
+  const SplitOptions& options = *split.as<SplitOptions>();
+  return {Hash(HashText("split"), *options.seed, SplitsBelow(split)), options.test_share,
+          options.is_test};
 }
 
 }  // namespace feedrail::internal

@@ -61,9 +61,24 @@ Result<Limits> ResolveLimits(const std::map<std::string, int64_t>& given) {
   return limits;
 }
 
+Status CheckPlanOptions(const PlanOptions& x) {
+  if (x.threads && (*x.threads < 1 || *x.threads > kMostThreads)) {
+    return Status::Invalid("threads must be from 1 to ", kMostThreads, ", not ", *x.threads);
+  }
+  for (const auto& [name, bytes] :
+       {std::pair("memory_limit", x.memory_limit), std::pair("cache_limit", x.cache_limit)}) {
+    if (bytes.value_or(1) < 1) return Status::Invalid(name, " must be positive, not ", *bytes);
+  }
+  return WithGiven(x.limits).status();
+}
+
+Result<uint64_t> ParseSeed(std::string_view text) {
+  return ParseInteger<int64_t>(text).Map([](int64_t seed) { return static_cast<uint64_t>(seed); });
+}
+
 }  // namespace
 
-Options Options::Over(const Options& older) const {
+PlanOptions PlanOptions::Over(const PlanOptions& older) const {
   const auto pick = [](const auto& mine, const auto& theirs) { return mine ? mine : theirs; };
   std::map<std::string, int64_t> all_limits = limits;
   all_limits.insert(older.limits.begin(), older.limits.end());
@@ -72,38 +87,37 @@ Options Options::Over(const Options& older) const {
           pick(memory_limit, older.memory_limit),
           pick(cache_dir, older.cache_dir),
           pick(cache_limit, older.cache_limit),
-          std::move(all_limits)};
+          std::move(all_limits),
+          pick(ordering, older.ordering)};
 }
 
-Status Options::Validate() const {
-  if (threads && (*threads < 1 || *threads > kMostThreads)) {
-    return Status::Invalid("threads must be from 1 to ", kMostThreads, ", not ", *threads);
-  }
-  if (memory_limit && *memory_limit < 1) {
-    return Status::Invalid("memory_limit must be positive, not ", *memory_limit);
-  }
-  if (cache_limit && *cache_limit < 1) {
-    return Status::Invalid("cache_limit must be positive, not ", *cache_limit);
-  }
-  return WithGiven(limits).status();
+void Visit(Fields& field, PlanOptions& x) {
+  field("seed", x.seed);
+  field("threads", x.threads);
+  field("memory_limit", x.memory_limit);
+  field("cache_dir", x.cache_dir);
+  field("cache_limit", x.cache_limit);
+  field("limits", x.limits);
+  field.Require(CheckPlanOptions(x));
 }
 
-Result<Settings> Resolve(const Options& options) {
-  Options filled = options;
-  ARROW_RETURN_NOT_OK(FillFrom("FEEDRAIL_SEED", ParseInteger<int64_t>, filled.seed));
+Result<Settings> Resolve(const PlanOptions& options) {
+  PlanOptions filled = options;
+  ARROW_RETURN_NOT_OK(FillFrom("FEEDRAIL_SEED", ParseSeed, filled.seed));
   ARROW_RETURN_NOT_OK(FillFrom("FEEDRAIL_THREADS", ParseInteger<int>, filled.threads));
   ARROW_RETURN_NOT_OK(FillFrom("FEEDRAIL_MEMORY_LIMIT", ParseBytes, filled.memory_limit));
   ARROW_RETURN_NOT_OK(FillFrom("FEEDRAIL_CACHE_DIR", ParseText, filled.cache_dir));
   ARROW_RETURN_NOT_OK(FillFrom("FEEDRAIL_CACHE_LIMIT", ParseBytes, filled.cache_limit));
-  ARROW_RETURN_NOT_OK(filled.Validate());
+  ARROW_RETURN_NOT_OK(CheckPlanOptions(filled));
   ARROW_ASSIGN_OR_RAISE(const Limits limits, ResolveLimits(filled.limits));
   const Machine machine = MachineShare();
   return Settings{
-      .seed = static_cast<uint64_t>(filled.seed.value_or(0)),
+      .seed = filled.seed.value_or(0),
       .threads = filled.threads.value_or(machine.cores),
       .memory_limit = filled.memory_limit.value_or(machine.memory_bytes / kShareOfMemory),
       .cache = {filled.cache_dir.value_or(""), filled.cache_limit.value_or(0)},
-      .limits = limits};
+      .limits = limits,
+      .ordering = filled.ordering != nullptr ? filled.ordering : &CurrentOrdering()};
 }
 
 }  // namespace feedrail::internal

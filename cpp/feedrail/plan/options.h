@@ -5,26 +5,30 @@
 #include <optional>
 #include <string>
 
+#include "feedrail/core/fields.h"
 #include "feedrail/core/limits.h"
+#include "feedrail/core/ordering.h"
 #include "feedrail/core/status.h"
-#include "feedrail/formats/source.h"
 #include "feedrail/storage/disk_cache.h"
 
 namespace feedrail::internal {
 
 /// What the user set with `with_options`. Only the seed may change a result.
-struct Options {
-  std::optional<int64_t> seed;
+struct PlanOptions {
+  std::optional<uint64_t> seed;
   std::optional<int> threads;
   std::optional<int64_t> memory_limit;
   std::optional<std::string> cache_dir;
   std::optional<int64_t> cache_limit;
   std::map<std::string, int64_t> limits;  ///< By Ceiling::option().
+                                          /// For epochs that start afresh. Only tests set it.
+  const OrderingPolicy* ordering = nullptr;
 
   /// These options, with `older`'s wherever they are silent.
-  Options Over(const Options& older) const;
-  Status Validate() const;
+  PlanOptions Over(const PlanOptions& older) const;
 };
+
+void Visit(Fields& field, PlanOptions& x);
 
 /// Options with their defaults filled in.
 struct Settings {
@@ -33,10 +37,11 @@ struct Settings {
   int64_t memory_limit = 0;
   CacheOptions cache;
   Limits limits;
+  const OrderingPolicy* ordering = &CurrentOrdering();
 };
 
 /// Fills in from FEEDRAIL_SEED, FEEDRAIL_THREADS, FEEDRAIL_MEMORY_LIMIT, FEEDRAIL_CACHE_DIR,
 /// FEEDRAIL_CACHE_LIMIT and the limits' variables, then from this process's share of the machine.
-Result<Settings> Resolve(const Options& options);
+Result<Settings> Resolve(const PlanOptions& options);
 
 }  // namespace feedrail::internal

@@ -1,70 +1,19 @@
 #pragma once
 
-#include <cstdint>
+#include <any>
 #include <memory>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
-#include "feedrail/operators/operator.h"
-#include "feedrail/plan/lazy_source.h"
+#include "feedrail/operators/step.h"
+#include "feedrail/options/steps.h"
 #include "feedrail/plan/options.h"
 
 namespace feedrail::internal {
 
-class Backend;
-
-/// The steps of a plan, as the user wrote them. A seed that is not set is the plan's.
-namespace step {
-
-struct Read {
-  std::shared_ptr<const LazySource> source;
-};
-struct Apply {
-  OperatorPtr op;
-};
-struct Limit {
-  int64_t rows = 0;
-  bool per_rank = false;  ///< It was written after `shard`.
-};
-struct Repeat {
-  std::optional<int64_t> times;
-};
-struct Shuffle {
-  std::optional<int64_t> seed;
-  std::optional<int64_t> window;  ///< In rows; not set for the default.
-  bool by_chunk = false;
-  bool local = false;  ///< Leaves the splits in their order.
-};
-struct Split {
-  uint64_t seed = 0;
-  double test_share = 0;
-  bool is_test = false;
-};
-struct Union {};
-struct Mix {
-  std::vector<double> weights;
-  std::optional<int64_t> seed;
-};
-
-}  // namespace step
-
-struct PlanNode {
-  std::variant<step::Read, step::Apply, step::Limit, step::Repeat, step::Shuffle, step::Split,
-               step::Union, step::Mix>
-      step;
-  std::vector<std::shared_ptr<const PlanNode>> inputs;
-
-  /// The operator's name in statistics.
-  std::string Name() const;
-  /// The name with every argument that affects the rows. Loader states hold a hash of it.
-  std::string Describe() const;
-  /// The description for people, as one printable line.
-  std::string Show() const;
-};
-
-enum class Remainder : uint8_t { kDrop, kPad, kKeep };
+class Executor;
+struct PlanNode;
 
 struct Sharding {
   std::optional<int64_t> rank;  ///< Both are set, or both are left to the start of iteration.
@@ -75,42 +24,75 @@ struct Sharding {
   std::string Describe() const;
 };
 
-/// A lazy, immutable description of a dataset. Building one reads nothing.
+/// What holds for a plan as a whole, wherever in it that was written.
+struct PlanScope {
+  PlanOptions options;
+  std::optional<Sharding> sharding;
+  bool shuffles = false;
+};
+
+/// A lazy, immutable description of a dataset: its steps as the user wrote them. It is the same
+/// thing in C++, in Python, in a pickle and on a cluster. Building one reads nothing.
 class Plan {
  public:
-  static Plan Read(std::shared_ptr<const LazySource> source);
-  static Result<Plan> Union(const std::vector<Plan>& plans);
-  static Result<Plan> Mix(const std::vector<Plan>& plans, step::Mix mix);
+  /// Checks the options, which are of the type's own struct, and adds the step to the inputs.
+  static Result<Plan> Make(const StepType& type, std::any options, std::vector<Plan> inputs = {});
 
-  Plan Apply(OperatorPtr op) const;
-  Result<Plan> Limit(int64_t rows) const;
-  Result<Plan> Repeat(std::optional<int64_t> times) const;
-  Result<Plan> Shuffle(step::Shuffle shuffle) const;
-  /// Both sides must agree whatever options they get later, so the seed is fixed now.
-  Result<Plan> Split(double test_share, std::optional<int64_t> seed, bool is_test) const;
-  /// Sharding belongs to the whole plan, wherever it is written.
-  Result<Plan> Shard(Sharding sharding) const;
+  /// The same, by the step's name and with named arguments.
+  static Result<Plan> Make(std::string_view name, const Arguments& arguments,
+                           std::vector<Plan> inputs);
+
+  Result<Plan> Then(const StepType& type, std::any options) const {
+    return Make(type, std::move(options), {*this});
+  }
+
   /// With shards that together hold each row once, unless they have `rows_per_rank`.
   Plan KeepingRemainder() const;
-  Result<Plan> WithOptions(const Options& options) const;
-  /// The plan, to be run on a cluster whose workers can build it too. Add no steps after this.
-  Plan On(std::shared_ptr<Backend> backend) const;
+
+  /// The plan, to be run by this executor. Steps that are added later do not inherit it.
+  Plan On(std::shared_ptr<const Executor> executor) const;
 
   const PlanNode& root() const { return *root_; }
-  const Options& options() const { return options_; }
-  const std::optional<Sharding>& sharding() const { return sharding_; }
-  bool shuffles() const { return shuffles_; }
-  const std::shared_ptr<Backend>& backend() const { return backend_; }
+  const PlanScope& scope() const;
+
+  /// Null for this process's threads.
+  const std::shared_ptr<const Executor>& executor() const { return executor_; }
 
  private:
-  static Result<Plan> Join(const std::vector<Plan>& plans, PlanNode node);
-  Plan Then(PlanNode node) const;
+  explicit Plan(std::shared_ptr<const PlanNode> root) : root_(std::move(root)) {}
 
   std::shared_ptr<const PlanNode> root_;
-  Options options_;
-  std::optional<Sharding> sharding_;
-  bool shuffles_ = false;
-  std::shared_ptr<Backend> backend_;
+  std::shared_ptr<const Executor> executor_;
 };
+
+/// What a step that is being added may change. With several inputs, `scope` is not yet filled in.
+struct PlanDraft {
+  std::vector<Plan> inputs;
+  PlanScope scope;
+};
+
+struct PlanNode : PlanDraft {
+  const StepType* type = nullptr;
+  std::any options;
+  StepPtr step;  ///< Null if it only changed the scope.
+
+  /// Null for a step with other options.
+  template <typename Options>
+  const Options* as() const {
+    return std::any_cast<Options>(&options);
+  }
+
+  /// Lists the options' fields, for writing or hashing.
+  void VisitOptions(Fields& field) const;
+
+  /// The step's description as one printable line.
+  std::string Show() const;
+};
+
+/// With a Sharding. It applies to the whole plan.
+extern const StepType kShardStep;
+
+/// With PlanOptions.
+extern const StepType kOptionsStep;
 
 }  // namespace feedrail::internal

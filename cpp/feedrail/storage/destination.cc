@@ -1,11 +1,10 @@
 #include "feedrail/storage/destination.h"
 
-#include <arrow/util/string.h>
-
 #include <algorithm>
 #include <array>
 #include <functional>
 
+#include "feedrail/core/strings.h"
 #include "feedrail/storage/published.h"
 #include "feedrail/storage/tree.h"
 
@@ -14,7 +13,7 @@ namespace {
 
 /// "csv" for "a.CSV.gz". Empty for a name without an extension.
 std::string FormatEnding(std::string_view file) {
-  std::string name = arrow::internal::AsciiToLower(file);
+  std::string name = Lowered(file);
   for (const std::string_view packing : {".gz", ".zst", ".bz2", ".lz4", ".zlib"}) {
     if (name.ends_with(packing)) name.resize(name.size() - packing.size());
   }

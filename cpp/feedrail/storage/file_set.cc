@@ -18,6 +18,18 @@ Result<std::shared_ptr<const FileList>> FileSet::List(const Cancellation& cancel
   return files_;
 }
 
+std::shared_ptr<const FileList> FileSet::Unlisted() const {
+  FileList list{storage_};
+  for (const std::string& path : patterns_) list.files.push_back({path});
+  return std::make_shared<FileList>(std::move(list));
+}
+
+void FileSet::AddOptions(const ListOptions& more) {
+  const std::scoped_lock lock(mutex_);
+  options_.underscores |= more.underscores;
+  options_.ignores_tables |= more.ignores_tables;
+}
+
 void FileSet::Fix(FileList files, const std::string& boot_id) {
   // Another machine may have copies at the same paths, or number the same files otherwise.
   if (storage_->is_disk() && boot_id != BootId()) {

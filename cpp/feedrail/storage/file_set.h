@@ -22,6 +22,12 @@ class FileSet {
 
   Result<std::shared_ptr<const FileList>> List(const Cancellation& cancellation) const;
 
+  /// The patterns as they are, each taken for a file.
+  std::shared_ptr<const FileList> Unlisted() const;
+
+  /// Turns on what `more` has on. Call it before the files are listed.
+  void AddOptions(const ListOptions& more);
+
   /// Takes over the listing of another process, so that both read the same files. `boot_id` is
   /// that process's.
   void Fix(FileList files, const std::string& boot_id);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "feedrail/core/cancellation.h"
+#include "feedrail/options/writers.h"
 #include "feedrail/storage/session.h"
 #include "feedrail/storage/upload.h"
 #include "feedrail/storage/write_records.h"
@@ -18,7 +19,6 @@
 namespace feedrail::internal {
 
 /// What to do about a destination that already holds data.
-enum class WriteMode : uint8_t { kError, kOverwrite, kAppend };
 
 /// A write to a folder that readers see whole or not at all: see write_records.h.
 ///

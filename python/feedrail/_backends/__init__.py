@@ -3,8 +3,8 @@
 from typing import Any
 
 from .. import _core
-from .._functions.placement import functions_of
-from .._plan.recipe import Planned
+from .._functions.placement import Placed
+from .._plan.planned import Planned
 
 
 def runnable(dataset: Planned, destination: tuple[Any, ...] | None = None) -> _core.Plan:
@@ -13,6 +13,6 @@ def runnable(dataset: Planned, destination: tuple[Any, ...] | None = None) -> _c
         from .ray.backend import Backend
 
         return _core.on_cluster(dataset._plan, Backend(dataset, destination))
-    for function in functions_of(dataset):
+    for function in dataset._objects_of(Placed):
         function.check_locally()
     return dataset._plan

@@ -17,7 +17,7 @@ from .._backends.ray.shares import even_share
 from .._errors import UsageError, WorkerError
 from .._functions.workers.modules import locate
 from .._functions.workers.resources import visible_gpus
-from .._plan.recipe import BACKENDS
+from .._plan.planned import BACKENDS
 from .._storage.saving import replace_file
 from . import bench_job, bench_local
 

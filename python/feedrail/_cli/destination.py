@@ -13,7 +13,7 @@ from .._errors import SchemaError, UsageError
 from .._report.stats import Stats
 from .._storage import Location
 from .finding import location_of, refusing_wrong_types
-from .formats import Name
+from .formats import FORMATS, Name
 
 _FOLDER_OPTIONS = ("partition_cols", "target_file_size", "max_rows_per_file")
 
@@ -82,7 +82,7 @@ class Destination:
                     f"{self.shown} already holds data ({file}). Name another folder or a file, or "
                     "pass --overwrite or --mode append."
                 )
-            is_note = _core.is_note(os.fsencode(file), written)
+            is_note = FORMATS[written].is_note(os.fsencode(file))
             if (
                 self._mode == "append"
                 and not is_note

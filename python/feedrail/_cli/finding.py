@@ -19,7 +19,7 @@ from .._dataset import Dataset
 from .._errors import DataError, Error, StorageError, UsageError
 from .._readers.file_names import expand_ranges
 from .._storage import Files, Location, locate, path_list
-from .formats import FORMATS, Name
+from .formats import FORMATS, Name, is_note
 from .keywords import arguments_for
 from .sniffing import Finding, sniff
 from .zarr_store import Store
@@ -96,11 +96,11 @@ def find(
         return Input(path, shown, storage_options, "zarr", store=store)
 
     def listing(underscores: bool) -> list[Entry]:
-        raw = wanted is not None and (wanted == "binary" or FORMATS[wanted].picks_its_files)
+        raw = wanted is not None and (wanted == "binary" or FORMATS[wanted].picks_by_extension)
         found = Files(
             expand_ranges(path), storage_options, None, underscores=underscores, ignores_tables=raw
         )
-        return found.native().entries()
+        return found.entries()
 
     files = listing(underscores=True)
     if any(os.path.basename(entry[2]).startswith(b"_") for entry in files):
@@ -117,7 +117,7 @@ def find(
 
 def _without_notes(files: list[Entry], form: str | None) -> list[Entry]:
     """What is left beside a README and the like, if anything is."""
-    return [each for each in files if each[3] or not _core.is_note(each[2], form or "")] or files
+    return [each for each in files if each[3] or not is_note(each[2], form)] or files
 
 
 def _main_format(files: list[Entry]) -> str | None:
@@ -182,7 +182,7 @@ def _sort_out(
     for group, other in zip(groups, findings, strict=True):
         if isinstance(other, DataError) or other.format != main.format:
             if (
-                FORMATS[main.format].picks_its_files
+                FORMATS[main.format].picks_by_extension
                 and Name.of(os.fsdecode(groups[0][0][2])).format
             ):
                 left_out.update(group)

@@ -4,44 +4,20 @@ import dataclasses
 import posixpath
 import re
 
-from .._readers.file_names import IMAGE_ENDINGS, NUMPY_ENDINGS, SHARD_ENDINGS
+import feedrail
 
+from .. import _core
 
-@dataclasses.dataclass(frozen=True)
-class Format:
-    name: str
-    reader: str
-    extensions: tuple[str, ...] = ()
-    writer: str | None = None
-
-    @property
-    def picks_its_files(self) -> bool:
-        """Whether the reader passes over the files of a folder that have other extensions."""
-        return self.name in ("images", "webdataset", "numpy")
-
-
+# Those that are registered in the engine, and have a function to read them.
 FORMATS = {
     each.name: each
-    for each in (
-        Format("parquet", "read_parquet", ("parquet", "parq", "pq"), "write_parquet"),
-        Format(
-            "tfrecord",
-            "read_tfrecords",
-            ("tfrecord", "tfrecords", "tfrec", "tfr"),
-            "write_tfrecords",
-        ),
-        Format("csv", "read_csv", ("csv", "tsv", "tab", "psv"), "write_csv"),
-        Format("json", "read_json", ("json", "jsonl", "ndjson"), "write_json"),
-        Format("zarr", "read_zarr", ("zarr",)),
-        Format("text", "read_text", ("txt", "text", "log", "md")),
-        Format("numpy", "read_numpy", NUMPY_ENDINGS),
-        Format("images", "read_images", IMAGE_ENDINGS),
-        Format("webdataset", "read_webdataset", SHARD_ENDINGS),
-        Format("binary", "read_binary_files"),
-    )
+    for each in sorted(_core.formats(), key=lambda each: each.name)
+    if hasattr(feedrail, each.reader)
 }
 
-_BY_EXTENSION = {extension: each.name for each in FORMATS.values() for extension in each.extensions}
+_BY_EXTENSION = {
+    ending: each.name for each in FORMATS.values() for ending in each.extensions.split()
+}
 _COMPRESSIONS = {
     "gz": "gzip",
     "gzip": "gzip",
@@ -53,6 +29,11 @@ _COMPRESSIONS = {
     "zlib": "zlib",
     "zz": "zlib",
 }
+
+
+def is_note(path: bytes, form: str | None) -> bool:
+    """Whether the name is that of a README or the like, beside data of this format or of any."""
+    return FORMATS[form or "text"].is_note(path)
 
 
 def canonical(name: str) -> str:

@@ -53,7 +53,7 @@ def _facts(source: Input, options: argparse.Namespace) -> dict[str, Any]:
     files = source.files
     # A store is read without a listing, which in a bucket may be slow or forbidden.
     if store and (options.count or (options.count is None and "://" not in source.shown)):
-        files = Files(source.path, source.storage_options, None).native().entries()
+        files = Files(source.path, source.storage_options, None).entries()
     stored = sum(entry[1] for entry in files)
     facts: dict[str, Any] = {
         "path": source.shown,

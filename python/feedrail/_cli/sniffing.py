@@ -9,18 +9,11 @@ import re
 from .. import _core
 from .._errors import DataError
 from .._readers.text import iconv_name
-from .formats import Name
+from .formats import FORMATS, Name
 
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_LINES = 50
 
-_SIGNATURES = {
-    "parquet": rb"PAR[1E].{0,32}[\x00-\x08\x15-\x1f]",
-    "numpy": rb"\x93NUMPY|PK\x03\x04.{26}[^\x00-\x1f]*\.npy",
-    "webdataset": rb".{257}ustar(\x00|  \x00)",
-    "images": rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a.{2,64}\x00|II[*+]\x00|MM\x00[*+]|"
-    rb"....jP  |RIFF....WEBP|BM....\x00{4}|....ftypavi[fs]|P[4-6]\s+(#[^\n]*\n\s*)*\d+\s+\d+\s",
-}
 # What people may well try, and what to do about it.
 _UNREAD = {
     rb"ARROW1\x00|\xff{4}...\x00\x10\x00": "an Arrow IPC file. In Python, use from_arrow",
@@ -49,8 +42,8 @@ def sniff(storage: _core.Storage, file: bytes, size: int, encoding: str | None =
     start, compression = bytes(content), packing or None
     if is_tfrecord:
         return Finding("tfrecord", compression)
-    for name, signature in _SIGNATURES.items():
-        if re.match(signature, start, re.DOTALL):
+    for name, each in FORMATS.items():
+        if each.signature and re.match(each.signature.encode(), start, re.DOTALL):
             return Finding(name, compression)
     for signature, verdict in _UNREAD.items():
         if re.match(signature, start, re.DOTALL):

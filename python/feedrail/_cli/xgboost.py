@@ -11,7 +11,7 @@ from typing import Any
 
 from .._dataset import Dataset
 from .._errors import Error, UsageError
-from .._plan.recipe import BACKENDS
+from .._plan.planned import BACKENDS
 from .._printable import Lines, printable
 from .._storage.saving import replace_file
 from .arguments import pair

@@ -20,12 +20,12 @@ class Store:
         self._root = Root(path, storage_options, None)
 
     def exists(self) -> bool:
-        return _core.is_zarr_store(self._root.native(), self._root.path)
+        return _core.is_zarr_store(self._root.storage, self._root.path)
 
     def arrays(self, wanted: list[str] | None) -> dict[str, Document]:
         """The metadata of these arrays, or of all, by path. A store that is an array has ""."""
         paths = [path.strip("/") for path in wanted or ()]
-        found = _core.zarr_arrays(self._root.native(), self._root.path, paths)
+        found = _core.zarr_arrays(self._root.storage, self._root.path, paths)
         return {path: json.loads(found[path]) or {} for path in paths or found}
 
 

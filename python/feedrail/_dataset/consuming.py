@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from .. import _core
-from .._arguments import explains_ray_arguments, integer, optional_integer, seed_of
+from .._arguments import explains_ray_arguments, integer, optional_integer
 from .._backends import runnable
 from .._conversion.formats import BatchFormat, Row, format_named, to_lists, to_pandas, to_rows
 from .._conversion.kinds import INFERRED, TENTATIVE, any_field, holds_arrays, mark
 from .._conversion.results import Results
 from .._errors import SchemaError, UsageError, warn
-from .._functions.placement import functions_of
+from .._functions.placement import Placed
 from .._integrations.torch import require_torch
 from .._loader import Batching, Delivery, Loader
+from .._plan.planned import Planned
 from .._plan.rank import rank_for
-from .._plan.recipe import Planned
 from .._report.progress import showing_job
 from .._report.stats import Stats
 
@@ -151,8 +151,8 @@ class Consumable(Planned):
         dataset = self
         if local_shuffle_buffer_size is not None:
             window = integer("local_shuffle_buffer_size", local_shuffle_buffer_size)
-            seed = seed_of(local_shuffle_seed, "local_shuffle_seed")
-            dataset = self._then("Plan.shuffle", seed, window, False, True)
+            seed = optional_integer("local_shuffle_seed", local_shuffle_seed, most=2**64 - 1)
+            dataset = self._then("shuffle", seed=seed, window=window, local=True)
         elif local_shuffle_seed is not None:
             raise UsageError("local_shuffle_seed needs local_shuffle_buffer_size.")
         batching = dataclasses.replace(batching, epoch=0 if epoch is None else epoch)
@@ -264,7 +264,9 @@ class Consumable(Planned):
         if (known := self._plan.schema()) is not None:
             return known
         loader = self._block_loader(False, _core.StatsSlot())
-        by_rows = any(each.function.kind in ("map", "flat_map") for each in functions_of(self))
+        by_rows = any(
+            each.function.kind in ("map", "flat_map") for each in self._objects_of(Placed)
+        )
         schema = None
         with contextlib.closing(iter(loader)) as blocks:
             for block in itertools.islice(blocks, _MOST_TRIAL_BLOCKS):

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import datetime
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -12,24 +12,23 @@ import pyarrow as pa
 
 from .. import _core
 from .._arguments import (
+    arguments_of,
     choice,
     column_names,
     explains_ray_arguments,
-    integer,
-    optional_integer,
-    seed_of,
     size_of,
 )
 from .._backends import runnable
 from .._conversion.results import Results
 from .._errors import UsageError
+from .._plan.planned import BACKENDS
 from .._plan.rank import rank_for
-from .._plan.recipe import BACKENDS, Constant, Preferences
+from .._plan.tables import InMemory, Tables
 from .._report.progress import showing_job
 from .._storage import Path
 from .consuming import Consumable
 from .decoding import Decoding
-from .mapping import Mappable, serialised
+from .mapping import Mappable, expression
 from .writing import Writable
 
 if TYPE_CHECKING:
@@ -45,17 +44,17 @@ class Dataset(Mappable, Decoding, Consumable, Writable):
     def with_column(self, column_name: str, expr: "Expression") -> Self:
         """Adds or replaces a column, computed natively: `pc.field("a") * 2`."""
         (name,) = column_names("column_name", [column_name])
-        return self._then("Plan.with_column", name, serialised(expr))
+        return self._then("with_column", column_name=name, expr=expression(expr))
 
     @explains_ray_arguments
     def select_columns(self, cols: str | Iterable[str]) -> Self:
         """Keeps these columns, in this order. Readers then skip the others."""
-        return self._then("Plan.select_columns", column_names("cols", cols))
+        return self._then("select_columns", cols=column_names("cols", cols))
 
     @explains_ray_arguments
     def drop_columns(self, cols: str | Iterable[str]) -> Self:
         """Removes these columns."""
-        return self._then("Plan.drop_columns", column_names("cols", cols))
+        return self._then("drop_columns", cols=column_names("cols", cols))
 
     @explains_ray_arguments
     def rename_columns(self, names: Mapping[str, str] | Sequence[str]) -> Self:
@@ -66,7 +65,7 @@ class Dataset(Mappable, Decoding, Consumable, Writable):
                 raise UsageError(f"got {len(new)} names for the {len(old)} columns {old}.")
             names = dict(zip(old, new, strict=True))
         column_names("names", [*names, *names.values()])
-        return self._then("Plan.rename_columns", dict(names))
+        return self._then("rename_columns", names=dict(names))
 
     def cast(self, types: Mapping[str, Any]) -> Self:
         """Changes columns to Arrow or NumPy types. Raises where a value would not survive.
@@ -76,42 +75,39 @@ class Dataset(Mappable, Decoding, Consumable, Writable):
         if not isinstance(types, Mapping):
             raise TypeError("cast takes a dict from column names to types.")
         return self._then(
-            "Plan.cast", {name: _arrow_type(types[name]) for name in column_names("types", types)}
+            "cast", types={name: _arrow_type(types[name]) for name in column_names("types", types)}
         )
 
     def fill_null(self, value: Any) -> Self:
         """Replaces nulls: by one value in every column that can hold it, or by a dict of them."""
         if isinstance(value, Mapping):
             return self._then(
-                "Plan.fill_nulls",
-                {name: _scalar(value[name]) for name in column_names("value", value)},
+                "fill_null",
+                values={name: _scalar(value[name]) for name in column_names("value", value)},
             )
-        return self._then("Plan.fill_all_nulls", _scalar(value))
+        return self._then("fill_null", value=_scalar(value))
 
     def stack_columns(self, columns: Iterable[str], name: str, *, dtype: Any = "float32") -> Self:
         """Replaces numeric columns by one tensor column, `[rows, len(columns)]` in a batch."""
         (name,) = column_names("name", [name])
         return self._then(
-            "Plan.stack_columns", column_names("columns", columns), name, _arrow_type(dtype)
+            "stack_columns",
+            columns=column_names("columns", columns),
+            name=name,
+            dtype=_arrow_type(dtype),
         )
 
     def limit(self, n: int) -> Self:
         """The first `n` rows; after `shard`, the first `n` of each rank."""
-        return self._then("Plan.limit", integer("n", n))
+        return self._then("limit", n=n)
 
     def repeat(self, n: int | None = None) -> Self:
         """The rows `n` times over, or for ever. Each repetition shuffles and draws anew."""
-        return self._then("Plan.repeat", optional_integer("n", n))
+        return self._then("repeat", n=n)
 
     def union(self, *others: "Dataset") -> Self:
         """These rows, then those of the others. Columns are matched by name."""
-        # Flat, since unions nested by a loop would cost each block time for every level.
-        parts = [
-            part
-            for dataset in _datasets([self, *others])
-            for part in (dataset._inputs() if dataset._recipe[0] == "Plan.union" else [dataset])
-        ]
-        return self._build("Plan.union", parts, preferences=Preferences.of_all([self, *others]))
+        return self._make("union", _datasets([self, *others]), flattens=True)
 
     @explains_ray_arguments
     def shuffle(
@@ -127,10 +123,8 @@ class Dataset(Mappable, Decoding, Consumable, Writable):
         if isinstance(window, str):
             if window != "chunk":
                 raise UsageError(f"window is a number of rows or 'chunk', not {window!r}.")
-            return self._then("Plan.shuffle", seed_of(seed), None, True, False)
-        return self._then(
-            "Plan.shuffle", seed_of(seed), optional_integer("window", window), False, False
-        )
+            return self._then("shuffle", seed=seed, by_chunk=True)
+        return self._then("shuffle", seed=seed, window=window)
 
     @explains_ray_arguments
     def train_test_split(self, test_size: float, *, seed: int | None = None) -> tuple[Self, Self]:
@@ -141,7 +135,7 @@ class Dataset(Mappable, Decoding, Consumable, Writable):
         if isinstance(test_size, bool) or not isinstance(test_size, int | float | np.number):
             raise TypeError(f"test_size must be a number between 0 and 1, not {test_size!r}.")
         train, test = (
-            self._then("Plan.split", float(test_size), seed_of(seed), side)
+            self._then("train_test_split", test_size=float(test_size), seed=seed, is_test=side)
             for side in (False, True)
         )
         return train, test
@@ -164,20 +158,18 @@ class Dataset(Mappable, Decoding, Consumable, Writable):
             rows_per_rank: Each rank stops there, or wraps around to get there. Equal shards need
                 it when a function or a skip changes the number of rows.
         """
-        choice("remainder", remainder, ("drop", "pad", "keep"))
-        return self._then(
-            "Plan.shard",
-            optional_integer("rank", rank),
-            optional_integer("world_size", world_size, 1, 2**31),
-            Constant(f"Remainder.{remainder}"),
-            optional_integer("rows_per_rank", rows_per_rank),
-        )
+        return self._then("shard", **arguments_of(locals()))
 
     def materialize(self) -> Self:
         """Runs the plan now and keeps its rows, on disk in TMPDIR past the memory limit."""
         with showing_job("materializing", self._preferences.progress, self._stats):
-            plan = _core.materialize(runnable(self), rank_for(self._plan), self._stats)
-        kept = self._around(plan, self._preferences)
+            rows = _core.materialize(runnable(self), rank_for(self._plan), self._stats)
+        read = self._make(
+            "source", name="materialize", source=_Materialized(rows), is_in_memory=True
+        )
+        kept = self._around(
+            read._plan.with_options_of(self._plan), read._objects, self._preferences
+        )
         if (run := self._stats.get()) is not None:
             kept._stats.set(run)
         return kept
@@ -227,40 +219,26 @@ class Dataset(Mappable, Decoding, Consumable, Writable):
             "max_line_bytes": size_of("max_line_bytes", max_line_bytes),
             "max_chunk_bytes": size_of("max_chunk_bytes", max_chunk_bytes),
             "max_metadata_bytes": size_of("max_metadata_bytes", max_metadata_bytes),
-            "max_columns": optional_integer("max_columns", max_columns),
-            "max_nesting": optional_integer("max_nesting", max_nesting),
-            "max_image_pixels": optional_integer("max_image_pixels", max_image_pixels),
+            "max_columns": max_columns,
+            "max_nesting": max_nesting,
+            "max_image_pixels": max_image_pixels,
         }
         if backend is not None:
             choice("backend", backend, BACKENDS)
         dataset = self._then(
-            "Plan.with_options",
-            seed_of(seed),
-            optional_integer("threads", threads, 1, 2**31 - 1),
-            size_of("memory_limit", memory_limit),
-            None if cache_dir is None else os.path.abspath(os.path.expanduser(cache_dir)),
-            size_of("cache_limit", cache_limit),
-            {name: value for name, value in limits.items() if value is not None},
+            "with_options",
+            seed=seed,
+            threads=threads,
+            memory_limit=size_of("memory_limit", memory_limit),
+            cache_dir=None if cache_dir is None else os.path.abspath(os.path.expanduser(cache_dir)),
+            cache_limit=size_of("cache_limit", cache_limit),
+            limits={name: value for name, value in limits.items() if value is not None},
         )
         if progress is not None:
             dataset._preferences = dataclasses.replace(self._preferences, progress=bool(progress))
         if backend is not None:
             dataset._preferences = dataclasses.replace(dataset._preferences, backend=backend)
         return dataset
-
-    def __reduce__(self) -> tuple[Callable[..., Self], tuple[Any, ...]]:
-        if self._recipe[0] != "materialize":
-            return super().__reduce__()
-        table = self._around(
-            self._plan, Preferences(self._preferences.progress, "local")
-        ).to_arrow()
-        # The same splits, since train_test_split goes by a row's position in its split.
-        chosen = table.num_rows > 0 and self._plan.splits_are_chosen()
-        tables = [pa.table(block) for block in table.to_batches()] if chosen else [table]
-        rows = self._build(
-            "from_tables", "materialize", tables, chosen, 0, preferences=self._preferences
-        )
-        return rows._then("Plan.with_options", *self._plan.options).__reduce__()
 
     def _repr_html_(self) -> str:
         from .._report.notebook import render_dataset
@@ -277,20 +255,31 @@ class Dataset(Mappable, Decoding, Consumable, Writable):
             return rows, None
 
     def __repr__(self) -> str:
-        steps: list[str] = []
-        last: Any = self
-        while True:
-            inputs = last._inputs()
-            if last._recipe[0] == "Plan.shard":
-                steps.append("shard")
-            elif last._recipe[0] != "Plan.with_options":
-                steps.append(last._plan.describe())
-            if len(inputs) != 1:
-                break
-            last = inputs[0]
-        if inputs:
-            steps[-1] += f" of {len(inputs)} datasets"
-        return f"Dataset({' -> '.join(reversed(steps))})"
+        return f"Dataset({self._plan.outline()})"
+
+
+class _Materialized(InMemory):
+    """Rows that the engine keeps. They are pickled as tables."""
+
+    def __init__(self, rows: _core.Slot) -> None:
+        self._rows = rows
+
+    def slot(self) -> _core.Slot:
+        return self._rows
+
+    def _read(self) -> Dataset:
+        return Dataset._make("source", source=self).with_options(backend="local", progress=False)
+
+    def schema(self) -> pa.Schema:
+        return self._read().schema()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        rows = self._read()
+        table = rows.to_arrow()
+        # The same splits, since train_test_split goes by a row's position in its split.
+        chosen = table.num_rows > 0 and rows._plan.splits_are_chosen()
+        tables = [pa.table(block) for block in table.to_batches()] if chosen else [table]
+        return Tables, (tables, chosen)
 
 
 def mix(
@@ -300,11 +289,7 @@ def mix(
 
     It goes on until all have run out. To keep the proportions, `repeat()` them and `limit` the mix.
     """
-    inputs = _datasets(datasets)
-    preferences = Preferences.of_all(inputs)
-    return Dataset._build(
-        "Plan.mix", inputs, [float(w) for w in weights], seed_of(seed), preferences=preferences
-    )
+    return Dataset._make("mix", _datasets(datasets), weights=[float(w) for w in weights], seed=seed)
 
 
 def _datasets(items: Iterable[Any]) -> list[Dataset]:

@@ -6,29 +6,24 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
-from .._arguments import explains_ray_arguments
+from .._arguments import arguments_of, explains_ray_arguments
 from .._conversion.formats import BatchFormat
 from .._errors import UsageError
 from .._functions.options import Compute, OnError, apply_function
-from .._plan.recipe import Planned
+from .._plan.planned import Planned
 
 if TYPE_CHECKING:
     from pyarrow.compute import Expression
 
 
-def serialised(expr: Any) -> pa.Buffer:
+def expression(expr: Any) -> "Expression":
     from pyarrow.compute import Expression
 
     if not isinstance(expr, Expression):
         raise TypeError(
             f"expr must be a pyarrow.compute.Expression such as pc.field('x') > 0, not {expr!r}."
         )
-    return expr.__reduce__()[1][0]
-
-
-def _options(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A method's `locals()`, as arguments for `apply_function`."""
-    return {name: value for name, value in arguments.items() if name not in ("self", "expr")}
+    return expr
 
 
 class Mappable(Planned):
@@ -76,7 +71,7 @@ class Mappable(Planned):
             on_error: "skip" drops a batch that raises, warns and counts, up to `max_errors` times.
             max_retries: How often a call that raises is repeated first.
         """
-        return apply_function(self, "map_batches", **_options(locals()))
+        return apply_function(self, "map_batches", **arguments_of(locals()))
 
     @explains_ray_arguments
     def map(
@@ -98,7 +93,7 @@ class Mappable(Planned):
         max_retries: int = 0,
     ) -> Self:
         """Turns each row, a dict, into another. The options are those of `map_batches`."""
-        return apply_function(self, "map", **_options(locals()))
+        return apply_function(self, "map", **arguments_of(locals()))
 
     @explains_ray_arguments
     def flat_map(
@@ -120,7 +115,7 @@ class Mappable(Planned):
         max_retries: int = 0,
     ) -> Self:
         """Turns each row into the rows that `fn` returns or yields. See `map_batches`."""
-        return apply_function(self, "flat_map", **_options(locals()))
+        return apply_function(self, "flat_map", **arguments_of(locals()))
 
     @explains_ray_arguments
     def filter(
@@ -146,7 +141,7 @@ class Mappable(Planned):
         An expression such as `pc.field("x") > 0` runs natively, and is far faster. The other
         options are for a function; see `map_batches`.
         """
-        options = _options(locals())
+        options = arguments_of(locals(), "expr")
         if (fn is None) == (expr is None):
             raise UsageError("filter needs either a function or expr=, and not both.")
         if expr is None and type(fn).__name__ == "Expression":
@@ -156,4 +151,4 @@ class Mappable(Planned):
         for name, default in inspect.signature(Mappable.filter).parameters.items():
             if name in options and options[name] != default.default:
                 raise UsageError(f"{name} is for a function, but an expression runs natively.")
-        return self._then("Plan.filter", serialised(expr))
+        return self._then("filter", expr=expression(expr))

@@ -8,10 +8,10 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import pyarrow as pa
 
-from .._arguments import error_policy, integer, optional_integer, optional_schema
+from .._arguments import integer, optional_integer, optional_schema
 from .._conversion.formats import format_named
 from .._errors import UsageError
-from .._plan.recipe import Constant, Planned
+from .._plan.planned import Planned
 from .._printable import printable
 from .placement import Demand, Placed
 from .runner import Function, body_of
@@ -86,7 +86,7 @@ def apply_function(
             "concurrency is one number, not a range. Leave it out to let the engine choose."
         )
     concurrency = optional_integer("concurrency", concurrency, 1, 4096)
-    skip, most_errors = error_policy(on_error, max_errors)
+
     function = Function(
         kind,
         fn,
@@ -96,7 +96,7 @@ def apply_function(
         dict(fn_kwargs or {}),
         tuple(fn_constructor_args or ()),
         dict(fn_constructor_kwargs or {}),
-        skip,
+        on_error == "skip",
         integer("max_retries", max_retries, 0),
     )
     cpus = 0.0 if num_cpus is None else _amount("num_cpus", num_cpus)
@@ -108,17 +108,17 @@ def apply_function(
     demand = Demand(in_processes, concurrency, cpus, gpus, dict(runtime_env or {}))
     runner = Placed(function, name, demand)
     return dataset._then(
-        "apply_function",
-        runner,
-        Constant(f"FunctionKind.{kind}"),
-        name,
-        optional_integer("batch_size", batch_size, 1) or 0,
-        schema,
-        runner.local_concurrency,
-        function.is_class,
-        function.expands,
-        in_processes,
-        looks_up_rows,
-        skip,
-        most_errors,
+        "function",
+        function=runner,
+        kind=kind,
+        name=name,
+        batch_size=batch_size,
+        schema=schema,
+        concurrency=runner.local_concurrency,
+        is_class=function.is_class,
+        expands=function.expands,
+        in_processes=in_processes,
+        looks_up_rows=looks_up_rows,
+        on_error=on_error,
+        max_errors=max_errors,
     )

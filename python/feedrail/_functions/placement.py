@@ -3,14 +3,14 @@
 import contextlib
 import dataclasses
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from .. import _core
 from .._errors import UsageError, warn
-from .._plan.recipe import Planned
+from .._plan.planned import Portable
 from .runner import Function, Runner
 
 
@@ -25,7 +25,7 @@ class Demand:
     runtime_env: Mapping[str, Any]
 
 
-class Placed:
+class Placed(Portable):
     """What the engine calls for each batch on this machine, and what Ray's workers are made for."""
 
     def __init__(self, function: Function, name: str, demand: Demand) -> None:
@@ -39,10 +39,13 @@ class Placed:
         workers: int | None = 1
         with contextlib.suppress(UsageError, FileNotFoundError):  # a cluster may well grant it
             self._runner, workers = self._place_locally()
-        self.local_concurrency = workers or 0
+        self.local_concurrency = workers or None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Placed, (self.function, self.name, self.demand)
+
+    def slot(self) -> _core.Slot:
+        return _core.function(self)
 
     def __call__(self, batch: pa.RecordBatch, call: _core.Call) -> None:
         assert self._runner is not None
@@ -91,8 +94,3 @@ class Placed:
                     f"{self.name} asks for {asked} workers, but not all fit. It gets {workers}."
                 )
         return ProcessRunner(self.function, self.name, needs, workers), workers
-
-
-def functions_of(dataset: Planned) -> Iterator[Placed]:
-    for step in dataset._steps():
-        yield from (each for each in step._recipe[1] if isinstance(each, Placed))

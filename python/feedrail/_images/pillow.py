@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from .. import _core
 from .._conversion.kinds import PLAIN_MODES
 from .._errors import SchemaError, UsageError
-from .._plan.recipe import Planned
+from .._plan.planned import Portable
 from .values import OTHER_DECODER, Values, examine
 
 if TYPE_CHECKING:
@@ -173,7 +174,7 @@ def _padded(image: "Image") -> object:
         return image.tobytes("raw", "RGBX")
 
 
-class Decoder:
+class Decoder(Portable):
     """Called for each image, from many threads. The engine resizes RGB, and Pillow the rest."""
 
     def __init__(self, size: tuple[int, int] | None, mode: str | None) -> None:
@@ -186,6 +187,9 @@ class Decoder:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Decoder, (self.size, self.mode)
+
+    def slot(self) -> _core.Slot:
+        return _core.image_codec(self)
 
     @property
     def kind(self) -> Kind | None:
@@ -301,9 +305,3 @@ def _explain(error: Exception, data: bytes) -> str:
             f"case {OTHER_DECODER}."
         )
     return f"this is no image, or not one of {', '.join(_formats())}."
-
-
-def decoders_of(dataset: Planned) -> list[Decoder]:
-    """Those of the plan's steps, in an order that a pickled copy has too."""
-    steps = dataset._steps()
-    return list({step._recipe[1][1]: None for step in steps if step._recipe[0] == "decode_images"})

@@ -12,8 +12,8 @@ from .._arguments import integer, optional_callable, optional_integer
 from .._backends import runnable
 from .._conversion.formats import format_named, to_pandas
 from .._errors import UsageError
+from .._plan.planned import Planned
 from .._plan.rank import rank_for
-from .._plan.recipe import Planned
 from .._report.progress import Bar, is_wanted
 from .._report.stats import Stats
 from .lightning import TrainingPass, is_fit_loop_calling

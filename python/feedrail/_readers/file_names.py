@@ -1,20 +1,9 @@
-"""The endings by which readers pick files, and ranges of numbers in a path."""
+"""Ranges of numbers in a path."""
 
 import os
 import re
 
 from .._errors import UsageError
-
-# HEIC and JPEG XL are not decoded, but are listed so that they are an error and not passed over.
-IMAGE_ENDINGS = (
-    *("jpg", "jpeg", "jpe", "jfif", "mpo", "png", "apng", "gif", "bmp", "webp", "tif", "tiff"),
-    *("ppm", "pgm", "pbm", "pnm", "jp2", "j2k", "jpx", "avif", "heic", "heif", "jxl"),
-)
-SHARD_ENDINGS = (
-    *("tar", "tgz", "tbz", "tbz2", "tzst", "txz"),
-    *(f"tar.{ending}" for ending in ("gz", "bz2", "zst", "zstd", "lz4", "xz")),
-)
-NUMPY_ENDINGS = ("npy", "npz")
 
 
 def expand_ranges(path: str) -> list[str]:

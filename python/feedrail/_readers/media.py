@@ -6,14 +6,9 @@ from typing import Any, Literal
 from .._arguments import column_names, explains_ray_arguments
 from .._dataset import Dataset
 from .._errors import UsageError
-from .._plan.recipe import Constant
-from .._storage import Files, Paths, path_list, read_options
-from .file_names import IMAGE_ENDINGS, NUMPY_ENDINGS, SHARD_ENDINGS, expand_ranges
-
-
-def _only(endings: Iterable[str]) -> Constant:
-    """Has folders and globs yield just the files with these endings."""
-    return Constant("FileFilter", ([f".{ending}" for ending in endings],))
+from .._storage import Files, Paths, path_list
+from .file_names import expand_ranges
+from .files import read_files
 
 
 def _distinct(name: str, values: str | Iterable[str] | None) -> list[str] | None:
@@ -40,14 +35,7 @@ def read_binary_files(
 
     The arguments are those of `read_tfrecords`. Any content will do, so nothing is ever skipped.
     """
-    return Dataset._build(
-        "read_whole_files",
-        Files(paths, storage_options, filesystem, underscores=True, ignores_tables=True),
-        read_options(on_error, max_errors, override_num_blocks, include_paths),
-        _only(()),
-        False,
-        None,
-    )
+    return read_files("read_binary_files", **locals())
 
 
 @explains_ray_arguments
@@ -81,20 +69,13 @@ def read_images(
     if isinstance(labels, str):
         raise TypeError(f"labels must be True or a list of class names, not {labels!r}.")
     classes = ([] if labels else None) if isinstance(labels, bool) else _distinct("labels", labels)
-    encoded = Dataset._build(
-        "read_whole_files",
-        Files(
-            paths,
-            storage_options,
-            filesystem,
-            underscores=True,
-            classes=classes is not None,
-            ignores_tables=True,
-        ),
-        read_options(on_error, max_errors, override_num_blocks, include_paths),
-        _only(IMAGE_ENDINGS),
-        True,
-        classes,
+    encoded = Dataset._make(
+        "read",
+        reader="read_images",
+        files=Files(paths, storage_options, filesystem, classes=classes is not None),
+        labels=classes,
+        include_paths=include_paths,
+        override_num_blocks=override_num_blocks,
     )
     return encoded.decode_images(
         size=size, mode=mode, concurrency=concurrency, on_error=on_error, max_errors=max_errors
@@ -129,14 +110,8 @@ def read_webdataset(
     The other arguments are those of `read_tfrecords`.
     """
     paths = [each for path in path_list(paths) for each in expand_ranges(path)]
-    return Dataset._build(
-        "read_webdataset",
-        Files(paths, storage_options, filesystem, ignores_tables=True),
-        read_options(on_error, max_errors, override_num_blocks, include_paths),
-        _only(SHARD_ENDINGS),
-        _distinct("suffixes", suffixes),
-        bool(decode),
-    )
+    suffixes = _distinct("suffixes", suffixes)
+    return read_files("read_webdataset", **locals())
 
 
 @explains_ray_arguments
@@ -164,10 +139,5 @@ def read_numpy(
 
     The other arguments are those of `read_tfrecords`.
     """
-    return Dataset._build(
-        "read_numpy",
-        Files(paths, storage_options, filesystem, ignores_tables=True),
-        read_options(on_error, max_errors, override_num_blocks, include_paths),
-        _only(NUMPY_ENDINGS),
-        _distinct("arrays", arrays),
-    )
+    arrays = _distinct("arrays", arrays)
+    return read_files("read_numpy", **locals())

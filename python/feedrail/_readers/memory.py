@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from .._arguments import explains_ray_arguments, integer, split_count
+from .. import _core
+from .._arguments import explains_ray_arguments, integer, optional_integer
 from .._conversion.frames import is_frame
 from .._conversion.results import Results
 from .._conversion.snapshots import is_array
@@ -15,6 +16,8 @@ from .._dataset import Dataset
 from .._functions.options import name_of
 from .._functions.random import RandomScope
 from .._functions.runner import Function
+from .._plan.planned import Portable
+from .._plan.tables import Tables
 from .foreign import batches_of_iterable, is_hugging_face, table_of
 
 if TYPE_CHECKING:
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
 @explains_ray_arguments
 def range(n: int, *, override_num_blocks: int | None = None) -> Dataset:
     """The numbers from 0 to `n` - 1, in the column `id`."""
-    return Dataset._build("range", "range", integer("n", n, 0), split_count(override_num_blocks))
+    return Dataset._make("range", **locals())
 
 
 @explains_ray_arguments
@@ -32,10 +35,8 @@ def range_tensor(
     n: int, shape: Sequence[int] = (1,), *, override_num_blocks: int | None = None
 ) -> Dataset:
     """`n` int64 tensors in the column `data`, each filled with its row's number."""
-    sizes = [integer("shape", size) for size in (shape if isinstance(shape, Iterable) else [shape])]
-    return Dataset._build(
-        "range_tensor", integer("n", n, 0), sizes, split_count(override_num_blocks)
-    )
+    shape = list(shape) if isinstance(shape, Iterable) else [shape]
+    return Dataset._make("range", name="range_tensor", **locals())
 
 
 @explains_ray_arguments
@@ -101,7 +102,13 @@ def _from_tables(
 ) -> Dataset:
     is_list = isinstance(data, list | tuple)
     tables = [table(part) for part in (data if is_list else [data])]
-    return Dataset._build("from_tables", name, tables, is_list, split_count(override_num_blocks))
+    return Dataset._make(
+        "source",
+        name=name,
+        source=Tables(tables, is_list),
+        override_num_blocks=override_num_blocks,
+        is_in_memory=True,
+    )
 
 
 @explains_ray_arguments
@@ -121,20 +128,26 @@ def from_generator(
     items = list(
         shards if isinstance(shards, Iterable) else builtins.range(integer("shards", shards, 0))
     )
-    splits = min(split_count(override_num_blocks) or len(items), len(items))
+    splits = min(
+        optional_integer("override_num_blocks", override_num_blocks, 1) or len(items), len(items)
+    )
     plain = [item if isinstance(item, str | int | float) else type(item).__name__ for item in items]
-    opener = _ShardOpener(Function("from_generator", fn, args=tuple(items)), splits)
-    return Dataset._build(
-        "from_generator", f"from_generator({name_of(fn)})", opener, splits, ascii(plain)
+    opener = _ShardOpener(Function("from_generator", fn, args=tuple(items)), splits, ascii(plain))
+    return Dataset._make(
+        "source", name=f"from_generator({name_of(fn)})", source=opener, runs_user_code=True
     )
 
 
-class _ShardOpener:
+class _ShardOpener(Portable):
     """What the engine calls for each split. The function's arguments are the shards."""
 
-    def __init__(self, function: Function, splits: int) -> None:
+    def __init__(self, function: Function, splits: int, identity: str) -> None:
         self._function = function
         self._splits = splits
+        self._identity = identity
+
+    def slot(self) -> _core.Slot:
+        return _core.generator_source(self, self._splits, self._identity)
 
     def __call__(self, split: int, key: int) -> "_ShardReader":
         shards = self._function.args

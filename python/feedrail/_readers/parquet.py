@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from .._arguments import choice, column_names, explains_ray_arguments, optional_schema
+from .._arguments import column_names, explains_ray_arguments
 from .._dataset import Dataset
-from .._storage import Files, Paths, read_options
+from .._storage import Paths
+from .files import read_files
 
 
 @explains_ray_arguments
@@ -35,12 +36,6 @@ def read_parquet(
 
     The other arguments are those of `read_tfrecords`.
     """
-    choice("infer", infer, ("sample", "all"))
-    return Dataset._build(
-        "read_parquet",
-        Files(paths, storage_options, filesystem),
-        read_options(on_error, max_errors, override_num_blocks, include_paths),
-        None if columns is None else column_names("columns", columns),
-        optional_schema(schema),
-        infer == "all",
-    )
+    if columns is not None and not (columns := column_names("columns", columns)):
+        schema = pa.schema([])  # To the engine, an empty list means all columns.
+    return read_files("read_parquet", **locals())

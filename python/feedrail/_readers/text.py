@@ -7,10 +7,11 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from .. import _core
-from .._arguments import choice, explains_ray_arguments, optional_integer, optional_schema
+from .._arguments import explains_ray_arguments
 from .._dataset import Dataset
 from .._errors import UsageError
-from .._storage import Files, Paths, read_options
+from .._storage import Paths
+from .files import read_files
 
 # Python's names that iconv spells another way.
 _ICONV_NAMES = {
@@ -25,16 +26,11 @@ _ICONV_NAMES = {
 }
 
 
-def _optional_text(name: str, value: Any) -> str | None:
-    if value is not None and not isinstance(value, str):
-        raise TypeError(f"{name} must be a string, not {value!r}.")
-    return value
-
-
 def iconv_name(encoding: str | None) -> str:
     if encoding is None:
         return ""
-    _optional_text("encoding", encoding)
+    if not isinstance(encoding, str):
+        raise TypeError(f"encoding must be a string, not {encoding!r}.")
     try:
         name = codecs.lookup(encoding).name
     except LookupError:
@@ -45,24 +41,10 @@ def iconv_name(encoding: str | None) -> str:
     return name
 
 
-def _typing(
-    encoding: str | None, splittable: bool, schema: Any, column_types: Any, infer: str
-) -> tuple[str, bool, pa.Schema | None, pa.Schema | None, bool]:
-    """The arguments that CSV and JSON share, as the engine takes them."""
-    choice("infer", infer, ("sample", "all"))
-    if column_types is not None:
-        if schema is not None:
-            raise UsageError("Pass schema= for all columns or column_types= for some, not both.")
-        if not isinstance(column_types, Mapping):
-            raise TypeError(f"column_types must map names to pyarrow types, not {column_types!r}.")
-        column_types = pa.schema(list(column_types.items()))
-    return (
-        iconv_name(encoding),
-        bool(splittable),
-        optional_schema(schema),
-        column_types,
-        infer == "all",
-    )
+def _schema_of(column_types: Any) -> pa.Schema | None:
+    if column_types is not None and not isinstance(column_types, Mapping):
+        raise TypeError(f"column_types must map names to pyarrow types, not {column_types!r}.")
+    return None if column_types is None else pa.schema(list(column_types.items()))
 
 
 @explains_ray_arguments
@@ -131,26 +113,11 @@ def read_csv(
         )
     if footer is not None and not isinstance(footer, bool):
         raise TypeError(f"footer must be True or False, not {footer!r}.")
-    nulls = [null_values] if isinstance(null_values, str) else null_values
-    if nulls is not None and not all(isinstance(word, str) for word in nulls):
-        raise TypeError(f"null_values must be strings, not {null_values!r}.")
-    return Dataset._build(
-        "read_csv",
-        Files(paths, storage_options, filesystem),
-        read_options(on_error, max_errors, override_num_blocks, include_paths),
-        *_typing(encoding, splittable, schema, column_types, infer),
-        _optional_text("delimiter", delimiter),
-        _optional_text("decimal", decimal),
-        header,
-        footer,
-        optional_integer("skip_rows", skip_rows, 0),
-        optional_integer("skip_rows_after_header", skip_rows_after_header, 0),
-        _optional_text("quote", quote),
-        _optional_text("escape", escape),
-        None if nulls is None else list(nulls),
-        _optional_text("date_format", date_format),
-        bool(drop_empty_lines),
-    )
+    if null_values is not None:
+        null_values = [null_values] if isinstance(null_values, str) else list(null_values)
+    quote, escape = (None if mark == "" else mark for mark in (quote, escape))
+    encoding, column_types = iconv_name(encoding), _schema_of(column_types)
+    return read_files("read_csv", **locals())
 
 
 @explains_ray_arguments
@@ -174,12 +141,8 @@ def read_json(
     A key that an object lacks is null. A key whose values are of several kinds becomes text.
     See `read_csv` for the arguments.
     """
-    return Dataset._build(
-        "read_json",
-        Files(paths, storage_options, filesystem),
-        read_options(on_error, max_errors, override_num_blocks, include_paths),
-        *_typing(encoding, splittable, schema, column_types, infer),
-    )
+    encoding, column_types = iconv_name(encoding), _schema_of(column_types)
+    return read_files("read_json", **locals())
 
 
 @explains_ray_arguments
@@ -203,11 +166,5 @@ def read_text(
 
     See `read_csv` for the other arguments.
     """
-    return Dataset._build(
-        "read_text",
-        Files(paths, storage_options, filesystem),
-        read_options(on_error, max_errors, override_num_blocks, include_paths),
-        iconv_name(encoding),
-        bool(splittable),
-        bool(drop_empty_lines),
-    )
+    encoding = iconv_name(encoding)
+    return read_files("read_text", **locals())

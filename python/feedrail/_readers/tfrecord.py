@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from .._arguments import choice, explains_ray_arguments, optional_schema
+from .._arguments import explains_ray_arguments
 from .._dataset import Dataset
-from .._storage import Files, Paths, read_options
+from .._storage import Paths
+from .files import read_files
 
 
 @explains_ray_arguments
@@ -39,12 +40,4 @@ def read_tfrecords(
             and counts, up to `max_errors` times.
         override_num_blocks: Cut the data into about this many splits.
     """
-    choice("infer", infer, ("sample", "all"))
-    return Dataset._build(
-        "read_tfrecords",
-        Files(paths, storage_options, filesystem),
-        read_options(on_error, max_errors, override_num_blocks, include_paths),
-        optional_schema(schema),
-        infer == "all",
-        bool(raw),
-    )
+    return read_files("read_tfrecords", **locals())

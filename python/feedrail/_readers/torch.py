@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .._arguments import explains_ray_arguments, split_count
+from .._arguments import explains_ray_arguments
 from .._conversion.results import Results
 from .._conversion.snapshots import is_image
 from .._dataset import Dataset
@@ -46,7 +46,9 @@ def from_torch(
         rows = Results().from_batch(_named(dataset.tensors))
         return _from_tables("from_torch", rows, pa.table, override_num_blocks)
     return apply_function(
-        Dataset._build("range", "from_torch", len(dataset), split_count(override_num_blocks)),
+        Dataset._make(
+            "range", name="from_torch", n=len(dataset), override_num_blocks=override_num_blocks
+        ),
         "map",
         _Lookup(dataset),
         compute=compute,

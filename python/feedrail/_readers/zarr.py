@@ -3,19 +3,18 @@
 import json
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
-from .._arguments import choice, explains_ray_arguments
+from .. import _core
+from .._arguments import arguments_of, choice, explains_ray_arguments
 from .._dataset import Dataset
 from .._errors import UsageError
-from .._storage import Path, Root, read_options
+from .._plan.planned import Portable
+from .._storage import Path, Root
 
-# Kind, start, stop and step, as the engine's IndexItem has them.
-_Item: TypeAlias = tuple[int, int | None, int | None, int]
-_SLICE, _INTEGER, _NEW_AXIS, _ELLIPSIS = range(4)
-_FAR = 2**62  # Beyond any axis, and safe to add to.
+_FAR = 2**62  # Beyond any axis.
 
 # These make Python objects, not bytes, and "pickle" would run the store's code.
 _OBJECT_CODECS = ("pickle", "json", "json2", "msgpack", "msgpack2", "vlen-array", "categorize")
@@ -65,26 +64,30 @@ def read_zarr(
 
     The other arguments are those of `read_tfrecords`.
     """
-    choice("missing_chunks", missing_chunks, ("fill", "raise"))
+
+    options = arguments_of(locals(), "store", "arrays", "select", "storage_options", "filesystem")
     choice("consolidated", consolidated, (None, True, False))
     columns = _columns(arrays)
     own = dict(select) if isinstance(select, Mapping) else {}
     if unknown := own.keys() - dict(columns):
         raise UsageError(f"select names {unknown.pop()!r}, which is none of the columns.")
-    root = Root(store, storage_options, filesystem)
-    return Dataset._build(
-        "read_zarr",
-        root,
-        root.path,
-        read_options(on_error, max_errors, override_num_blocks, include_paths),
-        [(name, path, _index(own[name]) if name in own else None) for name, path in columns],
-        [] if isinstance(select, Mapping) else _index(select),
-        None if consolidated is None else bool(consolidated),
-        missing_chunks == "raise",
-        bool(forbidden_is_missing),
-        bool(decode_cf),
-        _find_codec,
+    return Dataset._make(
+        "read",
+        reader="read_zarr",
+        files=Root(store, storage_options, filesystem),
+        arrays=[
+            {"column": name, "path": path, "select": _index(own.get(name))}
+            for name, path in columns
+        ],
+        select=[] if isinstance(select, Mapping) else _index(select),
+        other_codecs=_OtherCodecs(),
+        **options,
     )
+
+
+class _OtherCodecs(Portable):
+    def slot(self) -> _core.Slot:
+        return _core.zarr_codecs(_find_codec)
 
 
 def _columns(arrays: Any) -> list[tuple[str, str]]:
@@ -93,6 +96,8 @@ def _columns(arrays: Any) -> list[tuple[str, str]]:
     named = isinstance(arrays, Mapping)
     paths = list(arrays) if isinstance(arrays, list | tuple) else [arrays]
     pairs = list(arrays.items()) if named else [("", path) for path in paths]
+    if not pairs:
+        raise UsageError("arrays is empty. Name at least one.")
     if not all(isinstance(text, str) for pair in pairs for text in pair):
         raise TypeError(
             f"arrays must be a path, a list of them, or a dict of column to path, not {arrays!r}."
@@ -103,7 +108,7 @@ def _columns(arrays: Any) -> list[tuple[str, str]]:
     ]
 
 
-def _index(select: Any) -> list[_Item]:
+def _index(select: Any) -> list[dict[str, Any]]:
     if select is None:
         return []
     try:
@@ -115,13 +120,13 @@ def _index(select: Any) -> list[_Item]:
         ) from None
 
 
-def _item(item: Any) -> _Item:
+def _item(item: Any) -> dict[str, Any]:
     if item is None or item is Ellipsis:
-        return _NEW_AXIS if item is None else _ELLIPSIS, None, None, 1
+        return {"kind": "new_axis" if item is None else "ellipsis"}
     if not isinstance(item, slice):
-        return _INTEGER, _position(item), None, 1
-    start, stop = (None if end is None else _position(end) for end in (item.start, item.stop))
-    return _SLICE, start, stop, 1 if item.step is None else _position(item.step)
+        return {"kind": "integer", "start": _position(item)}
+    given = {"start": item.start, "stop": item.stop, "step": item.step}
+    return {name: _position(value) for name, value in given.items() if value is not None}
 
 
 def _position(value: Any) -> int:

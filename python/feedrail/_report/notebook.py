@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import pyarrow as pa
 
 from .._errors import Error
-from .._plan.recipe import Planned
+from .._plan.planned import Planned
 from .._printable import printable
 from . import page
 from .markup import Markup, tag
@@ -19,14 +19,6 @@ Peek = Callable[[int], tuple[pa.Table, int | None]]
 _ROWS = 5
 _COLUMNS = 50
 _CELL_WIDTH = 48
-
-# The steps whose first rows cost a block at most, and that call nothing of the user's. Any that is
-# not known to be so, such as a function, a filter or a shuffle, is shown without rows.
-_SOURCES = re.compile(r"read_\w+|range(_tensor)?|from_tables|materialize")
-_STEPS = re.compile(
-    r"Plan\.((select|drop|rename|stack)_columns|with_column|cast|fill(_all)?_nulls|with_options|"
-    r"limit|repeat|union)"
-)
 
 # The greys are translucent, so that they suit a light theme and a dark one.
 _STYLE = (
@@ -64,7 +56,7 @@ def render_dataset(dataset: Planned, peek: Peek) -> str:
 
 
 def _content(dataset: Planned, peek: Peek) -> Iterator[Markup]:
-    rows, count = peek(_ROWS) if _is_harmless(dataset) else (None, None)
+    rows, count = peek(_ROWS) if dataset._plan.is_cheap_to_preview else (None, None)
     schema = dataset._plan.schema() if rows is None else rows.schema
     if schema is None:
         yield _note("Only running it tells the columns: see schema() and show().")
@@ -94,13 +86,3 @@ def _content(dataset: Planned, peek: Peek) -> Iterator[Markup]:
 
 def _note(text: str) -> Markup:
     return tag("p", printable(" ".join(text.split("\n"))), class_="note")
-
-
-def _is_harmless(dataset: Planned) -> bool:
-    steps = [dataset]
-    for step in steps:
-        inputs = step._inputs()
-        if not (_STEPS if inputs else _SOURCES).fullmatch(step._recipe[0]):
-            return False
-        steps += inputs
-    return True

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import _core
-from .._arguments import error_policy, split_count
-from .._plan.recipe import Constant, Portable
+from .._plan.planned import Portable
 from .locating import Path, Paths, locate, path_list
 from .options import StorageOptions
 
@@ -25,13 +24,13 @@ class Root(Portable):
             )
         location = locate(path_list(store), storage_options, filesystem)
         self._arguments = (location.portable[0], storage_options, filesystem)
-        self._storage, self.path = location.storage, location.paths[0]
-        is_local = self._storage.show(self.path) == self.path and filesystem is None
+        self.storage, self.path = location.storage, location.paths[0]
+        is_local = self.storage.show(self.path) == self.path and filesystem is None
         if is_local and os.path.isfile(self.path):
-            self._storage, self.path = _zipped(self.path), ""
+            self.storage, self.path = _zipped(self.path), ""
 
-    def native(self) -> _core.Storage:
-        return self._storage
+    def slot(self) -> _core.Slot:
+        return _core.FileSet(self.storage, [self.path]).slot()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Root, self._arguments
@@ -47,7 +46,7 @@ def _zipped(path: str) -> _core.Storage:
 class Files(Portable):
     """A reader's files. They are listed once, and a pickled copy reads the same ones.
 
-    `listing` is what the engine's `ListOptions` has: `underscores`, `classes`, `ignores_tables`.
+    `listing` adds to the format's `ListOptions`: `underscores`, `classes`, `ignores_tables`.
     """
 
     def __init__(
@@ -62,18 +61,14 @@ class Files(Portable):
         is_list = not isinstance(paths, str | os.PathLike)
         self._files = _core.FileSet(location.storage, location.paths, is_list, **listing)
 
-    def native(self) -> _core.FileSet:
-        return self._files
+    def slot(self) -> _core.Slot:
+        return self._files.slot()
+
+    def entries(self) -> list[tuple[bytes, int, bytes, bool, bytes]]:
+        return self._files.entries()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(Files, *self._arguments), (), self._files.listing()
 
     def __setstate__(self, listing: Any) -> None:
         self._files.fix(listing)
-
-
-def read_options(
-    on_error: str, max_errors: int | None, override_num_blocks: int | None, include_paths: bool
-) -> Constant:
-    policy = error_policy(on_error, max_errors)
-    return Constant("ReadOptions", (*policy, split_count(override_num_blocks), bool(include_paths)))

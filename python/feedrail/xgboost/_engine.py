@@ -9,7 +9,6 @@ import pyarrow as pa
 from feedrail import _core
 from feedrail._dataset import Dataset
 from feedrail._errors import UsageError
-from feedrail._plan.recipe import Planned
 from feedrail._report.progress import is_wanted
 
 
@@ -32,34 +31,21 @@ def is_sharded(ds: Dataset) -> bool:
 
 def is_cut_in_several_places(ds: Dataset) -> bool:
     """Whether a shard is several runs of its rows: one from each input, or each repetition."""
-    step: Planned = ds
-    while inputs := step._inputs():
-        maker, arguments = step._recipe
-        if len(inputs) > 1 or (maker == "Plan.repeat" and arguments[-1] not in (0, 1)):
-            return True
-        (step,) = inputs
-    return False
-
-
-def _is_endless(ds: Planned) -> bool:
-    maker, arguments = ds._recipe
-    if maker == "Plan.limit" or (maker == "Plan.shard" and arguments[-1] is not None):
-        return False
-    return (maker == "Plan.repeat" and arguments[-1] is None) or any(map(_is_endless, ds._inputs()))
+    return ds._plan.has_several_runs
 
 
 def blocks(
     ds: Dataset, asked: Dataset
 ) -> contextlib.AbstractContextManager[Iterator[pa.RecordBatch]]:
     """One pass over `ds`, which was made from `asked` and reports its statistics there."""
-    if _is_endless(ds):
+    if ds._plan.is_endless:
         raise UsageError("the dataset repeats for ever, and XGBoost needs each row once.")
     return ds._blocks(stats=asked._stats)
 
 
 def _memory_limit(ds: Dataset) -> int | None:
     """The limit that the user set, if any."""
-    given, inherited = ds._plan.options[2], os.environ.get("FEEDRAIL_MEMORY_LIMIT")
+    given, inherited = ds._plan.memory_limit, os.environ.get("FEEDRAIL_MEMORY_LIMIT")
     return given or (_core.parse_bytes(inherited) if inherited else None)
 
 

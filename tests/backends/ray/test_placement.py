@@ -14,7 +14,7 @@ import feedrail as fr
 from backends.ray.support import blocks, on_ray
 from feedrail._backends.ray import cluster
 from feedrail._backends.ray.backend import Backend
-from feedrail._functions.placement import functions_of
+from feedrail._functions.placement import Placed
 from support import all_ids, eventually
 
 
@@ -115,7 +115,7 @@ def test_a_generator_gives_up_all_but_one_actor_beside_another_function_with_a_g
         return backend._where(generator, may_pause=True)
 
     alone = blocks(2).map_batches(twice, num_gpus=0.25)
-    (generator,) = functions_of(alone)
+    (generator,) = alone._objects_of(Placed)
     pool = pool_in(alone)
     assert pool.size == 4
     pool._members = [types.SimpleNamespace(load=0, node=None, needs=pool.needs) for _ in range(4)]
@@ -125,7 +125,7 @@ def test_a_generator_gives_up_all_but_one_actor_beside_another_function_with_a_g
 
 def test_a_function_that_reserves_cpus_widens_as_the_cluster_grows(monkeypatch):
     dataset = blocks(2).map_batches(copy, num_cpus=2)
-    (function,) = functions_of(dataset)
+    (function,) = dataset._objects_of(Placed)
     backend = Backend(dataset, None)
     backend.prepare()
     assert backend.width_for(function) == 4

@@ -7,7 +7,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 import feedrail as fr
 from backends.ray.support import blocks
-from feedrail._functions.placement import functions_of
+from feedrail._functions.placement import Placed
 from support import all_ids, eventually, ids
 
 
@@ -33,7 +33,7 @@ def test_a_pool_runs_though_another_of_its_plan_leaves_it_room_on_no_single_node
 def test_actors_that_died_while_idle_do_not_use_up_a_tasks_retries():
     dataset = blocks(1).map_batches(Same, concurrency=4)
     assert all_ids(dataset) == [0]
-    members = list(next(functions_of(dataset)).actors._members)
+    members = list(dataset._objects_of(Placed)[0].actors._members)
     assert eventually(lambda: all(member.node for member in members), 60)
     for member in members:
         ray.kill(member.actor)

@@ -21,6 +21,7 @@
 #include "feedrail/formats/tar/webdataset.h"
 #include "feedrail/formats/tfrecord/tfrecord.h"
 #include "feedrail/formats/zarr/zarr.h"
+#include "feedrail/plan/read.h"
 #include "feedrail/storage/listing.h"
 #include "support.h"
 
@@ -28,8 +29,7 @@ namespace feedrail::internal::stress {
 
 using Ids = std::vector<int64_t>;
 using StoragePtr = std::shared_ptr<const Storage>;
-using Opener = std::function<Result<SourcePtr>(const StoragePtr&, const std::string& folder,
-                                               const OpenContext&)>;
+using Opener = std::function<Result<FileReadOptions>(std::shared_ptr<FileSet>, const ReadOptions&)>;
 
 constexpr int kRowsInFile = 300;
 constexpr int kTextBytes = 96;
@@ -56,13 +56,12 @@ inline void AppendIds(const arrow::RecordBatch& rows, Ids& ids) {
   }
 }
 
-template <typename Options>
-Opener Listing(Result<SourcePtr> (*open)(std::shared_ptr<const FileList>, const Options&,
-                                         const OpenContext&)) {
-  return [open](const StoragePtr& storage, const std::string& folder,
-                const OpenContext& context) -> Result<SourcePtr> {
-    ARROW_ASSIGN_OR_RAISE(auto files, ListFiles(storage, {folder}, {}));
-    return open(std::make_shared<const FileList>(std::move(files)), {}, context);
+template <typename Given>
+Opener OpenerOf(const FileFormat& format, const Given& options) {
+  return [&format, options](std::shared_ptr<FileSet> files, const ReadOptions& read) {
+    Given all = options;
+    all.read = read;
+    return FileReadOf(format, std::move(files), all);
   };
 }
 
@@ -72,11 +71,12 @@ struct WritableFormat {
 };
 
 inline std::vector<WritableFormat> WritableFormats() {
-  return {{Must(MakeTFRecordSink("", false)), Listing(OpenTFRecords)},
-          {Must(MakeParquetSink("snappy")), Listing(OpenParquet)},
-          {Must(MakeTFRecordSink("gzip", false)), Listing(OpenTFRecords)},
-          {Must(MakeCsvSink({})), Listing(OpenCsv)},
-          {Must(MakeJsonSink("zstd")), Listing(OpenJson)}};
+  return {{Must(MakeTFRecordSink({})), OpenerOf(kTFRecordFormat, TFRecordOptions())},
+          {Must(MakeParquetSink({})), OpenerOf(kParquetFormat, ParquetOptions())},
+          {Must(MakeTFRecordSink({.compression = "gzip"})),
+           OpenerOf(kTFRecordFormat, TFRecordOptions())},
+          {Must(MakeCsvSink({})), OpenerOf(kCsvFormat, CsvOptions())},
+          {Must(MakeJsonSink({.compression = "zstd"})), OpenerOf(kJsonFormat, JsonOptions())}};
 }
 
 /// A dataset. No two have an id in common.
@@ -181,11 +181,7 @@ class Corpus {
     Write(".zgroup", R"({"zarr_format": 2})");
     WriteZarrArray("id", "<i8", kRowsInFile, ids, BytesOfId);
     WriteZarrArray("text", "|S" + std::to_string(kTextBytes), kRowsInFile / 4, ids, TextOf);
-    Add(
-        [](const StoragePtr& storage, const std::string& store, const OpenContext& context) {
-          return OpenZarr(storage, store, {.arrays = {{"id", "id"}, {"text", "text"}}}, context);
-        },
-        ids);
+    Add(OpenerOf(kZarrFormat, ZarrReadOptions{{.arrays = {{"id"}, {"text"}}}}), ids);
   }
 
   void AddNumPy(const Ids& ids) {
@@ -196,7 +192,7 @@ class Corpus {
     std::string content = std::string("\x93NUMPY\x01\x00\x76\x00", 10) + header + "\n";
     for (const int64_t id : ids) content += BytesOfId(id) + TextOf(id);
     Write("rows.npy", content);
-    Add(Listing(OpenNumPy), ids);
+    Add(OpenerOf(kNumPyFormat, NumPyOptions()), ids);
   }
 
   void AddTar(const Ids& ids) {
@@ -206,7 +202,7 @@ class Corpus {
       content += TarMember(key + ".cls", key) + TarMember(key + ".txt", TextOf(id));
     }
     Write("rows.tar", content + std::string(1024, '\0'));
-    Stored& shard = Add(Listing(OpenWebDataset), ids);
+    Stored& shard = Add(OpenerOf(kWebDatasetFormat, WebDatasetOptions()), ids);
     shard.id_column = "cls";
     shard.text_column = "txt";
   }

@@ -17,6 +17,7 @@
 #include "feedrail/operators/function.h"
 #include "feedrail/operators/projection.h"
 #include "feedrail/plan/plan.h"
+#include "feedrail/plan/streams.h"
 #include "stress/corpus.h"
 
 namespace feedrail::internal::stress {
@@ -118,24 +119,23 @@ class PlanDrawer {
 
   /// Gives the columns "id" and "text".
   Plan Read(const Stored& stored) {
-    const auto open = [open = stored.open, storage = DrawStorage(), folder = stored.folder](
-                          const OpenContext& context) { return open(storage, folder, context); };
-    const ReadOptions options{.num_splits = OneOf({0, 0, 2, 9})};
-    Plan plan = Plan::Read(std::make_shared<LazySource>("read", stored.folder, options, open));
+    const auto files = std::make_shared<FileSet>(DrawStorage(), std::vector{stored.folder}, false);
+    const ReadOptions options{.override_num_blocks = OneOf<std::optional<int64_t>>({{}, {}, 2, 9})};
+    Plan plan = Must(Plan::Make(kFileReadStep, Must(stored.open(files, options))));
     if (stored.id_column != "id") {
-      plan =
-          plan.Apply(Must(RenameColumns({{stored.id_column, "id"}, {stored.text_column, "text"}})));
+      plan = Must(plan.Then(
+          kRenameStep, RenameOptions{{{stored.id_column, "id"}, {stored.text_column, "text"}}}));
     }
-    return plan.Apply(Must(SelectColumns({"id", "text"})))
-        .Apply(Must(CastColumns({{"text", arrow::utf8()}})));
+    plan = Must(plan.Then(kSelectStep, SelectOptions{{"id", "text"}}));
+    return Must(plan.Then(kCastStep, CastOptions{{{"text", arrow::utf8()}}}));
   }
 
   Plan WithFunction(const Plan& plan, int64_t failing = -1) {
-    const FunctionOptions options{.name = "map_batches(slow_copy)",
-                                  .batch_size = OneOf({0, 50, 128}),
-                                  .concurrency = OneOf({0, 0, 1, 3})};
-    return plan.Apply(
-        std::make_shared<FunctionOperator>(std::make_shared<SlowCopy>(failing), options));
+    return Must(plan.Then(
+        kFunctionStep, FunctionOptions{.function = std::make_shared<SlowCopy>(failing),
+                                       .name = "map_batches(slow_copy)",
+                                       .batch_size = OneOf<std::optional<int64_t>>({{}, 50, 128}),
+                                       .concurrency = OneOf<std::optional<int>>({{}, {}, 1, 3})}));
   }
 
   Drawn Draw() {
@@ -157,9 +157,11 @@ class PlanDrawer {
     std::ranges::sort(ids);
     Drawn drawn{plans[0], ids};
     if (plans.size() > 1) {
-      drawn = Transformed({Must(OneIn(3) ? Plan::Union(plans) : Plan::Mix(plans, {weights})), ids});
+      drawn = Transformed({Must(OneIn(3) ? Plan::Make(kUnionStep, UnionOptions(), plans)
+                                         : Plan::Make(kMixStep, MixOptions{weights}, plans)),
+                           ids});
     }
-    drawn.plan = Must(drawn.plan.WithOptions(DrawOptions()));
+    drawn.plan = Must(drawn.plan.Then(kOptionsStep, DrawOptions()));
     return drawn;
   }
 
@@ -169,19 +171,22 @@ class PlanDrawer {
     auto& [plan, ids] = drawn;
     if (OneIn(4)) {
       const int64_t least = ids[Below(ids.size() / 2)];
-      plan = plan.Apply(Must(FilterByExpression(
-          compute::greater_equal(compute::field_ref("id"), compute::literal(least)))));
+      plan = Must(plan.Then(
+          kFilterStep, FilterOptions{std::make_shared<compute::Expression>(compute::greater_equal(
+                           compute::field_ref("id"), compute::literal(least)))}));
       std::erase_if(ids, [&](int64_t id) { return id < least; });
     }
     if (OneIn(2)) plan = WithFunction(plan);
     if (OneIn(2)) {
-      plan = Must(plan.Shuffle({.window = OneOf<std::optional<int64_t>>({std::nullopt, 70, 500})}));
+      plan = Must(plan.Then(
+          kShuffleStep,
+          ShuffleStepOptions{.window = OneOf<std::optional<int64_t>>({std::nullopt, 70, 500})}));
       int64_t bytes = 0;
       for (const int64_t id : ids) bytes += TextBytes(id) + 16;
       least_memory_ = std::max(least_memory_, bytes);
     }
     if (OneIn(8)) {
-      plan = Must(plan.Repeat(2));
+      plan = Must(plan.Then(kRepeatStep, RepeatOptions{2}));
       const Ids once = ids;
       ids.insert(ids.end(), once.begin(), once.end());
       std::ranges::sort(ids);
@@ -189,10 +194,10 @@ class PlanDrawer {
     return drawn;
   }
 
-  Options DrawOptions() {
-    Options options{.seed = Below(1000),
-                    .threads = OneOf({1, 2, 4, 8}),
-                    .memory_limit = least_memory_ + OneOf<int64_t>({0, 0, 4 << 20, 256 << 20})};
+  PlanOptions DrawOptions() {
+    PlanOptions options{.seed = Below(1000),
+                        .threads = OneOf({1, 2, 4, 8}),
+                        .memory_limit = least_memory_ + OneOf<int64_t>({0, 0, 4 << 20, 256 << 20})};
     if (OneIn(3)) {
       options.cache_dir = corpus_.folder() + "/cache";
       options.cache_limit = 1 << 20;

@@ -110,7 +110,7 @@ class Scenario {
 
   void RanksShareTheRows() {
     const int64_t world = 2 + draw_.Below(2);
-    const Plan plan = Must(drawn_.plan.Shard({.remainder = Remainder::kKeep}));
+    const Plan plan = Must(drawn_.plan.Then(kShardStep, Sharding{.remainder = Remainder::kKeep}));
     std::vector<std::future<Ids>> ranks(world);
     for (int64_t rank = 0; rank < world; ++rank) {
       ranks[rank] =
@@ -160,11 +160,10 @@ class Scenario {
     const std::vector<WritableFormat> formats = WritableFormats();
     const WritableFormat& format = formats[draw_.Below(formats.size())];
     const int64_t failing = draw_.OneIn(4) ? drawn_.ids[draw_.Below(drawn_.ids.size())] : -1;
-    const WriteOptions options{.storage = draw_.DrawStorage(),
-                               .folder = folder.path(),
-                               .most_file_rows = draw_.OneOf({0, 100})};
+    const StoragePtr storage = draw_.DrawStorage();
+    const WriteOptions options{.max_rows_per_file = draw_.OneOf<std::optional<int64_t>>({{}, 100})};
     const Status status = Disturbed(draw_.WithFunction(drawn_.plan, failing), [&](const Job& job) {
-      return Write(job, format.sink, options);
+      return Write(job, format.sink, storage, folder.path(), options);
     });
     if (status.ok()) {
       const Plan written = draw_.Read({folder.path(), format.open});
@@ -176,9 +175,11 @@ class Scenario {
   }
 
   void Materializes() {
-    const Result<Plan> kept = Disturbed(drawn_.plan, Materialize);
+    const Result<SourceOptions> kept = Disturbed(drawn_.plan, Materialize);
     if (kept.status().IsCancelled()) return;
-    REQUIRE(SortedIds(ReadEpoch(Must(kept), options_)) == drawn_.ids);
+    const Plan read = Must(Plan::Make(kSourceStep, Must(kept)));
+    const Plan plan = Must(read.Then(kOptionsStep, drawn_.plan.scope().options));
+    REQUIRE(SortedIds(ReadEpoch(plan, options_)) == drawn_.ids);
   }
 
   void Counts() {

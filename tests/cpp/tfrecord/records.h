@@ -28,7 +28,8 @@ inline std::string Framed(const std::vector<std::string>& payloads) {
 /// The file that the writer makes of the rows.
 inline std::string Written(const arrow::RecordBatch& rows, const std::string& compression = "") {
   const auto stream = Must(arrow::io::BufferOutputStream::Create());
-  const auto writer = Must(Must(MakeTFRecordSink(compression, false))->Open(stream, rows.schema()));
+  const auto writer =
+      Must(Must(MakeTFRecordSink({.compression = compression}))->Open(stream, rows.schema()));
   Must(writer->Write(rows));
   Must(writer->Finish());
   return Must(stream->Finish())->ToString();

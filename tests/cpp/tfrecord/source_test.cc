@@ -96,7 +96,7 @@ TEST_CASE("tfrecord blocks are bounded and agree with counting, resuming and sel
     folder.Write("data", Written(*rows, compression));
     Reading reading(folder, {});
     Reading ids(folder, {});
-    ids.source = ids.source->Select({"id"});
+    ids.source = ids.source->Serve({.columns = {{"id"}}});
     CHECK(reading.source->info().num_splits == (*compression == 0 ? 3 : 1));
     CHECK(std::abs(reading.source->info().estimated_rows - 1500) < 10);
     CHECK(Must(reading.Table())->Equals(*Must(arrow::Table::FromRecordBatches({rows}))));

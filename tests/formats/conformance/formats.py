@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from extending.methods import read_records
 from PIL import Image
 
 import feedrail as fr
@@ -153,6 +154,10 @@ def save_npz(save, path, rows, width):
     save(path, id=np.array(rows), text=as_matrix(rows, width))
 
 
+def save_records(path, rows, width):
+    store(path, ".recs", b"RECS" + width.to_bytes(4, "little") + as_matrix(rows, width).tobytes())
+
+
 class Zarr(Format):
     """One store for all the parts, in chunks of the last part's size at most."""
 
@@ -192,4 +197,5 @@ FORMATS = [
     Format("npy", fr.read_numpy, save_npy, "data", None),
     Format("npz", fr.read_numpy, partial(save_npz, np.savez)),
     Format("npz deflated", fr.read_numpy, partial(save_npz, np.savez_compressed), cuts_files=False),
+    Format("records", read_records, save_records, "bytes", None, cuts_files=False),
 ]

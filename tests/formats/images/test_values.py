@@ -156,11 +156,11 @@ def test_values_of_another_meaning_never_share_a_column(modes, size, backend):
 
 
 def test_images_that_different_workers_decode_are_compared(ray_cluster):
-    from feedrail._images.pillow import decoders_of
+    from feedrail._images.pillow import Decoder
 
     ds = images(saved(Image.new("P", (1, 1)))).with_options(backend="ray")
     ds.take_all()
-    assert [decoder.kind.name for decoder in decoders_of(ds)] == ["P"]
+    assert [decoder.kind.name for decoder in ds._objects_of(Decoder)] == ["P"]
 
 
 def test_8_and_16_bits_never_share_a_column():

@@ -20,7 +20,7 @@ void Callbacks::AwaitStoppedCalls() const {
 }
 
 Rank DatasetImpl::rank() const {
-  const std::optional<Sharding>& sharding = plan->sharding();
+  const std::optional<Sharding>& sharding = plan->scope().sharding;
   return sharding ? Rank{*sharding->rank, *sharding->world} : Rank{};
 }
 

@@ -5,24 +5,22 @@
 #include <algorithm>
 #include <utility>
 
-#include "feedrail/core/printable.h"
 #include "feedrail/core/random.h"
+#include "feedrail/exec/compile/explain.h"
+#include "feedrail/exec/compile/local_executor.h"
 #include "feedrail/exec/compile/lower.h"
-#include "feedrail/exec/operators/stream_operator.h"
-#include "feedrail/exec/operators/transform.h"
-#include "feedrail/exec/remote/cluster.h"
+#include "feedrail/exec/operators/block_requirements.h"
+#include "feedrail/exec/operators/equal_shards.h"
 #include "feedrail/operators/projection.h"
-#include "feedrail/plan/rewrite/rows.h"
+#include "feedrail/plan/rewrite/rewrite.h"
+#include "feedrail/storage/session.h"
 
 namespace feedrail::internal {
 namespace {
 
-/// A block's rows where their size is unknown, as after a function that turns paths into images.
-constexpr int64_t kFewRows = 1024;
-
 /// What is known of the number of rows that a plan gives.
 struct Countability {
-  CountEffect effect = CountEffect::kKeeps;
+  CountEffect effect = CountEffect::kComputable;
   std::string obstacle;  ///< Names the step that is worst in this respect.
   bool splits_are_chosen = true;
 
@@ -32,64 +30,37 @@ struct Countability {
     obstacle = cause;
   }
 
-  void Survey(const Bound& bound) {
-    const std::string name = bound.node->Name();
-    if (const auto* read = bound.as<step::Read>()) {
-      splits_are_chosen = splits_are_chosen && bound.source->info().splits_are_chosen;
-      if (bound.source->info().counting == SourceInfo::Counting::kImpossible) {
+  void Add(const Bound& bound) {
+    const std::string name = bound.node->step->info().name;
+    if (bound.read != nullptr) {
+      splits_are_chosen = splits_are_chosen && bound.scan->info().splits_are_chosen;
+      if (bound.scan->info().counting == SourceInfo::Counting::kImpossible) {
         Note(CountEffect::kChanges, "the rows of " + name + " cannot be counted beforehand");
-      } else if (read->source->errors().skip) {
+      } else if (bound.read->facts().errors.skip) {
         Note(CountEffect::kUsuallyKeeps, name + " may skip rows");
       }
-    } else if (bound.op && !bound.is_in_source) {
-      Note(bound.op->count_effect(), name + " changes the number of rows");
-    } else if (bound.as<step::Split>() != nullptr && !bound.is_in_source) {
-      Note(CountEffect::kChanges, name + " follows a limit");
+    } else if (!bound.is_in_source) {
+      const bool is_split = bound.as<SplitOptions>() != nullptr;
+      Note(bound.step().properties().count,
+           name + (is_split ? " follows a limit" : " changes the number of rows"));
     }
-    for (const Bound& input : bound.inputs) Survey(input);
+    for (const Bound& input : bound.inputs) Add(input);
   }
 };
 
-std::string Columns(const SchemaPtr& schema) {
-  constexpr size_t kMost = 12;
-  std::vector<std::string> names = schema->field_names();
-  if (names.size() > kMost) {
-    names[kMost] = "and " + std::to_string(names.size() - kMost) + " more";
-    names.resize(kMost + 1);
-  }
-  return "[" + Join(names) + "]";
+Status MakeScans(Bound& bound, const OpenContext& context) {
+  for (Bound& input : bound.inputs) ARROW_RETURN_NOT_OK(MakeScans(input, context));
+  if (bound.read == nullptr) return {};
+  return Scan::Make(bound.opened, bound.scan_plan, context).Value(&bound.scan);
 }
 
-/// One line for each step, or for each run of fused steps, from the sources on.
-std::string Explain(const Bound& bound, const std::string& indent) {
-  if (const auto* read = bound.as<step::Read>()) {
-    std::string line = indent + read->source->name();
-    if (!read->source->location().empty()) line += "(" + read->source->location() + ")";
-    const int64_t splits = bound.source->info().num_splits;
-    line += ": ";
-    if (bound.pruned_splits > 0) line += std::to_string(splits - bound.pruned_splits) + " of ";
-    line += std::to_string(splits) + " splits";
-    return Printable(line + (bound.schema ? ", columns " + Columns(bound.schema) : "")) + "\n";
-  }
-  std::string text;
-  if (!bound.op || bound.is_in_source) {
-    for (const Bound& input : bound.inputs) {
-      text += Explain(input, bound.inputs.size() > 1 ? indent + "  " : indent);
-    }
-    const bool in_reader = bound.is_in_source && bound.as<step::Limit>() == nullptr;
-    return text + indent + bound.node->Show() + (in_reader ? "  (in the reader)\n" : "\n");
-  }
-  const Chain chain = ChainEndingAt(bound, 0);
-  text = Explain(*chain.input, indent);
-  size_t next = 0;
-  for (const std::vector<SegmentStep>& segment : Fuse(chain.steps)) {
-    text += indent;
-    for (size_t i = 0; i < segment.size(); ++i) {
-      text += (i > 0 ? " -> " : "") + chain.bounds[next++]->node->Show();
-    }
-    text += segment.size() > 1 ? "  (fused)\n" : "\n";
-  }
-  return text;
+/// After a function, such as one that turns paths into images, the rows may be of any size.
+int64_t UsualBlockRows(const Bound& root, const OrderingPolicy& ordering) {
+  const int64_t row_bytes = EstimateSize(root).row_bytes;
+  const int64_t few = ordering.functions.usual_rows;
+  const int64_t rows = row_bytes > 0 ? std::max<int64_t>(1, ordering.block_bytes / row_bytes) : few;
+  const auto is_users = [](const Bound& bound) { return bound.node->step->info().runs_user_code; };
+  return root.Any(is_users) ? std::min(rows, few) : rows;
 }
 
 }  // namespace
@@ -97,7 +68,9 @@ std::string Explain(const Bound& bound, const std::string& indent) {
 StreamContext Executable::Context(std::shared_ptr<Run> run, int64_t epoch, Rank rank) const {
   StreamContext context{.cancellation = run->cancellation,
                         .epoch_key = Hash(HashText("epoch"), epoch),
-                        .equal_counts = is_foreseeable && rank.world > 1};
+                        .equal_counts = is_foreseeable && rank.world > 1,
+                        .purpose = purpose,
+                        .plan_fingerprint = plan_fingerprint};
   context.run = std::move(run);
   return context;
 }
@@ -110,49 +83,45 @@ Result<CursorPtr> Executable::Start(Rank rank, const StreamContext& context) con
 
 Result<Plan> PlanFor(const Plan& plan, Purpose purpose) {
   if (purpose == Purpose::kWrite) return plan.KeepingRemainder();
-  if (purpose != Purpose::kCount) return plan;
-  ARROW_ASSIGN_OR_RAISE(OperatorPtr no_columns, SelectColumns({}));
-  return plan.Apply(std::move(no_columns));
+  return purpose == Purpose::kCount ? plan.Then(kSelectStep, SelectOptions()) : plan;
 }
 
-Result<BoundPlan> Rewrite(const Plan& plan, const Settings& settings,
-                          const Cancellation& cancellation) {
-  ARROW_ASSIGN_OR_RAISE(BoundPlan bound, Bind(plan, settings, cancellation));
-  ARROW_RETURN_NOT_OK(PushPredicatesDown(bound.root, settings, cancellation));
-  ARROW_RETURN_NOT_OK(PushColumnsDown(bound.root, std::nullopt));
-  ARROW_RETURN_NOT_OK(PushRowsDown(bound.root, plan.sharding(), settings, cancellation));
-  StackBeforeShuffles(bound.root);
+Result<BoundPlan> PrepareScans(const Plan& plan, const Settings& settings,
+                               const Cancellation& cancellation) {
+  ARROW_ASSIGN_OR_RAISE(BoundPlan bound, Rewrite(plan, settings, cancellation));
+  const ScopedSession io(settings.cache, cancellation);
+  ARROW_RETURN_NOT_OK(MakeScans(bound.root, {.threads = settings.threads,
+                                             .cancellation = &cancellation,
+                                             .session = io.get(),
+                                             .ordering = settings.ordering}));
   return bound;
 }
 
 Result<std::shared_ptr<const Executable>> Compile(const Plan& plan,
-                                                  const Cancellation& cancellation,
-                                                  Purpose purpose) {
+                                                  const Cancellation& cancellation, Purpose purpose,
+                                                  const OrderingPolicy* ordering) {
   auto out = std::make_shared<Executable>();
-  ARROW_ASSIGN_OR_RAISE(out->settings, Resolve(plan.options()));
+  ARROW_ASSIGN_OR_RAISE(out->settings, Resolve(plan.scope().options));
+  if (ordering != nullptr) out->settings.ordering = ordering;
   ARROW_ASSIGN_OR_RAISE(const Plan whole, PlanFor(plan, purpose));
-  ARROW_ASSIGN_OR_RAISE(BoundPlan bound, Rewrite(whole, out->settings, cancellation));
-  const std::optional<Sharding>& sharding = whole.sharding();
-  if (plan.backend()) {
-    out->remote = std::make_shared<Remote>(Remote{plan.backend(), purpose, bound.plan_fingerprint});
-  }
+  ARROW_ASSIGN_OR_RAISE(BoundPlan bound, PrepareScans(whole, out->settings, cancellation));
+  const std::optional<Sharding>& sharding = whole.scope().sharding;
+  out->executor = plan.executor() ? plan.executor() : LocalExecutor();
+  out->purpose = purpose;
 
   Countability count;
-  count.Survey(bound.root);
-  out->root = Lower(bound.root, out->settings, sharding.has_value(),
-                    {out->remote, purpose == Purpose::kWrite});
+  count.Add(bound.root);
+  out->root = Lower(bound.root, out->settings, sharding.has_value(), out->executor,
+                    purpose != Purpose::kWrite);
   out->operators = std::move(bound.operators);
   out->schema = bound.root.schema;
   out->plan_fingerprint = bound.plan_fingerprint;
+  out->released_fingerprint = bound.released_fingerprint;
   out->files_fingerprint = bound.files_fingerprint;
   out->contents = std::move(bound.contents);
-  out->explanation = Explain(bound.root, "");
+  out->explanation = Explain(bound.root);
   out->splits_are_chosen = count.splits_are_chosen;
-  const int64_t row_bytes = Estimate(bound.root).row_bytes;
-  out->usual_block_rows = row_bytes > 0 ? std::max<int64_t>(1, kBlockBytes / row_bytes) : kFewRows;
-  if (std::ranges::any_of(out->operators, &OperatorInfo::runs_user_code)) {
-    out->usual_block_rows = std::min(out->usual_block_rows, kFewRows);
-  }
+  out->usual_block_rows = UsualBlockRows(bound.root, *out->settings.ordering);
   if (!sharding) return out;
 
   const bool equal = sharding->remainder != Remainder::kKeep;
@@ -163,7 +132,7 @@ Result<std::shared_ptr<const Executable>> Compile(const Plan& plan,
   out->has_rows_per_rank = sharding->rows_per_rank.has_value();
   out->has_equal_shards = equal || out->has_rows_per_rank;
   // `rows_per_rank` is how the user allows counts to change.
-  out->is_foreseeable = out->has_rows_per_rank ? count.effect == CountEffect::kKeeps
+  out->is_foreseeable = out->has_rows_per_rank ? count.effect == CountEffect::kComputable
                                                : equal && count.effect != CountEffect::kChanges;
   return out;
 }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "feedrail/exec/runtime/stream.h"
+#include "feedrail/exec/runtime/executor.h"
 #include "feedrail/plan/plan.h"
 
 namespace feedrail::internal {
@@ -17,25 +17,23 @@ struct Rank {
   bool operator==(const Rank&) const = default;
 };
 
+class ContentStamper;
 struct BoundPlan;
-struct Remote;
-
-/// What a plan is compiled for. To be counted it needs no columns, and to be written its rows may
-/// stay on a cluster.
-enum class Purpose : uint8_t { kRows, kCount, kWrite };
 
 /// A plan that is ready to run, any number of times. Thread-safe.
 struct Executable {
   NodePtr root;
   std::vector<OperatorInfo> operators;
   Settings settings;
-  std::shared_ptr<const Remote> remote;  ///< Null unless it runs on a cluster.
-  SchemaPtr schema;                      ///< Null if only running can tell.
+  ExecutorPtr executor;
+  Purpose purpose = Purpose::kRows;
+  SchemaPtr schema;  ///< Null if only running can tell.
   uint64_t plan_fingerprint = 0;
+  uint64_t released_fingerprint = 0;
   uint64_t files_fingerprint = 0;
   std::vector<std::shared_ptr<const ContentStamper>> contents;  ///< Of the sources with files.
   std::string explanation;
-  bool has_rows_per_rank = false;  ///< It has `rows_per_rank`.
+  bool has_rows_per_rank = false;
   bool has_equal_shards = false;
   /// Its shards are equal, and follow from counts alone. See StreamContext::equal_counts.
   bool is_foreseeable = false;
@@ -49,14 +47,19 @@ struct Executable {
   Result<CursorPtr> Start(Rank rank, const StreamContext& context) const;
 };
 
-/// Opens the plan's sources, rewrites it and lowers it to nodes.
+/// Opens the plan's sources, rewrites it and lowers it to nodes. `ordering` is by default the one
+/// for epochs that start afresh.
 Result<std::shared_ptr<const Executable>> Compile(const Plan& plan,
                                                   const Cancellation& cancellation,
-                                                  Purpose purpose = Purpose::kRows);
+                                                  Purpose purpose = Purpose::kRows,
+                                                  const OrderingPolicy* ordering = nullptr);
 
 // The steps of Compile that a cluster's workers take too.
+
 Result<Plan> PlanFor(const Plan& plan, Purpose purpose);
-Result<BoundPlan> Rewrite(const Plan& plan, const Settings& settings,
-                          const Cancellation& cancellation);
+
+/// Rewrites the plan, and makes the scan of each of its sources.
+Result<BoundPlan> PrepareScans(const Plan& plan, const Settings& settings,
+                               const Cancellation& cancellation);
 
 }  // namespace feedrail::internal

@@ -2,40 +2,32 @@
 
 #include <vector>
 
-#include "feedrail/exec/runtime/stream.h"
-#include "feedrail/exec/scan/scan.h"
-#include "feedrail/exec/scan/source_node.h"
-#include "feedrail/operators/segment.h"
+#include "feedrail/exec/runtime/executor.h"
+#include "feedrail/exec/scan/split_feed.h"
 #include "feedrail/plan/bound.h"
+#include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
 
-/// Turns a rewritten plan into nodes, and chooses the sizes of their blocks and windows. These
-/// follow from the plan and its data alone, and are part of the ordering (see OrderingPolicy).
+/// Turns a rewritten plan into nodes. With `fetches` false, the last one may leave its rows where
+/// they were made.
 NodePtr Lower(const Bound& root, const Settings& settings, bool sharded,
-              const Placement& placement);
+              const ExecutorPtr& executor, bool fetches);
 
-/// A guess at a step's output that takes every function to keep its rows as they are.
-struct Size {
-  int64_t rows = 0;  ///< Each is 0 if unknown.
-  int64_t row_bytes = 0;
-  int columns = 0;
-};
-Size Estimate(const Bound& bound);
+/// Whether the scan stage does all of a step. A limit that it knows of still counts down in a node.
+inline bool NeedsNoNode(const Bound& bound) {
+  return bound.is_in_source && bound.as<LimitOptions>() == nullptr;
+}
 
-SourceStep SourceStepFor(const Bound& read, uint64_t seed, SourceVariant variant);
-
-SegmentStep StepFor(const Bound& apply, uint64_t seed);
+SourceStep SourceStepFor(const Bound& read, uint64_t seed, const ScanVariant& variant);
+SegmentStep SegmentStepFor(const Bound& apply, uint64_t seed);
 
 /// Consecutive per-block operators, first to last, and the step before them.
-struct Chain {
+struct OperatorChain {
   const Bound* input = nullptr;
   std::vector<const Bound*> bounds;
   std::vector<SegmentStep> steps;
 };
-Chain ChainEndingAt(const Bound& last, uint64_t seed);
-
-/// The rows that a Split step keeps.
-Sample SampleFor(const Bound& split);
+OperatorChain ChainEndingAt(const Bound& last, uint64_t seed);
 
 }  // namespace feedrail::internal

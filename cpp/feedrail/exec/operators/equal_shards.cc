@@ -3,33 +3,27 @@
 #include <algorithm>
 #include <utility>
 
-#include "feedrail/exec/operators/stream_operator.h"
 #include "feedrail/operators/segment.h"
 
 namespace feedrail::internal {
 namespace {
 
-/// Cursor: values [rows left, rows to drop, wraps, rank, world], children [input]. After the first
-/// wrap the input is a repetition: of the rank's own share, or of everything if that is empty.
-struct Place {
+/// After the first wrap the input is a repetition: of the rank's own share, or of everything if
+/// that is empty.
+struct ShardCursor {
   int64_t left = kEndless;
   int64_t dropped = 0;
   int64_t wraps = 0;
   ShardAssigner assigner;
   CursorPtr input;
 
-  static Place Decode(const CursorPtr& cursor) {
-    const auto& [values, children] = *cursor;
-    return {values.at(0), values.at(1), values.at(2), {values.at(3), values.at(4)}, children.at(0)};
-  }
-  CursorPtr Encode() const {
-    return MakeCursor({left, dropped, wraps, assigner.rank, assigner.world}, {input});
-  }
+  auto fields() { return std::tie(left, dropped, wraps, assigner.rank, assigner.world, input); }
 };
 
 class EqualShardsStream final : public Stream {
  public:
-  EqualShardsStream(NodePtr input, EqualShardsOptions options, Place place, StreamContext context)
+  EqualShardsStream(NodePtr input, EqualShardsOptions options, ShardCursor place,
+                    StreamContext context)
       : input_(std::move(input)),
         options_(std::move(options)),
         place_(std::move(place)),
@@ -57,10 +51,10 @@ class EqualShardsStream final : public Stream {
     block = block.TakeFront(place_.left);
     block.resume_point =
         ResumePoint([inner = block.resume_point, place = place_](int64_t consumed) {
-          Place after = place;
+          ShardCursor after = place;
           if (after.left != kEndless) after.left -= consumed;
           after.input = inner.After(consumed);
-          return after.Encode();
+          return EncodeCursor(after);
         });
     if (place_.left != kEndless) place_.left -= block.num_rows();
     if (block.num_rows() > 0) empty_passes_ = 0;
@@ -93,7 +87,7 @@ class EqualShardsStream final : public Stream {
 
   NodePtr input_;
   EqualShardsOptions options_;
-  Place place_;
+  ShardCursor place_;
   StreamContext context_;
   StreamPtr stream_;
   int empty_passes_ = 0;  ///< Wraps since the last row.
@@ -105,7 +99,7 @@ class EqualShardsNode final : public Node {
       : input_(std::move(input)), options_(std::move(options)) {}
 
   Result<StreamPtr> Open(const CursorPtr& cursor, const StreamContext& context) const override {
-    return std::make_unique<EqualShardsStream>(input_, options_, PlaceOf(cursor), context);
+    return std::make_unique<EqualShardsStream>(input_, options_, At(cursor), context);
   }
 
   Result<CursorPtr> Reshard(const Cursors& cursors, ShardAssigner& assigner,
@@ -113,48 +107,47 @@ class EqualShardsNode final : public Node {
     Cursors inputs;
     int64_t promised = 0;
     for (const CursorPtr& cursor : cursors) {
-      const Place place = PlaceOf(cursor);
+      const ShardCursor place = At(cursor);
       if (place.wraps == 0) inputs.push_back(place.input);
       for (int64_t rank = 0; rank < (cursor ? 1 : assigner.world); ++rank) {
         promised = AddCounts(promised, place.left);
       }
     }
-    Place dealt{.assigner = {assigner.rank, assigner.world}};
-    ARROW_ASSIGN_OR_RAISE(dealt.input, input_->Reshard(inputs, assigner, context));
-    if (!options_.rows_per_rank && (!options_.equal || assigner.world == 1)) return dealt.Encode();
+    ShardCursor share{.assigner = {assigner.rank, assigner.world}};
+    ARROW_ASSIGN_OR_RAISE(share.input, input_->Reshard(inputs, assigner, context));
+    if (!options_.rows_per_rank && (!options_.equal || assigner.world == 1))
+      return EncodeCursor(share);
 
-    ARROW_ASSIGN_OR_RAISE(const int64_t own, input_->Count(dealt.input, context));
+    ARROW_ASSIGN_OR_RAISE(const int64_t own, input_->Count(share.input, context));
     if (options_.rows_per_rank) {
       const bool round_up = (options_.pad || !options_.equal) && promised % assigner.world != 0;
-      dealt.left = promised == kEndless ? promised : promised / assigner.world + (round_up ? 1 : 0);
+      share.left = promised == kEndless ? promised : promised / assigner.world + (round_up ? 1 : 0);
     } else if (own == kUnknownCount) {
       return UnequalShards(options_.obstacle);
     } else if (own != kEndless) {
       // The assigner began at rank 0, so the ranks before its turn have one row more than the rest.
       const int64_t least = own - (assigner.rank < assigner.turn ? 1 : 0);
-      dealt.left = least + (options_.pad && assigner.turn > 0 ? 1 : 0);
+      share.left = least + (options_.pad && assigner.turn > 0 ? 1 : 0);
     }
-    if (own != kEndless) dealt.dropped = std::max<int64_t>(0, own - dealt.left);
-    return dealt.Encode();
+    if (own != kEndless) share.dropped = std::max<int64_t>(0, own - share.left);
+    return EncodeCursor(share);
   }
 
   bool Accepts(const Cursor& cursor) const override {
-    const auto& [values, children] = cursor;
-    return values.size() == 5 && children.size() == 1 && values[0] >= kUnknownCount &&
-           values[1] >= 0 && IsCount(values[2]) && ShardAssigner{values[3], values[4]}.is_valid() &&
-           input_->Accepts(children[0]);
+    const auto at = TryDecodeCursor<ShardCursor>(cursor);
+    return at && at->left >= kUnknownCount && at->dropped >= 0 && IsCount(at->wraps) &&
+           at->assigner.is_valid() && input_->Accepts(at->input);
   }
 
   Result<int64_t> Count(const CursorPtr& cursor, const StreamContext& context) const override {
-    const Place place = PlaceOf(cursor);
+    const ShardCursor place = At(cursor);
     if (place.left != kEndless) return place.left;
     return input_->Count(place.input, context);
   }
 
  private:
-  Place PlaceOf(const CursorPtr& cursor) const {
-    return cursor ? Place::Decode(cursor)
-                  : Place{.left = options_.rows_per_rank.value_or(kEndless)};
+  ShardCursor At(const CursorPtr& cursor) const {
+    return DecodeCursor(cursor, ShardCursor{.left = options_.rows_per_rank.value_or(kEndless)});
   }
 
   NodePtr input_;
@@ -164,8 +157,8 @@ class EqualShardsNode final : public Node {
 }  // namespace
 
 CursorPtr WholeEqualShards(int64_t rows_per_rank, int64_t world) {
-  return Place{.left = rows_per_rank > kEndless / world ? kEndless : rows_per_rank * world}
-      .Encode();
+  return EncodeCursor(
+      ShardCursor{.left = rows_per_rank > kEndless / world ? kEndless : rows_per_rank * world});
 }
 
 NodePtr MakeEqualShardsNode(NodePtr input, EqualShardsOptions options) {

@@ -1,11 +1,24 @@
 #pragma once
 
-#include "feedrail/core/cursor.h"
+#include <optional>
+#include <string>
+
+#include "feedrail/exec/runtime/stream.h"
 
 namespace feedrail::internal {
 
-/// The start of a sharded plan whose ranks are to deliver `rows_per_rank` rows each. Dealing it
-/// gives the same quota whatever the plan's own is by then.
+struct EqualShardsOptions {
+  bool equal = true;  ///< Else each rank delivers its share, however large.
+  bool pad = false;   ///< Round up by repeating rows, not down by dropping some.
+  std::optional<int64_t> rows_per_rank;
+  std::string obstacle;  ///< Why the rows cannot be counted, if they cannot.
+};
+
+/// The top of a sharded plan: makes the ranks' row counts equal.
+NodePtr MakeEqualShardsNode(NodePtr input, EqualShardsOptions options);
+
+/// The start of a sharded plan whose ranks are to deliver `rows_per_rank` rows each. Resharding it
+/// gives the same number whatever the plan's own is by then.
 CursorPtr WholeEqualShards(int64_t rows_per_rank, int64_t world);
 
 }  // namespace feedrail::internal

@@ -2,9 +2,17 @@
 #include <utility>
 
 #include "feedrail/exec/operators/stream_operator.h"
+#include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
 namespace {
+
+struct LimitCursor {
+  int64_t left = 0;
+  CursorPtr input;
+
+  auto fields() { return std::tie(left, input); }
+};
 
 class LimitStream final : public Stream {
  public:
@@ -18,7 +26,7 @@ class LimitStream final : public Stream {
     block = block->TakeFront(left_);
     block->resume_point =
         ResumePoint([inner = block->resume_point, left = left_](int64_t consumed) {
-          return MakeCursor({left - consumed}, {inner.After(consumed)});
+          return EncodeCursor(LimitCursor{left - consumed, inner.After(consumed)});
         });
     left_ -= block->num_rows();
     if (left_ == 0) input_.reset();
@@ -33,7 +41,6 @@ class LimitStream final : public Stream {
   StreamContext context_;
 };
 
-/// Cursor: values [rows left], children [input].
 class LimitNode final : public Node {
  public:
   LimitNode(NodePtr input, int op, int64_t rows, bool per_rank)
@@ -41,46 +48,45 @@ class LimitNode final : public Node {
 
   Result<StreamPtr> Open(const CursorPtr& cursor, const StreamContext& context) const override {
     StreamPtr input;
-    if (Left(cursor) > 0) {
+    if (At(cursor).left > 0) {
       // Which rows are the first must not depend on timing.
       StreamContext ordered = context;
       ordered.ordered = true;
-      ARROW_ASSIGN_OR_RAISE(input, input_->Open(ChildOf(cursor, 0), ordered));
+      ARROW_ASSIGN_OR_RAISE(input, input_->Open(At(cursor).input, ordered));
     }
-    return std::make_unique<LimitStream>(std::move(input), Left(cursor), op_, context);
+    return std::make_unique<LimitStream>(std::move(input), At(cursor).left, op_, context);
   }
 
   Result<CursorPtr> Reshard(const Cursors& cursors, ShardAssigner& assigner,
                             const StreamContext& context) const override {
     int64_t total = 0;
     for (const CursorPtr& cursor : cursors) {
-      ARROW_ASSIGN_OR_RAISE(const int64_t available, input_->Count(ChildOf(cursor, 0), context));
+      ARROW_ASSIGN_OR_RAISE(const int64_t available, input_->Count(At(cursor).input, context));
       const int64_t ranks = !cursor && per_rank_ ? assigner.world : 1;
-      const int64_t wanted = std::min(Left(cursor), kEndless / 2 / ranks) * ranks;
+      const int64_t wanted = std::min(At(cursor).left, kEndless / 2 / ranks) * ranks;
       total = AddCounts(total, available == kUnknownCount ? wanted : std::min(wanted, available));
     }
     // From the same turn, no rank's share of the limit exceeds its share of the input.
     ShardAssigner input_assigner = assigner;
     ARROW_ASSIGN_OR_RAISE(CursorPtr input,
-                          input_->Reshard(ChildrenOf(cursors, 0), input_assigner, context));
+                          input_->Reshard(InputsOf<LimitCursor>(cursors), input_assigner, context));
     const ShardAssigner::Share share = assigner.Assign(total);
-    return MakeCursor({share.end - share.begin}, {std::move(input)});
+    return EncodeCursor(LimitCursor{share.end - share.begin, std::move(input)});
   }
 
   bool Accepts(const Cursor& cursor) const override {
-    const auto& [values, children] = cursor;
-    return values.size() == 1 && children.size() == 1 && values[0] >= 0 &&
-           input_->Accepts(children[0]);
+    const auto at = TryDecodeCursor<LimitCursor>(cursor);
+    return at && at->left >= 0 && input_->Accepts(at->input);
   }
 
   Result<int64_t> Count(const CursorPtr& cursor, const StreamContext& context) const override {
-    if (Left(cursor) == 0) return 0;
-    ARROW_ASSIGN_OR_RAISE(const int64_t count, input_->Count(ChildOf(cursor, 0), context));
-    return count == kUnknownCount ? count : std::min(count, Left(cursor));
+    if (At(cursor).left == 0) return 0;
+    ARROW_ASSIGN_OR_RAISE(const int64_t count, input_->Count(At(cursor).input, context));
+    return count == kUnknownCount ? count : std::min(count, At(cursor).left);
   }
 
  private:
-  int64_t Left(const CursorPtr& cursor) const { return cursor ? cursor->values.at(0) : rows_; }
+  LimitCursor At(const CursorPtr& cursor) const { return DecodeCursor(cursor, LimitCursor{rows_}); }
 
   NodePtr input_;
   int op_;
@@ -88,10 +94,62 @@ class LimitNode final : public Node {
   bool per_rank_;
 };
 
+/// The first rows: of each rank if it follows `shard`, else of all ranks together.
+class LimitOperator final : public StreamOperator {
+ public:
+  explicit LimitOperator(const LimitOptions& options)
+      : StreamOperator("limit", "limit(" + std::to_string(options.rows) +
+                                    (options.per_rank ? " per rank)" : ")")),
+        options_(options) {}
+
+  Properties properties() const override {
+    return {.count = CountEffect::kComputable,
+            .picks_by_position = true,
+            .draws_order = false,
+            .repeats_rows = false};
+  }
+  Result<SchemaPtr> OutputSchema(const SchemaPtr& input) const override { return input; }
+  std::optional<Names> NeededColumns(const Names& wanted) const override { return wanted; }
+  std::optional<std::string> PredicateInput(const std::string& /*output*/) const override {
+    return {};
+  }
+
+  bool reads_rows() const override { return false; }
+  int64_t EstimateRows(int64_t input) const override {
+    return input > 0 ? std::min(input, options_.rows) : options_.rows;
+  }
+
+  NodePtr Lower(const Lowering& lowering) const override {
+    BlockRequirements required = lowering.required;
+    // A later shuffle must not change which rows are the first.
+    if (!lowering.bound.is_in_source) {
+      required.order = {};
+      required.window_rows = 0;
+    }
+    return std::make_shared<LimitNode>(lowering.input(0, required), lowering.bound.id,
+                                       options_.rows, options_.per_rank);
+  }
+
+ private:
+  LimitOptions options_;
+};
+
+Result<StepPtr> MakeLimit(LimitOptions& options, PlanDraft& draft) {
+  if (options.rows < 0) return Status::Invalid("limit must not be negative: ", options.rows);
+  std::optional<Sharding>& sharding = draft.scope.sharding;
+  options.per_rank = sharding.has_value();
+  if (!sharding || !sharding->rows_per_rank) return std::make_shared<LimitOperator>(options);
+  sharding->rows_per_rank = std::min(options.rows, *sharding->rows_per_rank);
+  return nullptr;
+}
+
 }  // namespace
 
-NodePtr MakeLimitNode(NodePtr input, int op, int64_t rows, bool per_rank) {
-  return std::make_shared<LimitNode>(std::move(input), op, rows, per_rank);
+void Visit(Fields& field, LimitOptions& x) {
+  field("n", x.rows);
+  field("per_rank", x.per_rank);
 }
+
+FEEDRAIL_REGISTER(StepType, kLimitStep, StepType::MadeBy<LimitOptions, MakeLimit>("limit"));
 
 }  // namespace feedrail::internal

@@ -3,35 +3,26 @@
 #include <utility>
 
 #include "feedrail/exec/operators/stream_operator.h"
+#include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
 namespace {
 
-/// Cursor: values [next, rank, world, turn, repetition...], children [input...]. First come the
-/// listed repetitions, each from its input cursor; then those from `next` on, each dealt afresh by
-/// the assigner (rank, world, turn), or whole if world is 0.
-struct Place {
+struct Repetition {
+  int64_t number = 0;
+  CursorPtr input;
+
+  auto fields() { return std::tie(number, input); }
+};
+
+/// First come the repetitions that have `begun`. Then those from `next` on, each shared out afresh
+/// by `assigner`, or whole if its world is 0.
+struct RepeatCursor {
   int64_t next = 0;
   ShardAssigner assigner{.world = 0};
-  std::vector<std::pair<int64_t, CursorPtr>> begun;
+  std::vector<Repetition> begun;
 
-  static Place Decode(const CursorPtr& cursor) {
-    if (!cursor) return {};
-    const auto& [values, children] = *cursor;
-    Place place{values.at(0), {values.at(1), values.at(2), values.at(3)}, {}};
-    for (size_t i = 0; i < children.size(); ++i)
-      place.begun.emplace_back(values.at(4 + i), children[i]);
-    return place;
-  }
-
-  CursorPtr Encode() const {
-    Cursor cursor{{next, assigner.rank, assigner.world, assigner.turn}, {}};
-    for (const auto& [repetition, input] : begun) {
-      cursor.values.push_back(repetition);
-      cursor.children.push_back(input);
-    }
-    return std::make_shared<const Cursor>(std::move(cursor));
-  }
+  auto fields() { return std::tie(next, assigner, begun); }
 
   Status BeginNext(const Node& input, const StreamContext& context) {
     ARROW_RETURN_NOT_OK(context.cancellation->Check());
@@ -39,14 +30,14 @@ struct Place {
     if (assigner.world > 0) {
       ARROW_ASSIGN_OR_RAISE(start, input.Reshard({nullptr}, assigner, Branch(context, next)));
     }
-    begun.emplace_back(next++, std::move(start));
+    begun.push_back({next++, std::move(start)});
     return {};
   }
 };
 
 class RepeatStream final : public Stream {
  public:
-  RepeatStream(NodePtr input, int op, int64_t times, Place place, StreamContext context)
+  RepeatStream(NodePtr input, int op, int64_t times, RepeatCursor place, StreamContext context)
       : input_(std::move(input)),
         op_(op),
         times_(times),
@@ -78,9 +69,9 @@ class RepeatStream final : public Stream {
     if (block.num_rows() > 0) empty_passes_ = 0;
     block.resume_point =
         ResumePoint([inner = block.resume_point, place = place_](int64_t consumed) {
-          Place after = place;
-          after.begun.front().second = inner.After(consumed);
-          return after.Encode();
+          RepeatCursor after = place;
+          after.begun.front().input = inner.After(consumed);
+          return EncodeCursor(after);
         });
     CountPassing(context_, op_, block);
     return block;
@@ -89,7 +80,7 @@ class RepeatStream final : public Stream {
   NodePtr input_;
   int op_;
   int64_t times_;
-  Place place_;
+  RepeatCursor place_;
   StreamContext context_;
   StreamPtr stream_;
   int64_t empty_passes_ = 0;  ///< Repetitions begun since the last row.
@@ -101,54 +92,55 @@ class RepeatNode final : public Node {
       : input_(std::move(input)), op_(op), times_(times) {}
 
   Result<StreamPtr> Open(const CursorPtr& cursor, const StreamContext& context) const override {
-    return std::make_unique<RepeatStream>(input_, op_, times_, Place::Decode(cursor), context);
+    return std::make_unique<RepeatStream>(input_, op_, times_, DecodeCursor<RepeatCursor>(cursor),
+                                          context);
   }
 
   Result<CursorPtr> Reshard(const Cursors& cursors, ShardAssigner& assigner,
                             const StreamContext& context) const override {
-    if (cursors.empty()) return Place{.next = times_}.Encode();
-    std::vector<Place> places;
-    Place dealt;
+    if (cursors.empty()) return EncodeCursor(RepeatCursor{.next = times_});
+    std::vector<RepeatCursor> places;
+    RepeatCursor own;
     for (const CursorPtr& cursor : cursors) {
-      places.push_back(Place::Decode(cursor));
-      dealt.next = std::max(dealt.next, places.back().next);
+      places.push_back(DecodeCursor<RepeatCursor>(cursor));
+      own.next = std::max(own.next, places.back().next);
     }
     // Ranks that had fallen behind still owe their shares of the repetitions that others began.
     std::map<int64_t, Cursors> owed;
-    for (Place& place : places) {
-      while (place.next < dealt.next) ARROW_RETURN_NOT_OK(place.BeginNext(*input_, context));
+    for (RepeatCursor& place : places) {
+      while (place.next < own.next) ARROW_RETURN_NOT_OK(place.BeginNext(*input_, context));
       for (const auto& [repetition, cursor] : place.begun) owed[repetition].push_back(cursor);
     }
     // A rank that had finished altogether has no cursor, yet no repetition is whole any more.
     const bool some_finished =
-        places[0].assigner.world > std::ssize(places) && times_ != kEndless && dealt.next < times_;
-    for (; some_finished && dealt.next < times_; ++dealt.next) {
-      for (Place& place : places) {
+        places[0].assigner.world > std::ssize(places) && times_ != kEndless && own.next < times_;
+    for (; some_finished && own.next < times_; ++own.next) {
+      for (RepeatCursor& place : places) {
         ARROW_RETURN_NOT_OK(place.BeginNext(*input_, context));
-        owed[dealt.next].push_back(place.begun.back().second);
+        owed[own.next].push_back(place.begun.back().input);
       }
     }
     for (const auto& [repetition, inputs] : owed) {
       ARROW_ASSIGN_OR_RAISE(CursorPtr share,
                             input_->Reshard(inputs, assigner, Branch(context, repetition)));
-      dealt.begun.emplace_back(repetition, std::move(share));
+      own.begun.push_back({repetition, std::move(share)});
     }
-    dealt.assigner = assigner;
-    ARROW_ASSIGN_OR_RAISE(const int64_t later, CountFrom(dealt.next, context));
+    own.assigner = assigner;
+    ARROW_ASSIGN_OR_RAISE(const int64_t later, CountFrom(own.next, context));
     if (later != kUnknownCount && later != kEndless) assigner.Assign(later);
-    return dealt.Encode();
+    return EncodeCursor(own);
   }
 
   bool Accepts(const Cursor& cursor) const override {
-    const auto& [values, children] = cursor;
-    return values.size() == 4 + children.size() && values[0] >= 0 && values[0] <= times_ &&
-           (values[2] == 0 || ShardAssigner{values[1], values[2], values[3]}.is_valid()) &&
-           std::ranges::all_of(children,
-                               [&](const CursorPtr& child) { return input_->Accepts(child); });
+    const auto at = TryDecodeCursor<RepeatCursor>(cursor);
+    return at && at->next >= 0 && at->next <= times_ &&
+           (at->assigner.world == 0 || at->assigner.is_valid()) &&
+           std::ranges::all_of(at->begun,
+                               [&](const Repetition& each) { return input_->Accepts(each.input); });
   }
 
   Result<int64_t> Count(const CursorPtr& cursor, const StreamContext& context) const override {
-    Place place = Place::Decode(cursor);
+    RepeatCursor place = DecodeCursor<RepeatCursor>(cursor);
     ARROW_ASSIGN_OR_RAISE(int64_t count, CountFrom(place.next, context));
     if (place.assigner.world > 0 && count != kUnknownCount && count != kEndless) {
       const ShardAssigner::Share share = place.assigner.Assign(count);
@@ -177,10 +169,51 @@ class RepeatNode final : public Node {
   int64_t times_;
 };
 
+/// Several passes over the input, each with draws of its own.
+class RepeatOperator final : public StreamOperator {
+ public:
+  explicit RepeatOperator(const RepeatOptions& options)
+      : StreamOperator("repeat",
+                       "repeat(" + (options.times ? std::to_string(*options.times) : "") + ")"),
+        times_(options.times.value_or(kEndless)) {}
+
+  Properties properties() const override {
+    return {.count = CountEffect::kComputable,
+            .picks_by_position = false,
+            .draws_order = false,
+            .repeats_rows = times_ > 1};
+  }
+  Result<SchemaPtr> OutputSchema(const SchemaPtr& input) const override { return input; }
+  std::optional<Names> NeededColumns(const Names& wanted) const override { return wanted; }
+  std::optional<std::string> PredicateInput(const std::string& output) const override {
+    return output;
+  }
+
+  bool reads_rows() const override { return false; }
+
+  NodePtr Lower(const Lowering& lowering) const override {
+    return std::make_shared<RepeatNode>(lowering.input(0, lowering.required), lowering.bound.id,
+                                        times_);
+  }
+
+ private:
+  int64_t times_;
+};
+
+Result<StepPtr> MakeRepeat(RepeatOptions& options, PlanDraft& draft) {
+  const std::optional<int64_t>& times = options.times;
+  if (times && *times < 0) return Status::Invalid("repeat must not be negative: ", *times);
+  if (auto& sharding = draft.scope.sharding; sharding && sharding->rows_per_rank.value_or(0) > 0) {
+    int64_t& rows = *sharding->rows_per_rank;
+    rows = !times || *times > kEndless / rows ? kEndless : rows * *times;
+  }
+  return std::make_shared<RepeatOperator>(options);
+}
+
 }  // namespace
 
-NodePtr MakeRepeatNode(NodePtr input, int op, int64_t times) {
-  return std::make_shared<RepeatNode>(std::move(input), op, times);
-}
+void Visit(Fields& field, RepeatOptions& x) { field("n", x.times); }
+
+FEEDRAIL_REGISTER(StepType, kRepeatStep, StepType::MadeBy<RepeatOptions, MakeRepeat>("repeat"));
 
 }  // namespace feedrail::internal

@@ -1,297 +1,136 @@
-#include <arrow/record_batch.h>
-
 #include <algorithm>
-#include <utility>
 
-#include "feedrail/core/byte_sizes.h"
-#include "feedrail/core/gather.h"
 #include "feedrail/core/random.h"
-#include "feedrail/core/wide_rows.h"
-#include "feedrail/exec/operators/stream_operator.h"
-#include "feedrail/exec/runtime/chunked_node.h"
-#include "feedrail/exec/runtime/parallel_stage.h"
+#include "feedrail/exec/operators/windowed.h"
+#include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
 namespace {
 
-/// A chunk of storage stays one block up to this size, so that a batch of it needs no second copy.
-constexpr int64_t kLargestChunkBlock = 16 * kBlockBytes;
+/// Whether the objects of a block's columns take a good part of what its values do.
+bool HasWideRows(SizeEstimate size, const OrderingPolicy& ordering) {
+  return 2 * ordering.BlockBytesOfWidth(size.columns, 0) >= ordering.block_bytes;
+}
 
-/// An array's own objects take some hundred bytes. So a window joins blocks
-/// that have little in each column, until the columns are long or very many have been joined.
-constexpr int64_t kSmallColumnBytes = int64_t{4} << 10;
-constexpr int64_t kJoinedColumnBytes = int64_t{64} << 10;
-constexpr int64_t kMostJoinedArrays = int64_t{1} << 15;
+/// Shares the rows evenly among the windows, since a short last one would end the epoch on rows
+/// from a few places. The margin allows for an estimate that is a little low.
+WindowSize DefaultWindow(SizeEstimate size, const OrderingPolicy& ordering) {
+  const int64_t bound = ordering.shuffle.default_window_bytes;
+  const int64_t bytes = HasWideRows(size, ordering) ? bound * 2 / 3 : bound;
+  const int64_t most = std::clamp<int64_t>(bytes / std::max<int64_t>(1, size.row_bytes), 1,
+                                           ordering.shuffle.most_default_window_rows);
+  if (size.rows <= most || size.rows >= kEndless - 2 * most) return {most, bound};
+  const int64_t rows = size.rows + std::min(size.rows / 32, most / 2);
+  const int64_t windows = (rows + most - 1) / most;
+  return {(rows + windows - 1) / windows, bound};
+}
 
-/// State: values [key, window number, whether bytes may end a window], children [input].
-/// A chunk is a window.
-struct State {
-  int64_t key = 0;
-  int64_t window = 0;
-  bool by_bytes = true;
-  CursorPtr input;
+/// Has the sources permute their splits and read several at once.
+BlockRequirements SpreadInput(uint64_t key, int64_t window_rows, SizeEstimate size,
+                              const OrderingPolicy& ordering) {
+  const OrderingPolicy::Shuffle& shuffle = ordering.shuffle;
+  const int64_t block_bytes = ordering.BlockBytesOfWidth(size.columns, ordering.block_bytes);
+  const int64_t block_rows =
+      std::max<int64_t>(1, block_bytes / std::max<int64_t>(1, size.row_bytes));
+  const int64_t blocks = window_rows / block_rows;
+  // Cutting a block of many columns is slow, and what is left of it would hold all its memory.
+  const bool whole_turns =
+      HasWideRows(size, ordering) && blocks >= shuffle.fewest_interleaved_if_wide;
+  const int64_t fewest =
+      whole_turns ? shuffle.fewest_interleaved_if_wide : shuffle.fewest_interleaved;
+  return {.ordering = &ordering,
+          .order = {key},
+          .window_rows = window_rows,
+          .interleave = std::clamp(blocks, fewest, shuffle.most_interleaved),
+          .whole_turns = whole_turns};
+}
 
-  static State Decode(const CursorPtr& state) {
-    if (!state) return {};
-    return {state->values.at(0), state->values.at(1), state->values.at(2) != 0,
-            state->children.at(0)};
-  }
-  CursorPtr Encode() const { return MakeCursor({key, window, by_bytes ? 1 : 0}, {input}); }
-};
+std::string DescribeShuffle(const ShuffleStepOptions& options) {
+  std::string text = (options.local ? "local_shuffle(" : "shuffle(") + SeedText(options.seed);
+  if (options.window) text += ", window=" + std::to_string(*options.window);
+  return text + (options.by_chunk ? ", window='chunk')" : ")");
+}
 
-struct Window {
-  std::vector<BatchPtr> batches;
-  std::vector<std::shared_ptr<Reservation>> memory;
-  std::vector<RowRef> order;
-  std::shared_ptr<const Origin> origin;  ///< Set if all the rows are of one split.
-  int64_t rows = 0;
-  int64_t bytes = 0;
-  int64_t largest_block = 0;
-  int64_t small_blocks = 0;  ///< At the end of `batches`, not yet joined.
-  int64_t small_bytes = 0;
-  uint64_t key = 0;
-  CursorPtr from;
-  CursorPtr to;
-  Timeline waits;
-};
-
-/// Cuts the input into windows.
-class WindowReader {
+/// Permutes the splits, then the rows of each window.
+class ShuffleOperator final : public WindowedOperator {
  public:
-  WindowReader(StreamPtr stream, State state, const ShuffleOptions& options, int op,
-               StreamContext context)
-      : input_(std::move(stream), state.input, op),
-        state_(std::move(state)),
-        options_(options),
-        op_(op),
-        context_(std::move(context)) {}
+  explicit ShuffleOperator(const ShuffleStepOptions& options)
+      : WindowedOperator(options.local ? "local_shuffle" : "shuffle", DescribeShuffle(options), {}),
+        options_(options) {}
 
-  /// A window without rows at the end. `await_memory` is called before each block is taken.
-  Result<Window> Next(const std::function<Status(int64_t bytes)>& await_memory) {
-    Window window{.key = Hash(options_.key, context_.epoch_key, state_.key, state_.window),
-                  .from = state_.Encode()};
-    const bool by_split = options_.window_rows == 0;
-    const int64_t most_rows = by_split ? kEndless : options_.window_rows;
-    const int64_t most_bytes =
-        state_.by_bytes && options_.window_bytes > 0 ? options_.window_bytes : kEndless;
-    while (window.rows < most_rows && window.bytes < most_bytes) {
-      ARROW_RETURN_NOT_OK(await_memory(window.largest_block));
-      ARROW_ASSIGN_OR_RAISE(const Block* next, input_.Peek(window.waits));
-      if (next == nullptr || (by_split && window.rows > 0 && next->origin != window.origin)) break;
-      ARROW_ASSIGN_OR_RAISE(std::optional<Block> block,
-                            input_.Take(most_rows - window.rows, window.waits));
-      const int64_t bytes = BytesOf(*block->rows);
-      window.origin = window.rows == 0 || window.origin == block->origin ? block->origin : nullptr;
-      window.rows += block->num_rows();
-      window.bytes += bytes;
-      window.largest_block = std::max(window.largest_block, bytes);
-      window.batches.push_back(std::move(block->rows));
-      window.memory.push_back(std::move(block->memory));
-      ARROW_RETURN_NOT_OK(CheckFit(window, most_rows, most_bytes));
-      ARROW_RETURN_NOT_OK(JoinSmall(window, bytes));
-      if (by_split && (block->ends_split || !block->origin)) break;
-    }
-    ++state_.window;
-    state_.input = input_.cursor();
-    window.to = state_.Encode();
+  Properties properties() const override {
+    return {.count = CountEffect::kKeeps,
+            .picks_by_position = false,
+            .draws_order = true,
+            .repeats_rows = false};
+  }
+  Result<SchemaPtr> OutputSchema(const SchemaPtr& input) const override { return input; }
+  std::optional<Names> NeededColumns(const Names& wanted) const override { return wanted; }
+  std::optional<std::string> PredicateInput(const std::string& output) const override {
+    return output;
+  }
+
+  Result<Output> Flush(Output window, uint64_t random_key) const override {
+    Random(random_key).Shuffle(window.rows);
     return window;
   }
 
-  const Input& input() const { return input_; }
-
- private:
-  /// Called with the size of each block that is added. The rows keep their order.
-  Status JoinSmall(Window& window, int64_t bytes) const {
-    const int64_t columns = std::max(1, window.batches.back()->num_columns());
-    if (bytes >= columns * kSmallColumnBytes) {
-      window.small_blocks = window.small_bytes = 0;
-      return {};
+  NodePtr Lower(const Lowering& lowering) const override {
+    const Bound& input = lowering.bound.inputs[0];
+    const uint64_t key = lowering.Key(options_.seed);
+    if (options_.by_chunk && input.scan && input.scan->info().can_shuffle_splits) {
+      return LeaveToSource(lowering, key);
     }
-    window.small_bytes += bytes;
-    ++window.small_blocks;
-    if (window.small_blocks < 2 || (window.small_bytes < columns * kJoinedColumnBytes &&
-                                    window.small_blocks * (columns + 2) < kMostJoinedArrays)) {
-      return {};
-    }
-    const int64_t first = std::ssize(window.batches) - std::exchange(window.small_blocks, 0);
-    Result<BatchPtr> joined = Concatenate({window.batches.begin() + first, window.batches.end()});
-    ARROW_RETURN_NOT_OK(WithContext(joined.status(), "shuffle"));
-    window.batches.resize(first);
-    window.memory.resize(first);
-    window.batches.push_back(*std::move(joined));
-    window.memory.push_back(context_.run->Reserve(
-        op_, std::exchange(window.small_bytes, 0) + OverheadOf(*window.batches.back())));
-    return {};
-  }
-
-  Status CheckFit(const Window& window, int64_t most_rows, int64_t most_bytes) const {
-    const int64_t limit = context_.run->budget->limit();
-    if (window.bytes <= limit || window.batches.size() == 1) return {};
-    if (options_.estimated_rows > window.rows)
-      most_rows = std::min(most_rows, options_.estimated_rows);
-    const double growth = most_rows == kEndless
-                              ? 2
-                              : static_cast<double>(most_rows) / static_cast<double>(window.rows);
-    const double bytes =
-        std::min(static_cast<double>(window.bytes) * growth,
-                 static_cast<double>(most_bytes) + static_cast<double>(window.largest_block));
-    const auto needed_mib = static_cast<int64_t>(1.25 * bytes / (1 << 20)) + 16;
-    return Status::Invalid(
-        "a shuffle window takes about ", FormatBytes(bytes), ", more than the memory limit of ",
-        FormatBytes(static_cast<double>(limit)), ". Use with_options(memory_limit='", needed_mib,
-        "MiB'), pass a smaller window, or shuffle before a function that enlarges the rows.");
-  }
-
-  Input input_;
-  State state_;
-  const ShuffleOptions& options_;
-  int op_;
-  StreamContext context_;
-};
-
-class ShuffleNode final : public ChunkedNode {
- public:
-  ShuffleNode(NodePtr input, int op, ShuffleOptions options)
-      : input_(std::move(input)), op_(op), options_(options) {}
-
-  Result<StreamPtr> OpenState(const CursorPtr& state, const StreamContext& context,
-                              Extent extent) const override {
-    const auto self = Self<ShuffleNode>();
-    if (context.dry_run) {
-      ARROW_ASSIGN_OR_RAISE(WindowReader reader, OpenReader(state, context));
-      return std::make_unique<DryRun>(self, std::move(reader));
-    }
-    context.run->stats->Update([&](Report& r) { r.operators[op_].concurrency = r.threads; });
-    StreamContext staged = context;
-    staged.read_ahead = true;
-    const bool one_window = extent != Extent::kAll;
-    return ParallelStage::Start(staged, {.op = op_},
-                                [self, state, one_window](ParallelStage& stage) {
-                                  return self->Feed(state, stage, one_window);
-                                });
-  }
-
- protected:
-  Result<CursorPtr> ReshardStates(const Cursors& states, ShardAssigner& assigner,
-                                  const StreamContext& context) const override {
-    const State first = State::Decode(states.empty() ? nullptr : states[0]);
-    State dealt{
-        .key = static_cast<int64_t>(Hash(first.key, first.window, assigner.rank, assigner.world)),
-        .by_bytes = !context.equal_counts};
-    ARROW_ASSIGN_OR_RAISE(dealt.input, input_->Reshard(ChildrenOf(states, 0), assigner, context));
-    return dealt.Encode();
-  }
-
-  bool AcceptsState(const Cursor& state) const override {
-    const auto& [values, children] = state;
-    return values.size() == 3 && children.size() == 1 && IsCount(values[1]) &&
-           input_->Accepts(children[0]);
-  }
-
-  Result<int64_t> CountState(const CursorPtr& state, const StreamContext& context) const override {
-    return input_->Count(ChildOf(state, 0), context);
+    const OrderingPolicy& ordering = *lowering.settings.ordering;
+    const SizeEstimate size = EstimateSize(input);
+    const WindowSize window = options_.window || options_.by_chunk
+                                  ? WindowSize{options_.window.value_or(0)}
+                                  : DefaultWindow(size, ordering);
+    const BlockRequirements required =
+        options_.local ? lowering.NoRequirements() : SpreadInput(key, window.rows, size, ordering);
+    return MakeNode(lowering.input(0, required), lowering, window, key);
   }
 
  private:
-  class DryRun final : public Stream {
-   public:
-    DryRun(NodePtr node, WindowReader reader)
-        : node_(std::move(node)), reader_(std::move(reader)) {}
-
-    Result<std::optional<Block>> Next() override {
-      ARROW_ASSIGN_OR_RAISE(const Window window, reader_.Next([](int64_t) { return Status(); }));
-      if (window.rows == 0) return std::nullopt;
-      return Block{.rows = BareRows(window.rows),
-                   .origin = window.origin,
-                   .resume_point = ResumePointIn(window.from, window.to, window.rows, 0)};
-    }
-
-   private:
-    NodePtr node_;
-    WindowReader reader_;
-  };
-
-  Result<WindowReader> OpenReader(const CursorPtr& cursor, StreamContext context) const {
-    State state = State::Decode(cursor);
-    context.ordered = context.ordered || options_.window_rows == 0;
-    ARROW_ASSIGN_OR_RAISE(StreamPtr stream, input_->Open(state.input, context));
-    return WindowReader(std::move(stream), std::move(state), options_, op_, std::move(context));
+  static NodePtr LeaveToSource(const Lowering& lowering, uint64_t key) {
+    const BlockRequirements& later = lowering.required;
+    return MakePassThroughNode(
+        lowering.input(0, {.ordering = later.ordering,
+                           .order = {key},
+                           .multiple = later.multiple,
+                           .enlarged_rows = later.enlarged_rows,
+                           .fetches = later.fetches,
+                           .shuffled_splits = true}),
+        [op = lowering.bound.id](const Block& block, const StreamContext& context) {
+          CountPassing(context, op, block);
+          return Status();
+        });
   }
 
-  Status Feed(const CursorPtr& state, ParallelStage& stage, bool one_window) const {
-    ARROW_ASSIGN_OR_RAISE(WindowReader reader, OpenReader(state, stage.context()));
-    const auto await_memory = [&](int64_t bytes) { return stage.AwaitMemory(bytes); };
-    int64_t rows = 0;
-    do {
-      ARROW_ASSIGN_OR_RAISE(Window window, reader.Next(await_memory));
-      rows = window.rows;
-      if (rows > 0) ARROW_RETURN_NOT_OK(Submit(std::make_shared<Window>(std::move(window)), stage));
-    } while (rows > 0 && !one_window);
-    if (const SchemaPtr& schema = reader.input().empty_schema();
-        schema && reader.input().blocks() == 0) {
-      stage.Submit({}, 0, [schema](const auto&) -> Result<Block> {
-        ARROW_ASSIGN_OR_RAISE(BatchPtr empty, EmptyBatch(schema));
-        return Block{.rows = std::move(empty)};
-      });
-    }
-    return {};
-  }
-
-  Status Permute(Window& window, Run& run) const {
-    TaskClock clock(*run.stats, op_, 0);
-    {
-      const TaskClock::Scope timed(op_);
-      ARROW_RETURN_NOT_OK(WithContext(Unify(window.batches), "shuffle"));
-      window.memory.push_back(run.Reserve(op_, window.rows * static_cast<int64_t>(sizeof(RowRef))));
-      window.order.reserve(window.rows);
-      for (uint32_t source = 0; source < window.batches.size(); ++source) {
-        const int64_t rows = window.batches[source]->num_rows();
-        for (uint32_t row = 0; row < rows; ++row) window.order.push_back({source, row});
-      }
-      Random(window.key).Shuffle(window.order);
-    }
-    std::ranges::copy(clock.TakeTimeline(), std::back_inserter(window.waits));
-    clock.Commit();
-    return {};
-  }
-
-  /// Each block of the window is gathered by a job of its own.
-  Status Submit(const std::shared_ptr<Window>& window, ParallelStage& stage) const {
-    ARROW_RETURN_NOT_OK(Permute(*window, *stage.context().run));
-    const int64_t row_bytes = std::max<int64_t>(8, window->bytes / window->rows);
-    const int64_t block_bytes = CurrentOrdering().BlockBytesOfWidth(
-        window->batches[0]->num_columns(),
-        options_.window_rows == 0 ? kLargestChunkBlock : kBlockBytes);
-    const int64_t block_rows = options_.shape.Fit(block_bytes / row_bytes);
-    for (int64_t first = 0; first < window->rows; first += block_rows) {
-      const int64_t rows = std::min(block_rows, window->rows - first);
-      ARROW_RETURN_NOT_OK(stage.AwaitRoom(rows * row_bytes));
-      stage.Submit(
-          std::exchange(window->waits, {}), rows,
-          [window, first, rows, op = op_](const auto& /*emit*/) -> Result<Block> {
-            const TaskClock::Scope timed(op);
-            Block block{
-                .position = {window->key, first},
-                .origin = window->origin,
-                .resume_point = ResumePointIn(window->from, window->to, window->rows, first)};
-            ARROW_ASSIGN_OR_RAISE(
-                block.rows, Gather(window->batches, std::span(window->order).subspan(first, rows)));
-            TaskClock::Current()->CountOutput(op, rows, BytesOf(*block.rows));
-            return block;
-          });
-    }
-    return {};
-  }
-
-  NodePtr input_;
-  int op_;
-  ShuffleOptions options_;
+  ShuffleStepOptions options_;
 };
+
+Result<StepPtr> MakeShuffle(ShuffleStepOptions& options, PlanDraft& draft) {
+  if (options.window && options.by_chunk)
+    return Status::Invalid("shuffle takes a window or by_chunk, not both.");
+  if (options.window && *options.window < 1) {
+    return Status::Invalid(options.local ? "local_shuffle_buffer_size" : "window",
+                           " must be at least 1 row, not ", *options.window);
+  }
+  draft.scope.shuffles = true;
+  return std::make_shared<ShuffleOperator>(options);
+}
 
 }  // namespace
 
-NodePtr MakeShuffleNode(NodePtr input, int op, ShuffleOptions options) {
-  return std::make_shared<ShuffleNode>(std::move(input), op, options);
+void Visit(Fields& field, ShuffleStepOptions& x) {
+  field("seed", x.seed);
+  field("window", x.window);
+  field("by_chunk", x.by_chunk);
+  field("local", x.local);
 }
+
+FEEDRAIL_REGISTER(StepType, kShuffleStep,
+                  StepType::MadeBy<ShuffleStepOptions, MakeShuffle>("shuffle"));
 
 }  // namespace feedrail::internal

@@ -3,15 +3,23 @@
 #include <utility>
 
 #include "feedrail/exec/operators/stream_operator.h"
+#include "feedrail/plan/streams.h"
 #include "feedrail/stats/task_clock.h"
 
 namespace feedrail::internal {
 namespace {
 
-class SampleStream final : public Stream {
+struct SplitCursor {
+  int64_t passed = 0;  ///< Rows of the input, on either side.
+  CursorPtr input;
+
+  auto fields() { return std::tie(passed, input); }
+};
+
+class SplitSideStream final : public Stream {
  public:
-  SampleStream(StreamPtr input, int64_t row, Sample sample, int op, std::shared_ptr<Run> run)
-      : input_(std::move(input)), row_(row), sample_(sample), op_(op), run_(std::move(run)) {}
+  SplitSideStream(StreamPtr input, int64_t row, SplitSide side, int op, std::shared_ptr<Run> run)
+      : input_(std::move(input)), row_(row), side_(side), op_(op), run_(std::move(run)) {}
 
   Result<std::optional<Block>> Next() override {
     ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, input_->Next());
@@ -21,16 +29,16 @@ class SampleStream final : public Stream {
     TaskClock clock(*run_->stats, op_, 0);
     {
       const TaskClock::Scope timed(op_);
-      ARROW_ASSIGN_OR_RAISE(block->rows, sample_.Filter(block->rows, {0, first}));
+      ARROW_ASSIGN_OR_RAISE(block->rows, side_.Filter(block->rows, {0, first}));
     }
     clock.CountOutput(op_, block->num_rows(), BytesOf(*block->rows));
     clock.Commit();
     block->resume_point =
-        ResumePoint([inner = block->resume_point, sample = sample_, first, rows](int64_t consumed) {
+        ResumePoint([inner = block->resume_point, side = side_, first, rows](int64_t consumed) {
           int64_t passed = 0;
           for (; consumed > 0 && passed < rows; ++passed)
-            consumed -= sample.Holds({0, first + passed}) ? 1 : 0;
-          return MakeCursor({first + passed}, {inner.After(passed)});
+            consumed -= side.Holds({0, first + passed}) ? 1 : 0;
+          return EncodeCursor(SplitCursor{first + passed, inner.After(passed)});
         });
     return block;
   }
@@ -38,21 +46,21 @@ class SampleStream final : public Stream {
  private:
   StreamPtr input_;
   int64_t row_;
-  Sample sample_;
+  SplitSide side_;
   int op_;
   std::shared_ptr<Run> run_;
 };
 
-/// Cursor: values [input rows passed], children [input].
-class SampleNode final : public Node {
+/// Chooses by row number, in an input whose order never changes.
+class SplitSideNode final : public Node {
  public:
-  SampleNode(NodePtr input, int op, Sample sample)
-      : input_(std::move(input)), op_(op), sample_(sample) {}
+  SplitSideNode(NodePtr input, int op, SplitSide side)
+      : input_(std::move(input)), op_(op), side_(side) {}
 
   Result<StreamPtr> Open(const CursorPtr& cursor, const StreamContext& context) const override {
-    ARROW_ASSIGN_OR_RAISE(StreamPtr input, input_->Open(ChildOf(cursor, 0), context));
-    return std::make_unique<SampleStream>(std::move(input), cursor ? cursor->values.at(0) : 0,
-                                          sample_, op_, context.run);
+    const auto at = DecodeCursor<SplitCursor>(cursor);
+    ARROW_ASSIGN_OR_RAISE(StreamPtr input, input_->Open(at.input, context));
+    return std::make_unique<SplitSideStream>(std::move(input), at.passed, side_, op_, context.run);
   }
 
   Result<CursorPtr> Reshard(const Cursors& /*cursors*/, ShardAssigner& /*assigner*/,
@@ -64,9 +72,8 @@ class SampleNode final : public Node {
   }
 
   bool Accepts(const Cursor& cursor) const override {
-    const auto& [values, children] = cursor;
-    return values.size() == 1 && children.size() == 1 && IsCount(values[0]) &&
-           input_->Accepts(children[0]);
+    const auto at = TryDecodeCursor<SplitCursor>(cursor);
+    return at && IsCount(at->passed) && input_->Accepts(at->input);
   }
 
   Result<int64_t> Count(const CursorPtr& /*cursor*/,
@@ -77,13 +84,57 @@ class SampleNode final : public Node {
  private:
   NodePtr input_;
   int op_;
-  Sample sample_;
+  SplitSide side_;
 };
+
+/// One side of a train_test_split. The scan stage does it, unless it follows a limit.
+class SplitOperator final : public StreamOperator {
+ public:
+  explicit SplitOperator(const SplitOptions& options)
+      : StreamOperator("train_test_split", "train_test_split(" + ShortestText(options.test_share) +
+                                               ", " + SeedText(options.seed) +
+                                               (options.is_test ? ", test)" : ", train)")) {}
+
+  Properties properties() const override {
+    return {.count = CountEffect::kChanges,
+            .picks_by_position = false,
+            .draws_order = false,
+            .repeats_rows = false};
+  }
+  Result<SchemaPtr> OutputSchema(const SchemaPtr& input) const override { return input; }
+  std::optional<Names> NeededColumns(const Names& wanted) const override { return wanted; }
+  std::optional<std::string> PredicateInput(const std::string& output) const override {
+    return output;
+  }
+
+  NodePtr Lower(const Lowering& lowering) const override {
+    // Rows are chosen by their number, so nothing later may change their order.
+    return std::make_shared<SplitSideNode>(lowering.input(0, lowering.NoRequirements()),
+                                           lowering.bound.id, SideOf(lowering.bound));
+  }
+};
+
+Result<StepPtr> MakeSplit(SplitOptions& options, PlanDraft& draft) {
+  if (!(options.test_share > 0 && options.test_share < 1)) {
+    return Status::Invalid("test_size is a share of the rows, above 0 and below 1, not ",
+                           options.test_share);
+  }
+  if (!options.seed) {
+    ARROW_ASSIGN_OR_RAISE(const Settings settings, Resolve(draft.scope.options));
+    options.seed = settings.seed;
+  }
+  return std::make_shared<SplitOperator>(options);
+}
 
 }  // namespace
 
-NodePtr MakeSampleNode(NodePtr input, int op, Sample sample) {
-  return std::make_shared<SampleNode>(std::move(input), op, sample);
+void Visit(Fields& field, SplitOptions& x) {
+  field("test_size", x.test_share);
+  field("seed", x.seed);
+  field("is_test", x.is_test);
 }
+
+FEEDRAIL_REGISTER(StepType, kSplitStep,
+                  StepType::MadeBy<SplitOptions, MakeSplit>("train_test_split"));
 
 }  // namespace feedrail::internal

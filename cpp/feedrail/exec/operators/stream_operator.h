@@ -1,70 +1,70 @@
 #pragma once
 
-// The operators that see blocks in order. `op` is each one's number in the statistics.
+#include <functional>
+#include <string>
 
-#include <cstdint>
-#include <optional>
-#include <vector>
-
-#include "feedrail/exec/runtime/stream.h"
-#include "feedrail/exec/scan/scan.h"
+#include "feedrail/core/random.h"
+#include "feedrail/exec/operators/block_requirements.h"
 
 namespace feedrail::internal {
 
-/// The first `rows` rows: of each rank if `per_rank`, else of all ranks together.
-NodePtr MakeLimitNode(NodePtr input, int op, int64_t rows, bool per_rank);
+/// What a stream operator is given to make its node.
+struct Lowering {
+  const Bound& bound;
+  const Settings& settings;
+  BlockRequirements required;  ///< Of its output.
+  /// The node of an input.
+  std::function<NodePtr(size_t index, const BlockRequirements& required)> input;
 
-/// A step that its source has already done. Only counts the blocks.
-NodePtr MakeCountingNode(NodePtr input, int op);
+  std::vector<NodePtr> Inputs(const BlockRequirements& of_each) const {
+    std::vector<NodePtr> nodes(bound.inputs.size());
+    for (size_t i = 0; i < nodes.size(); ++i) nodes[i] = input(i, of_each);
+    return nodes;
+  }
 
-/// `times` passes over the input, each with draws of its own; kEndless for no end.
-NodePtr MakeRepeatNode(NodePtr input, int op, int64_t times);
+  /// For an input whose blocks may be as they come.
+  BlockRequirements NoRequirements() const { return {.ordering = settings.ordering}; }
 
-/// One side of a train_test_split, chosen by row number in an input whose order never changes.
-NodePtr MakeSampleNode(NodePtr input, int op, Sample sample);
-
-struct UnionOptions {
-  SchemaPtr schema;  ///< Null if unknown.
-  /// Under a shuffle: take runs of this many rows from the inputs by turns, in proportion to their
-  /// `sizes`, so that all run out together. 0 gives one input after the other.
-  int64_t run_rows = 0;
-  std::vector<int64_t> sizes;
-  uint64_t key = 0;
+  /// A key for random draws that no other step of the plan has. `seed` is by default the plan's.
+  uint64_t Key(std::optional<uint64_t> seed = {}) const {
+    return Hash(HashText(bound.node->type->name), seed.value_or(settings.seed), bound.ordinal);
+  }
 };
 
-NodePtr MakeUnionNode(std::vector<NodePtr> inputs, int op, UnionOptions options);
+/// A step that sees its input's blocks in order. Its node schedules them and keeps a cursor. One
+/// that works on a window of rows at a time needs no node of its own: see WindowedOperator.
+class StreamOperator : public Step {
+ public:
+  /// `name` is for statistics, and `description` for `explain`.
+  StreamOperator(std::string name, std::string description)
+      : name_(std::move(name)), description_(std::move(description)) {}
 
-struct MixOptions {
-  SchemaPtr schema;  ///< Null if unknown.
-  std::vector<double> weights;
-  uint64_t key = 0;
-  int64_t round_rows = 1;
+  OperatorInfo info() const final { return {.name = name_, .kind = OperatorInfo::Kind::kStream}; }
+  std::string Describe() const final { return description_; }
+
+  virtual NodePtr Lower(const Lowering& lowering) const = 0;
+
+  // These two only tune. No row depends on their being right.
+
+  /// False if it only counts and slices blocks, whose rows may then stay on a cluster.
+  virtual bool reads_rows() const { return true; }
+
+  /// From the estimated rows of its inputs. Either is 0 if unknown.
+  virtual int64_t EstimateRows(int64_t input) const { return input; }
+
+ private:
+  std::string name_;
+  std::string description_;
 };
 
-/// Draws each row's input at random, among those that have not run out.
-NodePtr MakeMixNode(std::vector<NodePtr> inputs, int op, MixOptions options);
+/// Of a step that neither reads nor sees one block at a time.
+inline const StreamOperator& StreamOperatorOf(const Bound& bound) {
+  return static_cast<const StreamOperator&>(bound.step());
+}
 
-struct ShuffleOptions {
-  uint64_t key = 0;
-  int64_t window_rows = 0;  ///< 0 for a split at a time.
-  /// Also end a window at this size, except in equal_counts, where only counts may decide. 0 for
-  /// none.
-  int64_t window_bytes = 0;
-  int64_t estimated_rows = 0;  ///< Of the input, for naming the memory that a window needs.
-  BlockShape shape;
-};
-
-/// Permutes the rows of each window.
-NodePtr MakeShuffleNode(NodePtr input, int op, ShuffleOptions options);
-
-struct EqualShardsOptions {
-  bool equal = true;  ///< Else each rank delivers its share, however large.
-  bool pad = false;   ///< Round up by repeating rows, not down by dropping some.
-  std::optional<int64_t> rows_per_rank;
-  std::string obstacle;  ///< Why the rows cannot be counted, if they cannot.
-};
-
-/// The top of a sharded plan: makes the ranks' row counts equal.
-NodePtr MakeEqualShardsNode(NodePtr input, EqualShardsOptions options);
+/// Has `touch` look at each of the input's blocks, or change its columns. The cursor is the
+/// input's.
+NodePtr MakePassThroughNode(NodePtr input,
+                            std::function<Status(Block&, const StreamContext&)> touch);
 
 }  // namespace feedrail::internal

@@ -5,33 +5,48 @@
 
 #include "feedrail/core/random.h"
 #include "feedrail/exec/operators/stream_operator.h"
+#include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
 namespace {
 
-/// The most inputs that take turns at once; further ones wait for one of these to end.
-constexpr size_t kMostOpen = 16;
+struct UnionTurns {
+  SchemaPtr schema;  ///< Null if unknown.
+  /// Under a shuffle: take runs of this many rows from the inputs by turns, in proportion to their
+  /// `sizes`, so that all run out together. 0 gives one input after the other.
+  int64_t run_rows = 0;
+  std::vector<int64_t> sizes;
+  uint64_t key = 0;
+};
 
-constexpr int64_t kEnded = -1;
+struct UnionInput {
+  static constexpr int64_t kEnded = -1;
 
-/// Cursor: values [rows given by each input, or kEnded...], children [each input...].
+  int64_t given = 0;  ///< Its rows so far, or kEnded.
+  CursorPtr cursor;
+
+  auto fields() { return std::tie(given, cursor); }
+  bool has_ended() const { return given == kEnded; }
+};
+
+using UnionCursor = std::vector<UnionInput>;
+
 class UnionStream final : public Stream {
  public:
-  UnionStream(std::vector<NodePtr> inputs, int op, UnionOptions options, const CursorPtr& cursor,
+  UnionStream(std::vector<NodePtr> inputs, int op, UnionTurns options, const CursorPtr& cursor,
               StreamContext context)
       : inputs_(std::move(inputs)),
         op_(op),
         options_(std::move(options)),
         context_(std::move(context)),
         keeper_(options_.schema),
-        place_(cursor ? *cursor
-                      : Cursor{std::vector<int64_t>(inputs_.size()), Cursors(inputs_.size())}),
+        place_(DecodeCursor(cursor, UnionCursor(inputs_.size()))),
         order_(inputs_.size()) {
     std::iota(order_.begin(), order_.end(), 0);
     if (options_.run_rows > 0) {
       order_ = SpreadPermutation(std::ssize(inputs_), Hash(options_.key, context_.epoch_key));
     }
-    std::erase_if(order_, [&](int64_t input) { return place_.values.at(input) == kEnded; });
+    std::erase_if(order_, [&](int64_t input) { return place_.at(input).has_ended(); });
   }
 
   Result<std::optional<Block>> Next() override {
@@ -39,25 +54,24 @@ class UnionStream final : public Stream {
     while (!order_.empty()) {
       const int64_t index = Choose();
       if (!open_.contains(index)) {
-        const CursorPtr& start = place_.children.at(index);
+        const CursorPtr& start = place_[index].cursor;
         ARROW_ASSIGN_OR_RAISE(StreamPtr stream,
                               inputs_[index]->Open(start, Branch(context_, index)));
         open_.try_emplace(index, std::move(stream), start, op_);
       }
       Input& input = open_.at(index);
       const int64_t run = options_.run_rows;
-      const int64_t rows = run > 0 ? run - place_.values[index] % run : kEndless;
+      const int64_t rows = run > 0 ? run - place_[index].given % run : kEndless;
       ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, input.Take(rows, waits));
       if (block) {
         block->timeline = std::move(waits);
         ARROW_RETURN_NOT_OK(Pass(*block, index));
-        place_.children[index] = input.cursor();
+        place_[index].cursor = input.cursor();
         return block;
       }
       open_.erase(index);
       std::erase(order_, index);
-      place_.values[index] = kEnded;
-      place_.children[index] = nullptr;
+      place_[index] = {UnionInput::kEnded};
     }
     return std::nullopt;
   }
@@ -66,9 +80,10 @@ class UnionStream final : public Stream {
   /// The input in the middle of a run, else the one that is furthest behind its proportion.
   int64_t Choose() const {
     if (options_.run_rows == 0) return order_.front();
-    const auto candidates = std::span(order_).first(std::min(order_.size(), kMostOpen));
+    const int64_t most = context_.run->settings.ordering->shuffle.most_open_inputs;
+    const auto candidates = std::span(order_).first(std::min(std::ssize(order_), most));
     return *std::ranges::min_element(candidates, {}, [&](int64_t input) {
-      const int64_t given = place_.values[input];
+      const int64_t given = place_[input].given;
       if (given % options_.run_rows != 0) return -1.0;
       return static_cast<double>(2 * given + options_.run_rows) /
              static_cast<double>(options_.sizes[input]);
@@ -83,29 +98,29 @@ class UnionStream final : public Stream {
     }
     block.resume_point =
         ResumePoint([inner = block.resume_point, place = place_, index](int64_t consumed) {
-          Cursor after = place;
-          after.values[index] += consumed;
-          after.children[index] = inner.After(consumed);
-          return std::make_shared<const Cursor>(std::move(after));
+          UnionCursor after = place;
+          after[index].given += consumed;
+          after[index].cursor = inner.After(consumed);
+          return EncodeCursor(std::move(after));
         });
-    place_.values[index] += block.num_rows();
+    place_[index].given += block.num_rows();
     CountPassing(context_, op_, block);
     return {};
   }
 
   std::vector<NodePtr> inputs_;
   int op_;
-  UnionOptions options_;
+  UnionTurns options_;
   StreamContext context_;
   SchemaKeeper keeper_;
-  Cursor place_;
+  UnionCursor place_;
   std::vector<int64_t> order_;  ///< The inputs that have not ended.
   std::map<int64_t, Input> open_;
 };
 
 class UnionNode final : public Node {
  public:
-  UnionNode(std::vector<NodePtr> inputs, int op, UnionOptions options)
+  UnionNode(std::vector<NodePtr> inputs, int op, UnionTurns options)
       : inputs_(std::move(inputs)), op_(op), options_(std::move(options)) {}
 
   Result<StreamPtr> Open(const CursorPtr& cursor, const StreamContext& context) const override {
@@ -114,57 +129,109 @@ class UnionNode final : public Node {
 
   Result<CursorPtr> Reshard(const Cursors& cursors, ShardAssigner& assigner,
                             const StreamContext& context) const override {
-    Cursor dealt{std::vector<int64_t>(inputs_.size()), Cursors(inputs_.size())};
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      Cursors left;
-      for (const CursorPtr& cursor : cursors) {
-        if (!Ended(cursor, i)) left.push_back(ChildOf(cursor, i));
-      }
-      if (left.empty()) {
-        dealt.values[i] = kEnded;
-      } else {
-        ARROW_ASSIGN_OR_RAISE(dealt.children[i],
-                              inputs_[i]->Reshard(left, assigner, Branch(context, i)));
+    std::vector<Cursors> left(inputs_.size());
+    for (const CursorPtr& cursor : cursors) {
+      const UnionCursor at = At(cursor);
+      for (size_t i = 0; i < at.size(); ++i) {
+        if (!at[i].has_ended()) left[i].push_back(at[i].cursor);
       }
     }
-    return std::make_shared<const Cursor>(std::move(dealt));
+    UnionCursor own(inputs_.size());
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (left[i].empty()) {
+        own[i].given = UnionInput::kEnded;
+      } else {
+        ARROW_ASSIGN_OR_RAISE(own[i].cursor,
+                              inputs_[i]->Reshard(left[i], assigner, Branch(context, i)));
+      }
+    }
+    return EncodeCursor(std::move(own));
   }
 
   bool Accepts(const Cursor& cursor) const override {
-    const auto& [values, children] = cursor;
-    if (values.size() != inputs_.size() || children.size() != inputs_.size()) return false;
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      if (values[i] != kEnded && !IsCount(values[i])) return false;
-      if (!inputs_[i]->Accepts(children[i])) return false;
-    }
-    return true;
+    const auto at = TryDecodeCursor<UnionCursor>(cursor);
+    return at && std::ranges::equal(*at, inputs_, [](const UnionInput& input, const NodePtr& node) {
+             return (input.has_ended() || IsCount(input.given)) && node->Accepts(input.cursor);
+           });
   }
 
   Result<int64_t> Count(const CursorPtr& cursor, const StreamContext& context) const override {
+    const UnionCursor at = At(cursor);
     int64_t count = 0;
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      if (Ended(cursor, i)) continue;
+      if (at[i].has_ended()) continue;
       ARROW_ASSIGN_OR_RAISE(const int64_t left,
-                            inputs_[i]->Count(ChildOf(cursor, i), Branch(context, i)));
+                            inputs_[i]->Count(at[i].cursor, Branch(context, i)));
       count = AddCounts(count, left);
     }
     return count;
   }
 
  private:
-  static bool Ended(const CursorPtr& cursor, size_t input) {
-    return cursor && cursor->values.at(input) == kEnded;
+  UnionCursor At(const CursorPtr& cursor) const {
+    return DecodeCursor(cursor, UnionCursor(inputs_.size()));
   }
 
   std::vector<NodePtr> inputs_;
   int op_;
-  UnionOptions options_;
+  UnionTurns options_;
 };
+
+class UnionOperator final : public StreamOperator {
+ public:
+  UnionOperator() : StreamOperator("union", "union") {}
+
+  Properties properties() const override {
+    return {.count = CountEffect::kComputable,
+            .picks_by_position = false,
+            .draws_order = false,
+            .repeats_rows = false};
+  }
+  Result<SchemaPtr> OutputSchema(const SchemaPtr& input) const override { return input; }
+  std::optional<Names> NeededColumns(const Names& wanted) const override { return wanted; }
+  std::optional<std::string> PredicateInput(const std::string& output) const override {
+    return output;
+  }
+
+  NodePtr Lower(const Lowering& lowering) const override {
+    const Bound& bound = lowering.bound;
+    const BlockRequirements& required = lowering.required;
+    const int64_t window_rows = required.window_rows;
+    UnionTurns turns{.schema = bound.schema};
+    if (required.order.key) {
+      turns.key = Hash(*required.order.key, bound.ordinal);
+      const int64_t block_rows =
+          required.ordering->block_bytes / std::max<int64_t>(8, EstimateSize(bound).row_bytes);
+      // A window of one chunk takes whole inputs in random order.
+      turns.run_rows =
+          window_rows > 0
+              ? BlockShape{required.multiple}.Fit(std::min(required.TurnRows(), block_rows))
+              : kEndless / 4;
+      for (const Bound& input : bound.inputs) {
+        const int64_t rows = EstimateSize(input).rows;
+        turns.sizes.push_back(window_rows == 0 ? 1 : (rows > 0 ? rows : window_rows));
+      }
+    }
+    return std::make_shared<UnionNode>(lowering.Inputs(required), bound.id, std::move(turns));
+  }
+};
+
+Result<StepPtr> MakeUnion(UnionOptions& options, PlanDraft& draft) {
+  if (draft.inputs.empty()) return Status::Invalid("union needs a dataset.");
+  if (std::exchange(options.flattens, false)) {
+    for (const Plan& input : std::exchange(draft.inputs, {})) {
+      const std::vector<Plan> parts =
+          input.root().type == &kUnionStep ? input.root().inputs : std::vector{input};
+      draft.inputs.insert(draft.inputs.end(), parts.begin(), parts.end());
+    }
+  }
+  return draft.inputs.size() > 1 ? std::make_shared<UnionOperator>() : nullptr;
+}
 
 }  // namespace
 
-NodePtr MakeUnionNode(std::vector<NodePtr> inputs, int op, UnionOptions options) {
-  return std::make_shared<UnionNode>(std::move(inputs), op, std::move(options));
-}
+void Visit(Fields& field, UnionOptions& x) { field("flattens", x.flattens); }
+
+FEEDRAIL_REGISTER(StepType, kUnionStep, StepType::MadeBy<UnionOptions, MakeUnion>("union"));
 
 }  // namespace feedrail::internal

@@ -8,12 +8,13 @@
 
 namespace feedrail::internal {
 
-std::shared_ptr<Assignment> Assignment::Start(TaskRequest order,
+std::shared_ptr<Assignment> Assignment::Start(TaskRequest request,
                                               const std::vector<OperatorInfo>& operators,
                                               int64_t memory_limit, Body body) {
-  const auto run = std::make_shared<Run>(
-      Settings{order.seed, 1, memory_limit, order.cache, order.limits}, operators, Now());
-  auto self = std::make_shared<Assignment>(std::move(order), run);
+  const auto run = std::make_shared<Run>(Settings{request.seed, 1, memory_limit, request.cache,
+                                                  request.limits, FindOrdering(request.ordering)},
+                                         operators, Now());
+  auto self = std::make_shared<Assignment>(std::move(request), run);
   run->stats->ForwardSkips(
       [weak = self->weak_from_this()](int op, const Status& error, const std::string& what) {
         if (const auto held = weak.lock()) {
@@ -22,20 +23,20 @@ std::shared_ptr<Assignment> Assignment::Start(TaskRequest order,
         }
       });
   run->threads->Spawn("feedrail-work", [self, body = std::move(body)] {
-    self->answer_.status = Guarded([&] { return body(*self); });
+    self->result_.status = Guarded([&] { return body(*self); });
     if (!self->gave_up_) self->Settle();
-    self->answer_.warnings = self->context_.run->stats->TakeWarnings();
+    self->result_.warnings = self->context_.run->stats->TakeWarnings();
     self->Deliver(/*is_paused=*/false);
   });
   return self;
 }
 
-Assignment::Assignment(TaskRequest order, const std::shared_ptr<Run>& run)
-    : order_(std::move(order)),
+Assignment::Assignment(TaskRequest request, const std::shared_ptr<Run>& run)
+    : request_(std::move(request)),
       context_{.run = run,
                .cancellation = run->cancellation,
-               .epoch_key = order_.epoch_key,
-               .equal_counts = order_.equal_counts} {}
+               .epoch_key = request_.epoch_key,
+               .equal_counts = request_.equal_counts} {}
 
 Result<Assignment::Delivery> Assignment::Advance(Cancellation& cancellation) {
   const Cancellation::Subscription subscription(cancellation, [this] { Stop(); });
@@ -57,7 +58,7 @@ Status Assignment::Add(const BatchPtr& rows, uint64_t key, bool is_last) {
   ARROW_ASSIGN_OR_RAISE(BufferPtr packed, Pack(*rows));
   spent_ += packed->size();
   outputs_.push_back(std::move(packed));
-  answer_.outputs.push_back({key, rows->num_rows(), BytesOf(*rows), rows->schema(), is_last});
+  result_.outputs.push_back({key, rows->num_rows(), BytesOf(*rows), rows->schema(), is_last});
   return {};
 }
 
@@ -71,8 +72,8 @@ void Assignment::Settle() {
     for (int id = 0; id < std::ssize(report.operators); ++id) {
       OperatorReport& op = report.operators[id];
       if (op.wall.count == 0 && op.wall.total == 0) continue;
-      auto work = std::ranges::lower_bound(answer_.work, id, {}, &TaskResult::Work::op);
-      if (work == answer_.work.end() || work->op != id) work = answer_.work.insert(work, {id});
+      auto work = std::ranges::lower_bound(result_.work, id, {}, &TaskResult::Work::op);
+      if (work == result_.work.end() || work->op != id) work = result_.work.insert(work, {id});
       work->wall.Merge(std::exchange(op.wall, {}));
       work->cpu.Merge(std::exchange(op.cpu, {}));
       work->rows.Merge(std::exchange(op.rows, {}));
@@ -80,14 +81,14 @@ void Assignment::Settle() {
       work->storage += std::exchange(op.storage, 0);
       work->core_wait += std::exchange(op.core_wait, 0);
     }
-    answer_.io.Merge(std::exchange(report.io, {}));
+    result_.io.Merge(std::exchange(report.io, {}));
   });
-  for (TaskResult::Skip& skip : TakeSkips()) answer_.skips.push_back(std::move(skip));
+  for (TaskResult::Skip& skip : TakeSkips()) result_.skips.push_back(std::move(skip));
 }
 
 Result<bool> Assignment::Proceed() {
-  if (spent_ < order_.byte_budget) return true;
-  if (!order_.may_pause) {
+  if (spent_ < request_.byte_budget) return true;
+  if (!request_.may_pause) {
     gave_up_ = true;
     return false;
   }
@@ -100,12 +101,12 @@ Result<bool> Assignment::Proceed() {
 
 void Assignment::Deliver(bool is_paused) {
   Delivery delivery{
-      .outputs = std::exchange(outputs_, {}), .layout = answer_.Layout(), .is_paused = is_paused};
+      .outputs = std::exchange(outputs_, {}), .layout = result_.Layout(), .is_paused = is_paused};
   const Status encoded = Guarded([&] {
-    delivery.answer = Encode(std::exchange(answer_, {}), delivery.errors);
+    delivery.result = Encode(std::exchange(result_, {}), delivery.errors);
     return Status();
   });
-  if (!encoded.ok()) delivery.answer = Encode(TaskResult{.status = encoded}, delivery.errors);
+  if (!encoded.ok()) delivery.result = Encode(TaskResult{.status = encoded}, delivery.errors);
   spent_ = 0;
   const std::scoped_lock lock(mutex_);
   delivery_ = std::move(delivery);

@@ -13,13 +13,13 @@
 
 namespace feedrail::internal {
 
-/// A worker's work on one order. It runs on a thread of its own, so that it can pause anywhere,
+/// A worker's work on one request. It runs on a thread of its own, so that it can pause anywhere,
 /// in a reader or inside a user's generator, once its byte budget is spent.
 class Assignment : public std::enable_shared_from_this<Assignment> {
  public:
   /// What one task returns.
   struct Delivery {
-    std::string answer;
+    std::string result;
     std::vector<Status> errors;
     std::vector<BufferPtr> outputs;
     uint64_t layout = 0;  ///< See TaskResult.
@@ -29,10 +29,10 @@ class Assignment : public std::enable_shared_from_this<Assignment> {
   using Body = std::function<Status(Assignment&)>;
 
   /// The assignment's threads hold it alive, so it must be stopped.
-  static std::shared_ptr<Assignment> Start(TaskRequest order,
+  static std::shared_ptr<Assignment> Start(TaskRequest request,
                                            const std::vector<OperatorInfo>& operators,
                                            int64_t memory_limit, Body body);
-  Assignment(TaskRequest order, const std::shared_ptr<Run>& run);
+  Assignment(TaskRequest request, const std::shared_ptr<Run>& run);
 
   /// Lets the work go on, and waits until it pauses or ends.
   Result<Delivery> Advance(Cancellation& cancellation);
@@ -41,9 +41,9 @@ class Assignment : public std::enable_shared_from_this<Assignment> {
 
   // The rest is for the body.
 
-  const TaskRequest& order() const { return order_; }
+  const TaskRequest& request() const { return request_; }
   const StreamContext& context() const { return context_; }
-  TaskResult& answer() { return answer_; }
+  TaskResult& result() { return result_; }
   int64_t spent() const { return spent_; }
 
   Status Add(const BatchPtr& rows, uint64_t key, bool is_last);
@@ -51,7 +51,7 @@ class Assignment : public std::enable_shared_from_this<Assignment> {
   /// Removes the skips since the last call, so that `Settle` leaves them to the caller.
   std::vector<TaskResult::Skip> TakeSkips();
 
-  /// Makes the statistics and skips so far part of the answer.
+  /// Makes the statistics and skips so far part of the result.
   void Settle();
 
   /// Returns whether to go on, after a pause if the byte budget is spent. If not, what was not
@@ -61,9 +61,9 @@ class Assignment : public std::enable_shared_from_this<Assignment> {
  private:
   void Deliver(bool is_paused);
 
-  const TaskRequest order_;
+  const TaskRequest request_;
   const StreamContext context_;
-  TaskResult answer_;
+  TaskResult result_;
   std::vector<BufferPtr> outputs_;
   int64_t spent_ = 0;
   bool gave_up_ = false;

@@ -25,21 +25,21 @@ struct PackedRows {
   Handle remote;
 };
 
-/// A pure function of its order and inputs, so it may run any number of times.
+/// A pure function of its request and inputs, so it may run any number of times.
 struct Task {
-  std::string name;   ///< Of its operators, for people.
-  std::string order;  ///< For Host::Begin, or BeginWriting.
+  std::string name;     ///< Of its operators, for people.
+  std::string request;  ///< For Host::Begin, or BeginWriting.
   std::vector<PackedRows> inputs;
   const Function* function = nullptr;  ///< The one whose demands decide where it runs, if any.
   bool writes = false;
   bool may_pause = false;  ///< It needs a worker that can be asked again.
-  Handle paused;           ///< Work that has got to where the order begins. Using it is optional.
+  Handle paused;           ///< Work that has got to where the request begins. Using it is optional.
   bool fetches = true;     ///< Whether the output is wanted in this process.
 };
 
 struct Outcome {
-  std::string answer;
-  std::vector<Status> errors;  ///< Those that an answer cannot hold, such as users' exceptions.
+  std::string result;
+  std::vector<Status> errors;  ///< Those that a result cannot hold, such as users' exceptions.
   std::vector<PackedRows> outputs;
   Handle paused;  ///< Dropping it ends that work.
   std::string node;
@@ -49,7 +49,7 @@ struct Outcome {
 
 struct Capacity {
   int cores = 1;
-  int64_t store_bytes = 0;  ///< For all parcels together.
+  int64_t store_bytes = 0;  ///< For all packed rows together.
 };
 
 /// Thread-safe. Its methods wait, and fail with Cancelled soon after the signal is set.
@@ -67,7 +67,7 @@ class Backend {
   /// Runs the task to its end, again if its worker or an input is lost.
   virtual Result<Outcome> Run(const Task& task, Cancellation& cancellation) = 0;
 
-  /// Brings an output that was left away to this process.
+  /// Brings an output that was left on the cluster to this process.
   virtual Result<BufferPtr> Fetch(const Handle& remote, Cancellation& cancellation) = 0;
 };
 

@@ -14,20 +14,19 @@ namespace {
 constexpr int64_t kLargestByteBudget = int64_t{64} << 20;
 
 /// Workers skip on their own, and only here is it known whether all of them skipped too much.
-Status CountSkips(const TaskResult& answer, const Cluster::Request& request, RunStats& stats) {
-  for (const TaskResult::Skip& skip : answer.skips) {
-    const auto step = std::ranges::find(request.steps, skip.op, &SegmentStep::id);
+Status CountSkips(const TaskResult& result, const Cluster::Call& call, RunStats& stats) {
+  for (const TaskResult::Skip& skip : result.skips) {
+    const auto step = std::ranges::find(call.steps, skip.op, &SegmentStep::id);
     const FunctionOptions* function =
-        step != request.steps.end() ? FunctionOptionsOf(*step->op) : nullptr;
-    const Status status =
-        stats.Tolerate(skip.op, function != nullptr ? function->errors : request.read_errors,
-                       skip.error, skip.what);
+        step != call.steps.end() ? FunctionOptionsOf(*step->op) : nullptr;
+    const Status status = stats.Tolerate(
+        skip.op, function != nullptr ? function->errors : call.read_errors, skip.error, skip.what);
     ARROW_RETURN_NOT_OK(function != nullptr ? WithContext(status, function->name) : status);
   }
   return {};
 }
 
-Result<Block> Receive(const TaskResult::Output& output, const PackedRows& packed_rows) {
+Result<Block> ReceiveOutput(const TaskResult::Output& output, const PackedRows& packed_rows) {
   Block block{.position = {output.key, 0}, .continued = !output.is_last};
   if (packed_rows.here) {
     // The store's memory is shared and read-only, and batches are the loop's to change and keep.
@@ -51,10 +50,10 @@ bool Expands(const SegmentStep& step) {
   return function != nullptr && function->expands;
 }
 
-Result<Cluster> Cluster::Join(const Remote& remote, std::shared_ptr<Run> run) {
-  ARROW_ASSIGN_OR_RAISE(const Capacity capacity, remote.backend->Prepare());
+Result<Cluster> Cluster::Join(std::shared_ptr<Backend> backend, std::shared_ptr<Run> run) {
+  ARROW_ASSIGN_OR_RAISE(const Capacity capacity, backend->Prepare());
   run->stats->Update([&](Report& report) { report.cluster_cores = capacity.cores; });
-  return Cluster(remote, capacity, std::move(run));
+  return Cluster(std::move(backend), capacity, std::move(run));
 }
 
 int64_t Cluster::allowance() const {
@@ -65,7 +64,7 @@ int64_t Cluster::ByteBudget(int tasks) const {
   return std::clamp<int64_t>(allowance() / tasks, 1, kLargestByteBudget);
 }
 
-Status Cluster::AddInput(const Block& block, Request& request) {
+Status Cluster::AddInput(const Block& block, Call& call) {
   TaskRequest::Input input{.rows = block.num_rows(),
                            .key = block.position.key,
                            .path = block.origin ? block.origin->path : ""};
@@ -77,8 +76,8 @@ Status Cluster::AddInput(const Block& block, Request& request) {
   } else {
     ARROW_ASSIGN_OR_RAISE(packed_rows.here, Pack(*block.rows));
   }
-  request.order.inputs.push_back(std::move(input));
-  request.task.inputs.push_back(std::move(packed_rows));
+  call.request.inputs.push_back(std::move(input));
+  call.task.inputs.push_back(std::move(packed_rows));
   return {};
 }
 
@@ -89,55 +88,57 @@ Result<BatchPtr> Cluster::Peek(const Block& block, Cancellation& cancellation) c
   return Unpack(packed);
 }
 
-Result<Cluster::Reply> Cluster::Perform(Request request, const StreamContext& context) const {
-  TaskRequest& order = request.order;
-  order.purpose = remote_.purpose;
-  order.plan_fingerprint = remote_.plan_fingerprint;
-  order.seed = run_->settings.seed;
-  order.cache = run_->settings.cache;
-  order.limits = run_->settings.limits;
-  order.epoch_key = context.epoch_key;
-  order.equal_counts = context.equal_counts;
-  order.may_pause = request.task.may_pause;
-  for (const SegmentStep& step : request.steps) order.steps.push_back(step.id);
-  std::vector<int> ops = order.steps;
-  if (order.read.op != kNoOperator) ops.insert(ops.begin(), order.read.op);
-  if (order.write.op != kNoOperator) ops.push_back(order.write.op);
+Result<Cluster::Reply> Cluster::Perform(Call call, const StreamContext& context) const {
+  TaskRequest& request = call.request;
+  request.purpose = context.purpose;
+  request.plan_fingerprint = context.plan_fingerprint;
+  request.seed = run_->settings.seed;
+  request.cache = run_->settings.cache;
+  request.limits = run_->settings.limits;
+  request.ordering = run_->settings.ordering->version;
+  request.epoch_key = context.epoch_key;
+  request.equal_counts = context.equal_counts;
+  request.may_pause = call.task.may_pause;
+  for (const SegmentStep& step : call.steps) request.steps.push_back(step.id);
+  std::vector<int> ops = request.steps;
+  if (request.read.op != kNoOperator) ops.insert(ops.begin(), request.read.op);
+  if (request.write.op != kNoOperator) ops.push_back(request.write.op);
   run_->stats->Update([&](Report& report) {
-    request.task.name = internal::Join(ops, [&](int op) { return report.operators[op].info.name; });
+    call.task.name = internal::Join(ops, [&](int op) { return report.operators[op].info.name; });
   });
-  request.task.order = Encode(std::move(order));
+  call.task.request = Encode(std::move(request));
 
   const Nanos submitted = Now();
-  ARROW_ASSIGN_OR_RAISE(Outcome outcome, backend().Run(request.task, *context.cancellation));
+  ARROW_ASSIGN_OR_RAISE(Outcome outcome, backend().Run(call.task, *context.cancellation));
   Reply reply{.paused = std::move(outcome.paused)};
-  ARROW_ASSIGN_OR_RAISE(reply.answer, DecodeResult(outcome.answer, outcome.errors));
-  for (size_t i = 0; i < reply.answer.outputs.size(); ++i) {
-    const TaskResult::Output& output = reply.answer.outputs[i];
-    ARROW_ASSIGN_OR_RAISE(reply.blocks.emplace_back(), Receive(output, outcome.outputs.at(i)));
+  ARROW_ASSIGN_OR_RAISE(reply.result, DecodeResult(outcome.result, outcome.errors));
+  for (size_t i = 0; i < reply.result.outputs.size(); ++i) {
+    const TaskResult::Output& output = reply.result.outputs[i];
+    ARROW_ASSIGN_OR_RAISE(reply.blocks.emplace_back(),
+                          ReceiveOutput(output, outcome.outputs.at(i)));
     reply.bytes += output.bytes;
   }
-  for (const TaskResult::Work& work : reply.answer.work) reply.work += work.wall.total;
-  Timeline timeline = Record(reply.answer, outcome, submitted);
+  for (const TaskResult::Work& work : reply.result.work) reply.work += work.wall.total;
+  Timeline timeline = Record(reply.result, outcome, submitted);
   if (!reply.blocks.empty()) reply.blocks.front().timeline = std::move(timeline);
-  ARROW_RETURN_NOT_OK(CountSkips(reply.answer, request, *run_->stats));
+  ARROW_RETURN_NOT_OK(CountSkips(reply.result, call, *run_->stats));
   return reply;
 }
 
 /// The operators' durations are laid end to end, up to the moment when the task was seen to end.
-Timeline Cluster::Record(const TaskResult& answer, const Outcome& outcome, Nanos submitted) const {
+Timeline Cluster::Record(const TaskResult& result, const Outcome& outcome, Nanos submitted) const {
   Timeline timeline;
-  if (answer.work.empty()) return timeline;
+  if (result.work.empty()) return timeline;
   const Nanos took = std::max<Nanos>(0, outcome.finished - submitted);
   Nanos total = 1;
-  for (const TaskResult::Work& work : answer.work) total += work.wall.total;
+  for (const TaskResult::Work& work : result.work) total += work.wall.total;
   const double scale = std::min(1.0, static_cast<double>(took) / static_cast<double>(total));
   Nanos at = outcome.finished - std::min(took, total);
   const int slowest =
-      std::ranges::max(answer.work, {}, [](const auto& work) { return work.wall.total; }).op;
+      std::ranges::max(result.work, {}, [](const auto& work) { return work.wall.total; }).op;
   timeline.push_back({submitted, at, Activity::kQueued, slowest});
   std::vector<BlockWork> extents;
-  for (const TaskResult::Work& work : answer.work) {
+  for (const TaskResult::Work& work : result.work) {
     const auto wall = static_cast<double>(work.wall.total);
     const Nanos begin = std::exchange(at, at + static_cast<Nanos>(scale * wall));
     timeline.push_back({begin, at, Activity::kWork, work.op,
@@ -155,7 +156,7 @@ Timeline Cluster::Record(const TaskResult& answer, const Outcome& outcome, Nanos
 
   run_->stats->RecordWork(extents, timeline);
   run_->stats->Update([&](Report& report) {
-    for (const TaskResult::Work& work : answer.work) {
+    for (const TaskResult::Work& work : result.work) {
       OperatorReport& op = report.operators[work.op];
       op.info.in_processes = true;
       op.wall.Merge(work.wall);
@@ -164,10 +165,10 @@ Timeline Cluster::Record(const TaskResult& answer, const Outcome& outcome, Nanos
       op.bytes.Merge(work.bytes);
       ++op.tasks_per_node[outcome.node];
     }
-    report.io.Merge(answer.io);
+    report.io.Merge(result.io);
     if (!fetched) return;
     (outcome.is_local ? report.iterator.fetched_local : report.iterator.fetched_remote) +=
-        std::ranges::count_if(answer.outputs, [](const auto& output) { return output.rows > 0; });
+        std::ranges::count_if(result.outputs, [](const auto& output) { return output.rows > 0; });
   });
   return timeline;
 }

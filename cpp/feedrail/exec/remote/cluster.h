@@ -12,13 +12,6 @@
 
 namespace feedrail::internal {
 
-/// An executable plan's tie to the workers, which compile the same plan for themselves.
-struct Remote {
-  std::shared_ptr<Backend> backend;
-  Purpose purpose = Purpose::kRows;
-  uint64_t plan_fingerprint = 0;
-};
-
 /// A task is given about this much output, unless it reaches Cluster::TaskTime first.
 constexpr int64_t kTaskBytes = int64_t{16} << 20;
 
@@ -28,18 +21,18 @@ bool Expands(const SegmentStep& step);
 /// The cluster, as one run sees it. Cheap to copy, and thread-safe.
 class Cluster {
  public:
-  static Result<Cluster> Join(const Remote& remote, std::shared_ptr<Run> run);
+  static Result<Cluster> Join(std::shared_ptr<Backend> backend, std::shared_ptr<Run> run);
 
-  struct Request {
-    TaskRequest order;  ///< Without the fields that follow from the run and the context.
-    Task task;          ///< Without its name and its order.
+  struct Call {
+    TaskRequest request;  ///< Without the fields that follow from the run and the context.
+    Task task;            ///< Without its name and its request.
     std::vector<SegmentStep> steps;
     ErrorPolicy read_errors;
   };
 
   struct Reply {
-    TaskResult answer;
-    /// One for each output, without memory or marks. The first has the task's timeline.
+    TaskResult result;
+    /// One for each output, without memory or resume points. The first has the task's timeline.
     std::vector<Block> blocks;
     Handle paused;
     Nanos work = 0;
@@ -47,15 +40,15 @@ class Cluster {
   };
 
   /// Runs a task, waits for it, and adds its work to the run's statistics.
-  Result<Reply> Perform(Request request, const StreamContext& context) const;
+  Result<Reply> Perform(Call call, const StreamContext& context) const;
 
-  /// Makes a block, wherever its rows are, the request's next input.
-  static Status AddInput(const Block& block, Request& request);
+  /// Makes a block, wherever its rows are, the call's next input.
+  static Status AddInput(const Block& block, Call& call);
 
   /// A read-only view of a block's rows, or of more.
   Result<BatchPtr> Peek(const Block& block, Cancellation& cancellation) const;
 
-  Backend& backend() const { return *remote_.backend; }
+  Backend& backend() const { return *backend_; }
   int cores() const { return capacity_.cores; }
 
   /// Two tasks for each core, so that one is queued when the other ends.
@@ -72,12 +65,12 @@ class Cluster {
   int64_t ByteBudget(int tasks) const;
 
  private:
-  Cluster(Remote remote, Capacity capacity, std::shared_ptr<Run> run)
-      : remote_(std::move(remote)), capacity_(capacity), run_(std::move(run)) {}
+  Cluster(std::shared_ptr<Backend> backend, Capacity capacity, std::shared_ptr<Run> run)
+      : backend_(std::move(backend)), capacity_(capacity), run_(std::move(run)) {}
 
-  Timeline Record(const TaskResult& answer, const Outcome& outcome, Nanos submitted) const;
+  Timeline Record(const TaskResult& result, const Outcome& outcome, Nanos submitted) const;
 
-  Remote remote_;
+  std::shared_ptr<Backend> backend_;
   Capacity capacity_;
   std::shared_ptr<Run> run_;
 };

@@ -18,7 +18,7 @@ namespace feedrail::internal {
 namespace {
 
 /// For what a reader holds and fetches ahead. The output has its byte budget.
-constexpr int64_t kMemoryLimit = int64_t{256} << 20;
+constexpr int64_t kWorkerMemoryLimit = int64_t{256} << 20;
 
 /// Opening mostly waits for storage.
 constexpr int kOpeningThreads = 4;
@@ -31,8 +31,8 @@ Status Differs(const std::string& what) {
 }
 
 /// Runs one block through the steps, and adds all of its output after the first `pieces_done`.
-Status Transform(Assignment& work, const std::vector<SegmentStep>& steps, KeyedRows input,
-                 const std::string& path, int64_t pieces_done) {
+Status TransformOne(Assignment& work, const std::vector<SegmentStep>& steps, KeyedRows input,
+                    const std::string& path, int64_t pieces_done) {
   const StreamContext& context = work.context();
   TaskClock clock(*context.run->stats, kNoOperator, 0);
   const auto settle = [&] {
@@ -44,12 +44,13 @@ Status Transform(Assignment& work, const std::vector<SegmentStep>& steps, KeyedR
     const TaskClock::Scope paused(kNoOperator);
     settle();
     if (pieces_done-- > 0) {
-      work.answer() = {};  // The earlier task has reported all this.
+      work.result() = {};  // The earlier task has reported all this.
       return {};
     }
     ARROW_RETURN_NOT_OK(work.Add(piece.rows, piece.key, /*is_last=*/false));
-    return work.order().may_pause && work.order().read.op == kNoOperator ? work.Proceed().status()
-                                                                         : Status();
+    return work.request().may_pause && work.request().read.op == kNoOperator
+               ? work.Proceed().status()
+               : Status();
   };
   const SegmentContext segment{context.run->stats.get(),
                                context.cancellation.get(),
@@ -58,7 +59,8 @@ Status Transform(Assignment& work, const std::vector<SegmentStep>& steps, KeyedR
                                path,
                                emit,
                                1,
-                               context.run->settings.limits};
+                               context.run->settings.limits,
+                               context.run->settings.ordering};
   const Result<KeyedRows> last = RunSegment(steps, std::move(input), segment);
   settle();
   ARROW_RETURN_NOT_OK(last);
@@ -67,15 +69,15 @@ Status Transform(Assignment& work, const std::vector<SegmentStep>& steps, KeyedR
 
 Status TransformAll(Assignment& work, const std::vector<SegmentStep>& steps,
                     const std::vector<BufferPtr>& inputs) {
-  const TaskRequest& order = work.order();
-  for (size_t i = 0; i < order.inputs.size(); ++i) {
+  const TaskRequest& request = work.request();
+  for (size_t i = 0; i < request.inputs.size(); ++i) {
     ARROW_ASSIGN_OR_RAISE(const bool goes_on, work.Proceed());
     if (!goes_on) break;
-    const TaskRequest::Input& input = order.inputs[i];
+    const TaskRequest::Input& input = request.inputs[i];
     ARROW_ASSIGN_OR_RAISE(BatchPtr rows, ViewOf(input, inputs.at(i)));
     ARROW_ASSIGN_OR_RAISE(rows, DeepCopy(rows));
-    ARROW_RETURN_NOT_OK(Transform(work, steps, {std::move(rows), input.key}, input.path,
-                                  i == 0 ? order.pieces_done : 0));
+    ARROW_RETURN_NOT_OK(TransformOne(work, steps, {std::move(rows), input.key}, input.path,
+                                     i == 0 ? request.pieces_done : 0));
   }
   return {};
 }
@@ -83,12 +85,12 @@ Status TransformAll(Assignment& work, const std::vector<SegmentStep>& steps,
 Status AddCut(Assignment& work, const std::vector<SegmentStep>& steps, int64_t part, Block block) {
   const TaskResult::Cut cut{part, block.position, block.num_rows(), block.ends_split};
   KeyedRows piece{std::move(block.rows), Hash(cut.position.key, cut.position.row)};
-  ARROW_RETURN_NOT_OK(Transform(work, steps, std::move(piece), block.origin->path, 0));
-  work.answer().cuts.push_back(cut);
+  ARROW_RETURN_NOT_OK(TransformOne(work, steps, std::move(piece), block.origin->path, 0));
+  work.result().cuts.push_back(cut);
   return {};
 }
 
-/// A reader's skips, until the rows around them are in the answer. Reading runs ahead of that, and
+/// A reader's skips, until the rows around them are in the result. Reading runs ahead of that, and
 /// a task that takes over reports every skip from its first row on.
 class HeldSkips {
  public:
@@ -102,7 +104,7 @@ class HeldSkips {
 
   void ReportUpTo(int64_t end_row) {
     for (; !held_.empty() && held_.front().first < end_row; held_.pop_front()) {
-      work_.answer().skips.push_back(std::move(held_.front().second));
+      work_.result().skips.push_back(std::move(held_.front().second));
     }
   }
 
@@ -113,28 +115,28 @@ class HeldSkips {
 };
 
 Status ReadAll(Assignment& work, const SourceStep& source, const std::vector<SegmentStep>& steps) {
-  const TaskRequest& order = work.order();
-  const std::vector<TaskRequest::Part>& parts = order.read.parts;
+  const TaskRequest& request = work.request();
+  const std::vector<TaskRequest::Part>& parts = request.read.parts;
   StreamContext context = work.context();
   // Short parts wait for storage side by side. A skip in one that is given up would count twice.
   context.read_ahead = parts.size() > 1 && !source.errors.skip;
-  const std::shared_ptr<RunState> shared = source.source->NewRunState();
+  const std::shared_ptr<RunState> shared = source.scan->NewRunState();
   auto* const check = dynamic_cast<JointCheck*>(shared.get());
-  const auto feed = ReadAhead(
-      source,
-      [&parts, next = size_t{0}]() mutable {
-        return next < parts.size() ? std::optional(parts[next++].range) : std::nullopt;
-      },
-      1, context, shared);
+  const auto feed =
+      ReadAhead({source,
+                 [&parts, next = size_t{0}]() mutable {
+                   return next < parts.size() ? std::optional(parts[next++].range) : std::nullopt;
+                 }},
+                context, shared);
   for (int64_t part = 0; part < std::ssize(parts); ++part) {
     // A part that is not begun can go to any worker.
-    if (part > 0 && 2 * work.spent() >= order.byte_budget) break;
-    Recutter cutter(order.read.shape, parts[part].first_rows);
+    if (part > 0 && 2 * work.spent() >= request.byte_budget) break;
+    Recutter cutter(request.read.shape, parts[part].first_rows);
     HeldSkips skips(work, parts[part].range.row);
     for (bool ended = false; !ended;) {
       ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, feed->Take(part));
       ended = !block;
-      if (check != nullptr) work.answer().findings += check->TakeFindings();
+      if (check != nullptr) work.result().findings += check->TakeFindings();
       skips.HoldThoseBefore(block);
       cutter.Push(std::move(block));
       while (true) {
@@ -148,7 +150,7 @@ Status ReadAll(Assignment& work, const SourceStep& source, const std::vector<Seg
     }
     skips.ReportUpTo(kEndless);
     work.Settle();
-    ++work.answer().parts_done;
+    ++work.result().parts_done;
   }
   return {};
 }
@@ -159,7 +161,7 @@ struct Host::Compiled {
   Plan plan;
   BoundPlan bound;
   std::map<int, const Bound*> by_id;
-  std::map<std::pair<int, SourceVariant>, SourceStep> sources;  ///< Under the host's mutex.
+  std::map<std::pair<int, ScanVariant>, SourceStep> sources;  ///< Under the host's mutex.
 
   void Index(const Bound& step) {
     by_id[step.id] = &step;
@@ -167,14 +169,16 @@ struct Host::Compiled {
   }
 };
 
-Result<std::shared_ptr<Host::Compiled>> Host::CompiledFor(const TaskRequest& order,
+Result<std::shared_ptr<Host::Compiled>> Host::CompiledFor(const TaskRequest& request,
                                                           const Cancellation& cancellation) {
-  std::shared_ptr<Compiled>& kept = compiled_[{order.purpose, order.seed, order.limits}];
+  std::shared_ptr<Compiled>& kept =
+      compiled_[{request.purpose, request.seed, request.limits, request.ordering}];
   if (kept) return kept;
-  const auto made = std::make_shared<Compiled>();
-  ARROW_ASSIGN_OR_RAISE(made->plan, PlanFor(plan_, order.purpose));
-  const Settings settings{order.seed, kOpeningThreads, kMemoryLimit, order.cache, order.limits};
-  ARROW_ASSIGN_OR_RAISE(made->bound, Rewrite(made->plan, settings, cancellation));
+  ARROW_ASSIGN_OR_RAISE(Plan plan, PlanFor(plan_, request.purpose));
+  const auto made = std::make_shared<Compiled>(Compiled{std::move(plan)});
+  const Settings settings{request.seed,  kOpeningThreads, kWorkerMemoryLimit,
+                          request.cache, request.limits,  FindOrdering(request.ordering)};
+  ARROW_ASSIGN_OR_RAISE(made->bound, PrepareScans(made->plan, settings, cancellation));
   made->Index(made->bound.root);
   return kept = made;
 }
@@ -182,22 +186,23 @@ Result<std::shared_ptr<Host::Compiled>> Host::CompiledFor(const TaskRequest& ord
 Result<std::shared_ptr<Assignment>> Host::Begin(std::string_view encoded,
                                                 std::vector<BufferPtr> inputs,
                                                 const Cancellation& cancellation) {
-  ARROW_ASSIGN_OR_RAISE(TaskRequest order, DecodeRequest(encoded));
+  ARROW_ASSIGN_OR_RAISE(TaskRequest request, DecodeRequest(encoded));
   const std::scoped_lock lock(mutex_);
-  ARROW_ASSIGN_OR_RAISE(const auto compiled, CompiledFor(order, cancellation));
-  if (compiled->bound.plan_fingerprint != order.plan_fingerprint) return Differs("another plan");
-  lease_.Set(order.byte_budget);  // Fresh memory for each task's output would be slow.
+  ARROW_ASSIGN_OR_RAISE(const auto compiled, CompiledFor(request, cancellation));
+  if (compiled->bound.plan_fingerprint != request.plan_fingerprint) return Differs("another plan");
+  lease_.Set(request.byte_budget);  // Fresh memory for each task's output would be slow.
   std::vector<SegmentStep> steps;
-  steps.reserve(order.steps.size());
-  for (const int id : order.steps) steps.push_back(StepFor(*compiled->by_id.at(id), order.seed));
+  steps.reserve(request.steps.size());
+  for (const int id : request.steps)
+    steps.push_back(SegmentStepFor(*compiled->by_id.at(id), request.seed));
 
   Assignment::Body body;
-  if (const TaskRequest::Read& read = order.read; read.op != kNoOperator) {
+  if (const TaskRequest::Read& read = request.read; read.op != kNoOperator) {
     SourceStep& source = compiled->sources[{read.op, read.variant}];
-    if (!source.source) {
-      source = SourceStepFor(*compiled->by_id.at(read.op), order.seed, read.variant);
+    if (!source.scan) {
+      source = SourceStepFor(*compiled->by_id.at(read.op), request.seed, read.variant);
     }
-    if (source.source->info().fingerprint != read.fingerprint) {
+    if (source.scan->info().fingerprint != read.fingerprint) {
       return Differs("other data in " + compiled->bound.operators[read.op].name);
     }
     body = [source, steps](Assignment& work) { return ReadAll(work, source, steps); };
@@ -206,7 +211,7 @@ Result<std::shared_ptr<Assignment>> Host::Begin(std::string_view encoded,
       return TransformAll(work, steps, inputs);
     };
   }
-  return Assignment::Start(std::move(order), compiled->bound.operators, kMemoryLimit,
+  return Assignment::Start(std::move(request), compiled->bound.operators, kWorkerMemoryLimit,
                            std::move(body));
 }
 

@@ -7,7 +7,7 @@
 #include <arrow/ipc/writer.h>
 #include <arrow/type.h>
 
-#include <cstring>
+#include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <type_traits>
 #include <utility>
@@ -18,164 +18,131 @@ namespace feedrail::internal {
 namespace {
 
 // Each of these lists a message's fields once, for writing and for reading.
-void Fields(auto& io, CacheOptions& x) { io(x.directory, x.limit); }
-void Fields(auto& io, TaskRequest::Input& x) { io(x.first_row, x.rows, x.schema, x.key, x.path); }
-void Fields(auto& io, TaskRequest::Read& x) {
+void ListMembers(auto& io, CacheOptions& x) { io(x.directory, x.limit); }
+void ListMembers(auto& io, TaskRequest::Input& x) {
+  io(x.first_row, x.rows, x.schema, x.key, x.path);
+}
+void ListMembers(auto& io, TaskRequest::Read& x) {
   io(x.op, x.fingerprint, x.variant, x.shape, x.parts);
 }
-void Fields(auto& io, TaskRequest::Write& x) {
+void ListMembers(auto& io, TaskRequest::Write& x) {
   io(x.op, x.schema, x.folder, x.staging, x.stem, x.partition_columns, x.target_file_bytes,
      x.most_file_rows);
 }
-void Fields(auto& io, TaskRequest& x) {
-  io(x.purpose, x.plan_fingerprint, x.seed, x.cache, x.limits, x.epoch_key, x.equal_counts,
-     x.byte_budget, x.may_pause, x.read, x.inputs, x.steps, x.pieces_done, x.write);
+void ListMembers(auto& io, TaskRequest& x) {
+  io(x.purpose, x.plan_fingerprint, x.seed, x.cache, x.limits, x.ordering, x.epoch_key,
+     x.equal_counts, x.byte_budget, x.may_pause, x.read, x.inputs, x.steps, x.pieces_done, x.write);
 }
-void Fields(auto& io, TaskResult::Output& x) { io(x.key, x.rows, x.bytes, x.schema, x.is_last); }
-void Fields(auto& io, TaskResult::Skip& x) { io(x.op, x.error, x.what); }
-void Fields(auto& io, TaskResult::File& x) { io(x.name, x.path); }
-void Fields(auto& io, TaskResult& x) {
+void ListMembers(auto& io, TaskResult::Output& x) {
+  io(x.key, x.rows, x.bytes, x.schema, x.is_last);
+}
+void ListMembers(auto& io, TaskResult::Skip& x) { io(x.op, x.error, x.what); }
+void ListMembers(auto& io, TaskResult::File& x) { io(x.name, x.path); }
+void ListMembers(auto& io, TaskResult& x) {
   io(x.outputs, x.cuts, x.parts_done, x.files, x.status, x.skips, x.warnings, x.findings, x.work,
      x.io);
 }
 
-enum class SchemaForm : uint8_t { kNull, kAsBefore, kNew };
-enum class StatusForm : uint8_t { kOk, kPlain, kOfKind, kBeside };
-
 template <typename T>
-T Must(Result<T> result) {
+T ValueOrThrow(Result<T> result) {
   if (!result.ok()) throw std::runtime_error(result.status().message());
   return *std::move(result);
 }
 
-class Writer {
- public:
-  explicit Writer(std::vector<Status>& errors) : errors_(errors) {}
+/// Turns a message into JSON values, for CBOR to carry. Structs of plain numbers go as their bytes.
+struct MessageWriter {
+  void operator()(auto&... members) { json = nlohmann::json::array({Write(members)...}); }
 
-  void operator()(auto&&... values) { (Put(values), ...); }
-  std::string Finish() { return std::move(bytes_); }
-
- private:
   template <typename T>
-  void Put(T& value) {
-    if constexpr (std::is_trivially_copyable_v<T>) {
-      bytes_.append(reinterpret_cast<const char*>(&value), sizeof value);
+  nlohmann::json Write(T& value) {
+    if constexpr (std::is_scalar_v<T> || std::is_same_v<T, std::string>) {
+      return value;
+    } else if constexpr (std::is_trivially_copyable_v<T>) {
+      return std::string(reinterpret_cast<const char*>(&value), sizeof value);
+    } else if constexpr (std::ranges::range<T>) {
+      nlohmann::json items = nlohmann::json::array();
+      for (auto& item : value) items.push_back(Write(item));
+      return items;
     } else {
-      Fields(*this, value);
+      ListMembers(*this, value);
+      return std::move(json);
     }
   }
 
-  template <typename T>
-  void Put(std::vector<T>& items) {
-    (*this)(items.size());
-    for (T& item : items) Put(item);
+  /// True stands for the schema before.
+  nlohmann::json Write(SchemaPtr& given) {
+    if (!given) return nullptr;
+    if (schema && schema->Equals(*given, /*check_metadata=*/true)) return true;
+    schema = given;
+    return ValueOrThrow(arrow::ipc::SerializeSchema(*given))->ToString();
   }
 
-  void Put(std::string& text) {
-    (*this)(text.size());
-    bytes_ += text;
+  nlohmann::json Write(Status& status) {
+    if (status.ok()) return nullptr;
+    if (const auto kind = KindOf(status)) return {{"kind", *kind}, {"message", status.message()}};
+    if (!status.detail()) return {{"code", status.code()}, {"message", status.message()}};
+    errors.push_back(status);
+    return errors.size() - 1;
   }
 
-  void Put(SchemaPtr& schema) {
-    if (!schema) return (*this)(SchemaForm::kNull);
-    if (schema_ && schema_->Equals(*schema, /*check_metadata=*/true)) {
-      return (*this)(SchemaForm::kAsBefore);
-    }
-    schema_ = schema;
-    (*this)(SchemaForm::kNew, Must(arrow::ipc::SerializeSchema(*schema))->ToString());
-  }
-
-  void Put(Status& status) {
-    if (status.ok()) return (*this)(StatusForm::kOk);
-    std::string message = status.message();
-    if (auto kind = KindOf(status)) return (*this)(StatusForm::kOfKind, *kind, message);
-    if (!status.detail()) return (*this)(StatusForm::kPlain, status.code(), message);
-    (*this)(StatusForm::kBeside, errors_.size());
-    errors_.push_back(status);
-  }
-
-  std::string bytes_;
-  std::vector<Status>& errors_;
-  SchemaPtr schema_;
+  std::vector<Status>& errors;
+  SchemaPtr schema;
+  nlohmann::json json;
 };
 
-class Reader {
- public:
-  Reader(std::string_view bytes, const std::vector<Status>& errors)
-      : bytes_(bytes), errors_(errors) {}
-
-  void operator()(auto&... values) { (Get(values), ...); }
-
- private:
-  void Require(size_t size) const {
-    if (size > bytes_.size()) throw std::runtime_error("a message between nodes arrived damaged.");
-  }
-
-  std::string_view Take(size_t size) {
-    Require(size);
-    return std::exchange(bytes_, bytes_.substr(size)).substr(0, size);
+struct MessageReader {
+  void operator()(auto&... members) {
+    const nlohmann::json& values = *json;
+    size_t next = 0;
+    (Read(values.at(next++), members), ...);
   }
 
   template <typename T>
-  T Next() {
-    T value{};
-    Get(value);
-    return value;
-  }
-
-  template <typename T>
-  void Get(T& value) {
-    if constexpr (std::is_trivially_copyable_v<T>) {
-      std::memcpy(&value, Take(sizeof value).data(), sizeof value);
+  void Read(const nlohmann::json& from, T& value) {
+    if constexpr (std::is_scalar_v<T> || std::is_same_v<T, std::string>) {
+      from.get_to(value);
+    } else if constexpr (std::is_trivially_copyable_v<T>) {
+      from.get_ref<const std::string&>().copy(reinterpret_cast<char*>(&value), sizeof value);
+    } else if constexpr (std::ranges::range<T>) {
+      for (const nlohmann::json& item : from) Read(item, value.emplace_back());
     } else {
-      Fields(*this, value);
+      json = &from;
+      ListMembers(*this, value);
     }
   }
 
-  template <typename T>
-  void Get(std::vector<T>& items) {
-    const auto count = Next<size_t>();
-    Require(count);
-    items.resize(count);
-    for (T& item : items) Get(item);
-  }
-
-  void Get(std::string& text) { text = Take(Next<size_t>()); }
-
-  void Get(SchemaPtr& schema) {
-    const auto form = Next<SchemaForm>();
-    if (form == SchemaForm::kNew) {
-      arrow::io::BufferReader stream(arrow::Buffer::FromString(Next<std::string>()));
+  void Read(const nlohmann::json& from, SchemaPtr& value) {
+    if (from.is_string()) {
+      arrow::io::BufferReader stream(arrow::Buffer::FromString(from));
       arrow::ipc::DictionaryMemo memo;
-      schema_ = Must(arrow::ipc::ReadSchema(&stream, &memo));
+      schema = ValueOrThrow(arrow::ipc::ReadSchema(&stream, &memo));
     }
-    if (form != SchemaForm::kNull) schema = schema_;
+    if (!from.is_null()) value = schema;
   }
 
-  void Get(Status& status) {
-    const auto form = Next<StatusForm>();
-    if (form == StatusForm::kPlain) {
-      const auto code = Next<arrow::StatusCode>();
-      status = Status(code, Next<std::string>());
-    } else if (form == StatusForm::kOfKind) {
-      const auto kind = Next<ErrorKind>();
-      status = MakeError(kind, Next<std::string>());
-    } else if (form == StatusForm::kBeside) {
-      status = errors_.at(Next<size_t>());
-    }
+  void Read(const nlohmann::json& from, Status& status) {
+    if (from.is_number()) status = errors.at(from);
+    if (from.contains("kind")) status = MakeError(from.at("kind"), from.at("message"));
+    if (from.contains("code")) status = Status(from.at("code"), from.value("message", ""));
   }
 
-  std::string_view bytes_;
-  const std::vector<Status>& errors_;
-  SchemaPtr schema_;
+  const std::vector<Status>& errors;
+  SchemaPtr schema;
+  const nlohmann::json* json = nullptr;
 };
 
 template <typename Message>
-Result<Message> Decode(std::string_view bytes, const std::vector<Status>& errors) {
+std::string EncodeMessage(Message& message, std::vector<Status>& errors) {
+  std::string bytes;
+  nlohmann::json::to_cbor(MessageWriter{errors}.Write(message), bytes);
+  return bytes;
+}
+
+template <typename Message>
+Result<Message> DecodeMessage(std::string_view bytes, const std::vector<Status>& errors) {
   return Guarded([&]() -> Result<Message> {
     Message message;
-    Reader reader(bytes, errors);
-    reader(message);
+    MessageReader{errors}.Read(nlohmann::json::from_cbor(bytes), message);
     return message;
   });
 }
@@ -188,23 +155,21 @@ uint64_t TaskResult::Layout() const {
   return hash;
 }
 
-std::string Encode(TaskRequest order) {
+std::string Encode(TaskRequest request) {
   std::vector<Status> none;
-  Writer writer(none);
-  writer(order);
-  return writer.Finish();
+  return EncodeMessage(request, none);
 }
 
-Result<TaskRequest> DecodeRequest(std::string_view bytes) { return Decode<TaskRequest>(bytes, {}); }
+Result<TaskRequest> DecodeRequest(std::string_view bytes) {
+  return DecodeMessage<TaskRequest>(bytes, {});
+}
 
-std::string Encode(TaskResult answer, std::vector<Status>& errors) {
-  Writer writer(errors);
-  writer(answer);
-  return writer.Finish();
+std::string Encode(TaskResult result, std::vector<Status>& errors) {
+  return EncodeMessage(result, errors);
 }
 
 Result<TaskResult> DecodeResult(std::string_view bytes, const std::vector<Status>& errors) {
-  return Decode<TaskResult>(bytes, errors);
+  return DecodeMessage<TaskResult>(bytes, errors);
 }
 
 }  // namespace feedrail::internal

@@ -8,8 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "feedrail/exec/compile/executable.h"
-#include "feedrail/exec/scan/read_ahead.h"
+#include "feedrail/exec/scan/split_feed.h"
 #include "feedrail/stats/report.h"
 
 namespace feedrail::internal {
@@ -19,7 +18,7 @@ struct TaskRequest {
     SplitRange range;
     int64_t first_rows = 0;  ///< See Recutter.
   };
-  /// Rows [first_row, first_row + rows) of the parcel of the same number.
+  /// Rows [first_row, first_row + rows) of the packed rows of the same number.
   struct Input {
     int64_t first_row = 0;
     int64_t rows = 0;
@@ -30,7 +29,7 @@ struct TaskRequest {
   struct Read {
     int op = kNoOperator;  ///< kNoOperator if the task has inputs instead.
     uint64_t fingerprint = 0;
-    SourceVariant variant;
+    ScanVariant variant;
     BlockShape shape;
     std::vector<Part> parts;
   };
@@ -50,6 +49,7 @@ struct TaskRequest {
   uint64_t seed = 0;
   CacheOptions cache;
   Limits limits;
+  int ordering = 0;  ///< Its version.
   uint64_t epoch_key = 0;
   bool equal_counts = false;
 
@@ -66,7 +66,7 @@ struct TaskRequest {
 };
 
 struct TaskResult {
-  /// Describes the parcel of the same number.
+  /// Describes the packed rows of the same number.
   struct Output {
     uint64_t key = 0;
     int64_t rows = 0;
@@ -76,7 +76,7 @@ struct TaskResult {
   };
   /// A block that was read. Its outputs follow those of the block before.
   struct Cut {
-    int64_t part = 0;  ///< Among the order's.
+    int64_t part = 0;  ///< Among the request's.
     Position position;
     int64_t rows = 0;
     bool ends_split = false;
@@ -112,15 +112,15 @@ struct TaskResult {
   std::vector<Work> work;
   IoReport io;
 
-  /// Equal for answers whose outputs can stand in for each other.
+  /// Equal for results whose outputs can stand in for each other.
   uint64_t Layout() const;
 };
 
-std::string Encode(TaskRequest order);
+std::string Encode(TaskRequest request);
 Result<TaskRequest> DecodeRequest(std::string_view bytes);
 
 /// Errors with details that only the back end can carry travel beside the bytes, in `errors`.
-std::string Encode(TaskResult answer, std::vector<Status>& errors);
+std::string Encode(TaskResult result, std::vector<Status>& errors);
 Result<TaskResult> DecodeResult(std::string_view bytes, const std::vector<Status>& errors);
 
 }  // namespace feedrail::internal

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int64_t kMostPartsInTask = 256;
 
-struct Part {
+struct RemotePart {
   TaskRequest::Part rest;  ///< What no task has returned yet.
   std::shared_ptr<const Origin> origin;
   Handle paused;
@@ -28,24 +28,24 @@ struct Part {
   bool has_news() const { return !ready.empty() || result; }
 };
 
-using Parts = std::map<int64_t, Part>;
+using RemoteParts = std::map<int64_t, RemotePart>;
 
 /// A task reads whole parts, as many as make it worth its cost. A part with more output than a
 /// task's byte budget is read by a worker that keeps its place between tasks.
-class Reading : public std::enable_shared_from_this<Reading> {
+class RemoteReading : public std::enable_shared_from_this<RemoteReading> {
  public:
-  Reading(Cluster cluster, RemoteRead read, NextRange next_part, const StreamContext& context)
+  RemoteReading(Cluster cluster, ReadWork read, const StreamContext& context)
       : cluster_(std::move(cluster)),
         read_(std::move(read)),
         context_(context),
         run_(*context.run),
-        byte_budget_(cluster_.ByteBudget(std::max(cluster_.width(), read_.lanes))),
+        byte_budget_(cluster_.ByteBudget(std::max(cluster_.width(), read_.interleave))),
         owner_(read_.steps.empty() ? read_.step.id : read_.steps.back().id),
-        waiters_(run_.threads, "feedrail-task", cluster_.width() + read_.lanes + 1),
-        check_(std::dynamic_pointer_cast<JointCheck>(read_.step.source->NewRunState())),
-        next_part_(std::move(next_part)),
+        waiters_(run_.threads, "feedrail-task", cluster_.width() + read_.interleave + 1),
+        check_(std::dynamic_pointer_cast<JointCheck>(read_.step.scan->NewRunState())),
+        next_part_(read_.next_range),
         // User code may give other rows when it is started again.
-        pauses_(read_.step.source->info().runs_user_code) {
+        pauses_(read_.step.scan->info().runs_user_code) {
     context_.cancellation = std::make_shared<Cancellation>();
     run_.stats->Update([&](Report& report) {
       report.operators[read_.step.id].concurrency = cluster_.cores();
@@ -81,17 +81,18 @@ class Reading : public std::enable_shared_from_this<Reading> {
   void Stop() {
     context_.cancellation->Cancel();
     waiters_.Stop();
-    Parts dropped;
+    RemoteParts dropped;
     const std::scoped_lock lock(mutex_);
     dropped.swap(parts_);
     news_.notify_all();
   }
 
   static constexpr int64_t kAny = -1;
+  static constexpr bool kCutsBlocks = true;
 
  private:
-  Result<SplitFeed::Taken> Pop(Parts::iterator entry) {
-    Part& part = entry->second;
+  Result<SplitFeed::Taken> Pop(RemoteParts::iterator entry) {
+    RemotePart& part = entry->second;
     SplitFeed::Taken taken{.part = entry->first};
     if (part.ready.empty()) {
       ARROW_RETURN_NOT_OK(*part.result);
@@ -111,8 +112,9 @@ class Reading : public std::enable_shared_from_this<Reading> {
   bool AddPart() {
     const std::optional<SplitRange> range = next_part_();
     if (!range) return false;
-    Part part{.rest = {*range, next_number_ == 0 ? read_.first_rows : 0},
-              .origin = std::make_shared<Origin>(Origin{read_.step.source->PathOf(range->split)})};
+    RemotePart part{
+        .rest = {*range, next_number_ == 0 ? read_.first_rows : 0},
+        .origin = std::make_shared<Origin>(Origin{read_.step.scan->PathOf(range->split)})};
     parts_.emplace(next_number_++, std::move(part));
     return true;
   }
@@ -120,7 +122,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
   /// From the parts that are done. Until one is, only the source's own estimate can be trusted.
   int64_t PartsInTask() const {
     if (pauses_ || !context_.read_ahead) return 1;
-    const SourceInfo& info = read_.step.source->info();
+    const SourceInfo& info = read_.step.scan->info();
     int64_t bytes = info.estimated_rows / info.num_splits * info.estimated_row_bytes;
     int64_t parts = std::min(kMostPartsInTask, read_.parts / cluster_.width());
     if (parts_done_ > 0) {
@@ -154,18 +156,18 @@ class Reading : public std::enable_shared_from_this<Reading> {
     const int64_t lead = awaited_ && pauses_
                              ? cluster_.allowance()
                              : cluster_.width() * ExpectedBytes() / (awaited_ ? 1 : 2);
-    const int64_t most_parts = read_.lanes + 2 * cluster_.width() * PartsInTask();
+    const int64_t most_parts = read_.interleave + 2 * cluster_.width() * PartsInTask();
     auto entry = parts_.begin();
     for (int64_t place = 0; running_ < cluster_.width() && place < most_parts; ++place, ++entry) {
       if (entry == parts_.end()) {
         if (!AddPart()) return;
         entry = std::prev(parts_.end());
       }
-      const Part& part = entry->second;
+      const RemotePart& part = entry->second;
       if (!part.is_idle()) continue;
-      const bool is_due = place < read_.lanes && part.ready_bytes < byte_budget_;
+      const bool is_due = place < read_.interleave && part.ready_bytes < byte_budget_;
       if (!is_due && ready_bytes_ >= lead) {
-        if (place < read_.lanes) continue;
+        if (place < read_.interleave) continue;
         return;
       }
       if (!HasBudget()) return;
@@ -173,16 +175,15 @@ class Reading : public std::enable_shared_from_this<Reading> {
     }
   }
 
-  void Start(Parts::iterator entry) {
-    Cluster::Request request{
-        .order = {.byte_budget = byte_budget_,
-                  .read = {read_.step.id, read_.step.source->info().fingerprint, read_.step.variant,
-                           read_.shape}},
-        .task = {.may_pause = pauses_,
-                 .paused = std::move(entry->second.paused),
-                 .fetches = read_.fetches},
-        .steps = read_.steps,
-        .read_errors = read_.step.errors};
+  void Start(RemoteParts::iterator entry) {
+    Cluster::Call call{.request = {.byte_budget = byte_budget_,
+                                   .read = {read_.step.id, read_.step.scan->info().fingerprint,
+                                            read_.step.variant, read_.shape}},
+                       .task = {.may_pause = pauses_,
+                                .paused = std::move(entry->second.paused),
+                                .fetches = read_.fetches},
+                       .steps = read_.steps,
+                       .read_errors = read_.step.errors};
     std::vector<int64_t> numbers;
     for (const int64_t most = PartsInTask(); std::ssize(numbers) < most; ++entry) {
       if (entry == parts_.end()) {
@@ -192,13 +193,12 @@ class Reading : public std::enable_shared_from_this<Reading> {
       if (!entry->second.is_idle()) break;
       entry->second.running = true;
       numbers.push_back(entry->first);
-      request.order.read.parts.push_back(entry->second.rest);
+      call.request.read.parts.push_back(entry->second.rest);
     }
     ++running_;
-    waiters_.Submit(0, [self = shared_from_this(), request = std::move(request), numbers,
+    waiters_.Submit(0, [self = shared_from_this(), call = std::move(call), numbers,
                         memory = run_.Reserve(owner_, ExpectedBytes())]() mutable {
-      auto reply =
-          Guarded([&] { return self->cluster_.Perform(std::move(request), self->context_); });
+      auto reply = Guarded([&] { return self->cluster_.Perform(std::move(call), self->context_); });
       memory.reset();
       self->Finish(numbers, std::move(reply));
     });
@@ -219,10 +219,10 @@ class Reading : public std::enable_shared_from_this<Reading> {
   }
 
   void Accept(const std::vector<int64_t>& numbers, Cluster::Reply& reply) {
-    const TaskResult& answer = reply.answer;
+    const TaskResult& result = reply.result;
     auto output = reply.blocks.begin();
-    for (const TaskResult::Cut& cut : answer.cuts) {
-      Part& part = parts_.at(numbers.at(cut.part));
+    for (const TaskResult::Cut& cut : result.cuts) {
+      RemotePart& part = parts_.at(numbers.at(cut.part));
       Block block;
       if (read_.steps.empty()) {
         block = std::move(*output++);
@@ -242,20 +242,20 @@ class Reading : public std::enable_shared_from_this<Reading> {
       ready_bytes_ += block.memory->bytes();
       part.ready.push_back(std::move(block));
     }
-    for (int64_t i = 0; i < answer.parts_done; ++i) parts_.at(numbers.at(i)).result = Status();
-    if (answer.parts_done < std::ssize(numbers)) {
-      Part& part = parts_.at(numbers[answer.parts_done]);
+    for (int64_t i = 0; i < result.parts_done; ++i) parts_.at(numbers.at(i)).result = Status();
+    if (result.parts_done < std::ssize(numbers)) {
+      RemotePart& part = parts_.at(numbers[result.parts_done]);
       part.paused = std::move(reply.paused);
-      if (!answer.status.ok()) part.result = answer.status;
+      if (!result.status.ok()) part.result = result.status;
       // Starting again inside a part may mean reading up to there, so it happens once at most.
-      pauses_ = pauses_ || (!answer.cuts.empty() && answer.cuts.back().part == answer.parts_done);
+      pauses_ = pauses_ || (!result.cuts.empty() && result.cuts.back().part == result.parts_done);
     }
-    if (const Status checked = check_ ? check_->AddFindings(answer.findings) : Status();
+    if (const Status checked = check_ ? check_->AddFindings(result.findings) : Status();
         !checked.ok()) {
       parts_.at(numbers.front()).result = checked;
     }
-    if (answer.parts_done > 0) KeepCommonWarnings(answer.warnings);
-    parts_done_ += answer.parts_done;
+    if (result.parts_done > 0) KeepCommonWarnings(result.warnings);
+    parts_done_ += result.parts_done;
     bytes_done_ += reply.bytes;
     work_done_ += reply.work;
     largest_reply_ = std::max({largest_reply_, reply.bytes, int64_t{1}});
@@ -274,7 +274,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
   }
 
   const Cluster cluster_;
-  const RemoteRead read_;
+  const ReadWork read_;
   StreamContext context_;
   Run& run_;
   const int64_t byte_budget_;
@@ -285,7 +285,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
   std::mutex mutex_;
   std::condition_variable news_;
   NextRange next_part_;
-  Parts parts_;
+  RemoteParts parts_;
   std::optional<int64_t> awaited_;
   bool pauses_;
   int running_ = 0;
@@ -300,10 +300,10 @@ class Reading : public std::enable_shared_from_this<Reading> {
 
 }  // namespace
 
-std::unique_ptr<SplitFeed> ReadOnCluster(Cluster cluster, RemoteRead read, NextRange next_part,
+std::unique_ptr<SplitFeed> ReadOnCluster(Cluster cluster, ReadWork work,
                                          const StreamContext& context) {
-  return std::make_unique<ReadingHandle<Reading>>(
-      std::make_shared<Reading>(std::move(cluster), std::move(read), std::move(next_part), context),
+  return std::make_unique<ReadingHandle<RemoteReading>>(
+      std::make_shared<RemoteReading>(std::move(cluster), std::move(work), context),
       context.cancellation);
 }
 

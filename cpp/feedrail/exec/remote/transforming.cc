@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "feedrail/exec/runtime/parallel_stage.h"
+#include "feedrail/exec/scan/source_node.h"
 #include "feedrail/operators/function.h"
 
 namespace feedrail::internal {
@@ -18,14 +19,14 @@ constexpr int64_t kSplitsPerCore = 4;
 constexpr size_t kMostBlocksInTask = 256;
 
 /// The steps of one kind of task.
-struct Phase {
+struct TaskPhase {
   std::vector<SegmentStep> steps;
   const Function* demanding = nullptr;
   int width = 0;
   bool has_function = false;
   bool expands = false;
 
-  void Append(const Phase& later) {
+  void Append(const TaskPhase& later) {
     steps.insert(steps.end(), later.steps.begin(), later.steps.end());
     demanding = later.demanding;
     width = later.width;
@@ -36,15 +37,15 @@ struct Phase {
 
 /// Joins the segments that make no demands. With `reader_first`, native steps at the start are
 /// kept from a function, so that they can run in the reader's task in any case.
-Result<std::deque<Phase>> PhasesOf(const std::vector<SegmentStep>& steps, Backend& backend,
-                                   bool reader_first) {
-  std::deque<Phase> phases;
+Result<std::deque<TaskPhase>> PhasesOf(const std::vector<SegmentStep>& steps, Backend& backend,
+                                       bool reader_first) {
+  std::deque<TaskPhase> phases;
   for (const SegmentStep& step : steps) {
-    Phase phase{.steps = {step}, .expands = Expands(step)};
-    if (const auto* op = dynamic_cast<const FunctionOperator*>(step.op.get())) {
+    TaskPhase phase{.steps = {step}, .expands = Expands(step)};
+    if (const FunctionOptions* options = FunctionOptionsOf(*step.op)) {
       phase.has_function = true;
-      ARROW_ASSIGN_OR_RAISE(phase.width, backend.WidthFor(op->function()));
-      if (phase.width > 0) phase.demanding = &op->function();
+      ARROW_ASSIGN_OR_RAISE(phase.width, backend.WidthFor(*options->function));
+      if (phase.width > 0) phase.demanding = options->function.get();
     }
     if (!phases.empty() && !phase.has_function) {
       phases.back().steps.push_back(step);
@@ -107,7 +108,7 @@ using OpenInput = std::function<Result<StreamPtr>(const StreamContext&)>;
 /// Sends a stream's blocks through one phase, as many in a task as make it worth its cost.
 class Sender : public std::enable_shared_from_this<Sender> {
  public:
-  Sender(Cluster cluster, Phase phase, bool fetches)
+  Sender(Cluster cluster, TaskPhase phase, bool fetches)
       : cluster_(std::move(cluster)),
         phase_(std::move(phase)),
         width_(phase_.width > 0 ? phase_.width : cluster_.width()),
@@ -184,14 +185,14 @@ class Sender : public std::enable_shared_from_this<Sender> {
     Handle paused;
     int64_t pieces_done = 0;
     while (true) {
-      Cluster::Request request{.order = {.byte_budget = byte_budget_, .pieces_done = pieces_done},
-                               .task = {.function = phase_.demanding,
-                                        .may_pause = phase_.expands,
-                                        .paused = std::move(paused),
-                                        .fetches = fetches_},
-                               .steps = phase_.steps};
-      for (const Block& input : inputs) ARROW_RETURN_NOT_OK(Cluster::AddInput(input, request));
-      ARROW_ASSIGN_OR_RAISE(Cluster::Reply reply, cluster_.Perform(std::move(request), context));
+      Cluster::Call call{.request = {.byte_budget = byte_budget_, .pieces_done = pieces_done},
+                         .task = {.function = phase_.demanding,
+                                  .may_pause = phase_.expands,
+                                  .paused = std::move(paused),
+                                  .fetches = fetches_},
+                         .steps = phase_.steps};
+      for (const Block& input : inputs) ARROW_RETURN_NOT_OK(Cluster::AddInput(input, call));
+      ARROW_ASSIGN_OR_RAISE(Cluster::Reply reply, cluster_.Perform(std::move(call), context));
       paused = std::move(reply.paused);
       work_done_ += reply.work;
       bytes_done_ += reply.bytes;
@@ -207,12 +208,12 @@ class Sender : public std::enable_shared_from_this<Sender> {
                    .results = std::make_shared<std::vector<Block>>(std::move(reply.blocks))};
       if (inputs.empty()) return bundle;
       ARROW_RETURN_NOT_OK(emit(std::move(bundle)));
-      ARROW_RETURN_NOT_OK(reply.answer.status);
+      ARROW_RETURN_NOT_OK(reply.result.status);
     }
   }
 
   const Cluster cluster_;
-  const Phase phase_;
+  const TaskPhase phase_;
   const int width_;
   const int64_t byte_budget_;
   const bool fetches_;
@@ -223,19 +224,19 @@ class Sender : public std::enable_shared_from_this<Sender> {
 
 }  // namespace
 
-Result<StreamPtr> TransformOnCluster(const RemoteTransform& transform, const CursorPtr& state,
+Result<StreamPtr> TransformOnCluster(const Cluster& cluster, const Executor& executor,
+                                     const TransformWork& transform, const CursorPtr& state,
                                      const OpenChunks& open_chunks, const StreamContext& context) {
-  ARROW_ASSIGN_OR_RAISE(const Cluster cluster, Cluster::Join(transform.remote, context.run));
   const auto source = std::dynamic_pointer_cast<const ReadingNode>(transform.input);
-  const bool can_fuse = source && source->reads_on_cluster();
-  ARROW_ASSIGN_OR_RAISE(std::deque<Phase> phases,
+  const bool can_fuse = source && &source->executor() == &executor;
+  ARROW_ASSIGN_OR_RAISE(std::deque<TaskPhase> phases,
                         PhasesOf(transform.steps, cluster.backend(), can_fuse));
   std::vector<SegmentStep> fused;
   if (can_fuse) {
-    ARROW_ASSIGN_OR_RAISE(const int64_t splits, source->CountParts(state));
+    const int64_t splits = source->CountParts(state);
     const bool takes_functions = context.read_ahead && splits >= kSplitsPerCore * cluster.cores();
     for (; !phases.empty(); phases.pop_front()) {
-      const Phase& phase = phases.front();
+      const TaskPhase& phase = phases.front();
       if (phase.width > 0 || phase.expands || (phase.has_function && !takes_functions)) break;
       fused.insert(fused.end(), phase.steps.begin(), phase.steps.end());
     }
@@ -248,7 +249,7 @@ Result<StreamPtr> TransformOnCluster(const RemoteTransform& transform, const Cur
     return std::make_unique<Unbundler>(open_chunks(std::move(stream)), /*inherits=*/true, inner.run,
                                        fused.back().id);
   };
-  for (const Phase& phase : phases) {
+  for (const TaskPhase& phase : phases) {
     const auto sender =
         std::make_shared<Sender>(cluster, phase, transform.fetches && &phase == &phases.back());
     open = [sender, before = std::move(open)](const StreamContext& inner) -> Result<StreamPtr> {

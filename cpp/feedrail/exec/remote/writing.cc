@@ -22,10 +22,10 @@ constexpr int64_t kPartitionedTaskBytes = int64_t{128} << 20;
 /// Collects a file's blocks, and has a task write it once it has them all.
 class ClusterWriters final : public FileWriters {
  public:
-  ClusterWriters(Cluster cluster, TaskRequest::Write order, StreamContext context,
+  ClusterWriters(Cluster cluster, TaskRequest::Write request, StreamContext context,
                  StagedFolder& folder)
       : cluster_(std::move(cluster)),
-        order_(std::move(order)),
+        request_(std::move(request)),
         context_(std::move(context)),
         folder_(folder) {}
 
@@ -65,18 +65,18 @@ class ClusterWriters final : public FileWriters {
 
  private:
   Status Write(const File& file) const {
-    Cluster::Request request{.order = {.write = order_}, .task = {.writes = true}};
-    request.order.write.schema = file.schema;
-    request.order.write.stem = FileStem(folder_.token(), file.number);
-    for (const Block& block : file.blocks) ARROW_RETURN_NOT_OK(Cluster::AddInput(block, request));
-    ARROW_ASSIGN_OR_RAISE(const auto reply, cluster_.Perform(std::move(request), context_));
-    ARROW_RETURN_NOT_OK(reply.answer.status);
-    for (const TaskResult::File& done : reply.answer.files) folder_.Adopt(done.name, done.path);
+    Cluster::Call call{.request = {.write = request_}, .task = {.writes = true}};
+    call.request.write.schema = file.schema;
+    call.request.write.stem = FileStem(folder_.token(), file.number);
+    for (const Block& block : file.blocks) ARROW_RETURN_NOT_OK(Cluster::AddInput(block, call));
+    ARROW_ASSIGN_OR_RAISE(const auto reply, cluster_.Perform(std::move(call), context_));
+    ARROW_RETURN_NOT_OK(reply.result.status);
+    for (const TaskResult::File& done : reply.result.files) folder_.Adopt(done.name, done.path);
     return {};
   }
 
   const Cluster cluster_;
-  const TaskRequest::Write order_;
+  const TaskRequest::Write request_;
   const StreamContext context_;
   StagedFolder& folder_;
 
@@ -89,28 +89,28 @@ class ClusterWriters final : public FileWriters {
 /// Names and creates one task's files.
 class TaskFiles {
  public:
-  TaskFiles(TaskRequest::Write order, std::string extension, Transfer transfer)
-      : order_(std::move(order)),
+  TaskFiles(TaskRequest::Write request, std::string extension, Transfer transfer)
+      : request_(std::move(request)),
         extension_(std::move(extension)),
         transfer_(std::move(transfer)) {}
 
   Status CheckFolder() const {
-    if (order_.staging.empty() || !transfer_.storage().is_disk()) return {};
-    Status found = transfer_.Stat(order_.staging).status();
+    if (request_.staging.empty() || !transfer_.storage().is_disk()) return {};
+    Status found = transfer_.Stat(request_.staging).status();
     if (!IsNotFound(found)) return found;
-    return Status::IOError(transfer_.storage().Show(order_.folder),
+    return Status::IOError(transfer_.storage().Show(request_.folder),
                            ": a worker does not see this folder as the driver does. Write to an "
                            "object store, or to a disk that every node mounts at the same path.");
   }
 
   Result<std::shared_ptr<arrow::io::OutputStream>> Create(const FileWriters::File& file) {
     const std::string stem =
-        order_.stem + (order_.partition_columns.empty() ? "" : "-" + FileNumber(file.number));
+        request_.stem + (request_.partition_columns.empty() ? "" : "-" + FileNumber(file.number));
     const std::string name = file.partition.Of(stem, extension_);
     // A lost attempt may still be writing. An object appears whole, but a file has to be apart.
-    const std::string path = order_.staging.empty()
-                                 ? order_.folder + "/" + name
-                                 : order_.staging + "/" + stem + "-" + attempt_ + ".tmp";
+    const std::string path = request_.staging.empty()
+                                 ? request_.folder + "/" + name
+                                 : request_.staging + "/" + stem + "-" + attempt_ + ".tmp";
     std::unique_lock lock(mutex_);
     files_.push_back({name, path});
     lock.unlock();
@@ -118,7 +118,7 @@ class TaskFiles {
   }
 
   Status Explain(const Status& failure) const {
-    return ExplainWrite(transfer_.storage(), failure, order_.folder);
+    return ExplainWrite(transfer_.storage(), failure, request_.folder);
   }
 
   std::vector<TaskResult::File> Take() {
@@ -127,7 +127,7 @@ class TaskFiles {
   }
 
  private:
-  const TaskRequest::Write order_;
+  const TaskRequest::Write request_;
   const std::string extension_;
   const Transfer transfer_;
   const std::string attempt_ = std::to_string(std::random_device()());
@@ -138,9 +138,9 @@ class TaskFiles {
 Status WriteAll(Assignment& work, const std::vector<BufferPtr>& inputs,
                 const std::shared_ptr<const Sink>& sink,
                 const std::shared_ptr<const Storage>& storage) {
-  const TaskRequest::Write& order = work.order().write;
+  const TaskRequest::Write& request = work.request().write;
   const auto files = std::make_shared<TaskFiles>(
-      order, sink->extension(), Transfer(storage, NewMeter(work.context().run->io)));
+      request, sink->extension(), Transfer(storage, NewMeter(work.context().run->io)));
   ARROW_RETURN_NOT_OK(files->CheckFolder());
   size_t taken = 0;
   SizeForecast forecast(sink);
@@ -148,42 +148,42 @@ Status WriteAll(Assignment& work, const std::vector<BufferPtr>& inputs,
       .next = [&]() -> Result<std::optional<Block>> {
         if (taken == inputs.size()) return std::nullopt;
         const size_t index = taken++;
-        ARROW_ASSIGN_OR_RAISE(BatchPtr view, ViewOf(work.order().inputs.at(index), inputs[index]));
+        ARROW_ASSIGN_OR_RAISE(BatchPtr view,
+                              ViewOf(work.request().inputs.at(index), inputs[index]));
         return Block{.rows = std::move(view)};
       },
-      .schema = order.schema,
-      .empty_schema = [&] { return order.schema; },
-      .op = order.op,
-      .partition_columns = order.partition_columns,
-      .target_file_bytes = order.target_file_bytes,
-      .most_file_rows = order.most_file_rows,
+      .schema = request.schema,
+      .empty_schema = [&] { return request.schema; },
+      .op = request.op,
+      .partition_columns = request.partition_columns,
+      .target_file_bytes = request.target_file_bytes,
+      .most_file_rows = request.most_file_rows,
       .forecast = [&](const Block& block) { return forecast.BytesPerRow(*block.rows); },
       .usual_bytes = kEndless};
   const std::shared_ptr<Run>& run = work.context().run;
   const auto writers =
-      WriteOnThreads(run, order.op, sink,
+      WriteOnThreads(run, request.op, sink,
                      {[files](const FileWriters::File& file) { return files->Create(file); },
                       [files](const Status& failure) { return files->Explain(failure); }});
   ARROW_RETURN_NOT_OK(Distribute(rows, *run, *writers));
-  work.answer().files = files->Take();
+  work.result().files = files->Take();
   return {};
 }
 
 }  // namespace
 
-Status WriteOnCluster(Distribution rows, const Remote& remote, const StreamContext& context,
+Status WriteOnCluster(const Cluster& cluster, Distribution rows, const StreamContext& context,
                       const std::shared_ptr<const Sink>& sink, StagedFolder& folder) {
-  ARROW_ASSIGN_OR_RAISE(const Cluster cluster, Cluster::Join(remote, context.run));
   context.run->stats->Update(
       [&](Report& report) { report.operators[rows.op].concurrency = cluster.cores(); });
-  TaskRequest::Write order{
+  TaskRequest::Write request{
       .op = rows.op, .folder = folder.folder(), .staging = folder.staging_folder()};
   // A file's rows are held until it has them all.
   rows.most_bytes = std::max(context.run->budget->limit() / 2, kBlockBytes);
   if (!rows.partition_columns.empty()) {
-    order.partition_columns = std::exchange(rows.partition_columns, {});
-    order.target_file_bytes = std::exchange(rows.target_file_bytes, 0);
-    order.most_file_rows = std::exchange(rows.most_file_rows, 0);
+    request.partition_columns = std::exchange(rows.partition_columns, {});
+    request.target_file_bytes = std::exchange(rows.target_file_bytes, 0);
+    request.most_file_rows = std::exchange(rows.most_file_rows, 0);
     rows.usual_bytes = kPartitionedTaskBytes;
     rows.by_split = false;
   }
@@ -201,7 +201,7 @@ Status WriteOnCluster(Distribution rows, const Remote& remote, const StreamConte
     }
     return ratio * static_cast<double>(bytes) / static_cast<double>(block.num_rows());
   };
-  ClusterWriters writers(cluster, std::move(order), context, folder);
+  ClusterWriters writers(cluster, std::move(request), context, folder);
   return Distribute(rows, *context.run, writers);
 }
 
@@ -209,13 +209,13 @@ Result<std::shared_ptr<Assignment>> BeginWriting(std::string_view encoded,
                                                  std::vector<BufferPtr> inputs,
                                                  std::shared_ptr<const Sink> sink,
                                                  std::shared_ptr<const Storage> storage) {
-  ARROW_ASSIGN_OR_RAISE(TaskRequest order, DecodeRequest(encoded));
+  ARROW_ASSIGN_OR_RAISE(TaskRequest request, DecodeRequest(encoded));
   // Room for all partitions' rows to wait, so that each gets one file.
   int64_t memory_limit = kPartitionedTaskBytes;
   for (const BufferPtr& input : inputs) memory_limit += 4 * input->size();
-  const std::vector<OperatorInfo> operators(order.write.op + 1);
+  const std::vector<OperatorInfo> operators(request.write.op + 1);
   return Assignment::Start(
-      std::move(order), operators, memory_limit,
+      std::move(request), operators, memory_limit,
       [inputs = std::move(inputs), sink = std::move(sink), storage = std::move(storage)](
           Assignment& work) { return WriteAll(work, inputs, sink, storage); });
 }

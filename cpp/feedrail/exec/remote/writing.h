@@ -14,10 +14,10 @@ namespace feedrail::internal {
 /// Has workers write the rows, a file or a group of partitions' files in each task, and adds to
 /// `folder` those of the tasks that succeeded. Before it returns, it waits for the others to
 /// end, for as long as the back end allows.
-Status WriteOnCluster(Distribution rows, const Remote& remote, const StreamContext& context,
+Status WriteOnCluster(const Cluster& cluster, Distribution rows, const StreamContext& context,
                       const std::shared_ptr<const Sink>& sink, StagedFolder& folder);
 
-/// The worker's half: starts on an order to write.
+/// The worker's half: starts on a request to write.
 Result<std::shared_ptr<Assignment>> BeginWriting(std::string_view encoded,
                                                  std::vector<BufferPtr> inputs,
                                                  std::shared_ptr<const Sink> sink,

@@ -8,44 +8,39 @@ namespace {
 
 constexpr int64_t kChunkEnd = -1;
 
-struct Slice {
+/// Rows [begin, end) counted from `state`. `end` may be kChunkEnd, wherever that turns out to be.
+struct ChunkSlice {
   CursorPtr state;
   int64_t begin = 0;
   int64_t end = 0;
+
+  auto fields() { return std::tie(state, begin, end); }
 };
 
-struct Place {
+/// `consumed` of the `rows` rows of the chunk between the states `from` and `to` are gone. `rows`
+/// may be kChunkEnd. Before the rest comes the backlog, which other ranks had left.
+struct ChunkCursor {
   CursorPtr from;
   CursorPtr to;
   int64_t consumed = 0;
   int64_t rows = 0;
-  std::vector<Slice> backlog;
+  std::vector<ChunkSlice> backlog;
 
-  static Place Decode(const CursorPtr& cursor) {
-    if (!cursor) return {};
-    const auto& [values, children] = *cursor;
-    Place place{children.at(0), children.at(1), values.at(0), values.at(1), {}};
-    for (size_t i = 2; i < children.size(); ++i) {
-      place.backlog.push_back({children[i], values.at(2 * i - 2), values.at(2 * i - 1)});
-    }
-    return place;
-  }
+  auto fields() { return std::tie(from, to, consumed, rows, backlog); }
 
+  /// In its shortest form.
   CursorPtr Encode() const {
-    Cursor cursor{{consumed, rows}, {from, to}};
-    if (consumed == 0 || consumed == rows) cursor = {{0, 0}, {consumed == 0 ? from : to, nullptr}};
-    for (const Slice& slice : backlog) {
-      if (slice.begin == slice.end) continue;
-      cursor.values.insert(cursor.values.end(), {slice.begin, slice.end});
-      cursor.children.push_back(slice.state);
-    }
-    return std::make_shared<const Cursor>(std::move(cursor));
+    ChunkCursor brief = *this;
+    if (consumed == 0 || consumed == rows)
+      brief = {.from = consumed == 0 ? from : to, .backlog = backlog};
+    std::erase_if(brief.backlog, [](const ChunkSlice& slice) { return slice.begin == slice.end; });
+    return EncodeCursor(std::move(brief));
   }
 
   /// Says the same with the rest of the current chunk as backlog, and `from` as the only state.
-  Place Settled() const {
+  ChunkCursor Settled() const {
     if (consumed == 0) return *this;
-    Place settled{.from = to, .backlog = backlog};
+    ChunkCursor settled{.from = to, .backlog = backlog};
     settled.backlog.push_back({from, consumed, rows});
     return settled;
   }
@@ -54,7 +49,7 @@ struct Place {
 /// Serves the backlog, then the main stream less the rows that were consumed.
 class ResumedStream final : public Stream {
  public:
-  ResumedStream(std::shared_ptr<const ChunkedNode> node, Place place, StreamContext context)
+  ResumedStream(std::shared_ptr<const ChunkedNode> node, ChunkCursor place, StreamContext context)
       : node_(std::move(node)), place_(std::move(place)), context_(std::move(context)) {}
 
   Result<std::optional<Block>> Next() override {
@@ -83,17 +78,17 @@ class ResumedStream final : public Stream {
       skip_ = place_.consumed;
       return node_->OpenState(place_.from, context_, Extent::kAll).Value(&stream_);
     }
-    const Slice& slice = place_.backlog.front();
+    const ChunkSlice& slice = place_.backlog.front();
     skip_ = slice.begin;
     const Extent extent = slice.end == kChunkEnd ? Extent::kOneChunk : Extent::kAFewChunks;
     return node_->OpenState(slice.state, context_, extent).Value(&stream_);
   }
 
   Block FromBacklog(Block block) {
-    Slice& slice = place_.backlog.front();
+    ChunkSlice& slice = place_.backlog.front();
     if (slice.end != kChunkEnd) block = block.TakeFront(slice.end - slice.begin);
     block.resume_point = ResumePoint([place = place_](int64_t consumed) {
-      Place after = place;
+      ChunkCursor after = place;
       after.backlog.front().begin += consumed;
       return after.Encode();
     });
@@ -108,7 +103,7 @@ class ResumedStream final : public Stream {
   }
 
   std::shared_ptr<const ChunkedNode> node_;
-  Place place_;
+  ChunkCursor place_;
   StreamContext context_;
   StreamPtr stream_;
   int64_t skip_ = 0;
@@ -118,13 +113,13 @@ class ResumedStream final : public Stream {
 
 ResumePoint ChunkedNode::ResumePointIn(CursorPtr from, CursorPtr to, int64_t rows, int64_t offset) {
   return ResumePoint([from = std::move(from), to = std::move(to), rows](int64_t consumed) {
-           return Place{from, to, consumed, rows, {}}.Encode();
+           return ChunkCursor{from, to, consumed, rows, {}}.Encode();
          })
       .Advanced(offset);
 }
 
 Result<StreamPtr> ChunkedNode::Open(const CursorPtr& cursor, const StreamContext& context) const {
-  Place place = Place::Decode(cursor);
+  ChunkCursor place = DecodeCursor<ChunkCursor>(cursor);
   if (place.consumed == 0 && place.backlog.empty()) {
     return OpenState(place.from, context, Extent::kAll);
   }
@@ -137,52 +132,51 @@ Result<StreamPtr> ChunkedNode::Open(const CursorPtr& cursor, const StreamContext
 Result<CursorPtr> ChunkedNode::Reshard(const Cursors& cursors, ShardAssigner& assigner,
                                        const StreamContext& context) const {
   Cursors states;
-  std::vector<Slice> slices;
+  std::vector<ChunkSlice> slices;
   for (const CursorPtr& cursor : cursors) {
-    const Place place = Place::Decode(cursor).Settled();
+    const ChunkCursor place = DecodeCursor<ChunkCursor>(cursor).Settled();
     states.push_back(place.from);
     slices.insert(slices.end(), place.backlog.begin(), place.backlog.end());
   }
-  // A slice of unknown length cannot be divided, so it is dealt like a single row.
-  const auto size = [](const Slice& slice) {
+  // A slice of unknown length cannot be divided, so it is assigned like a single row.
+  const auto size = [](const ChunkSlice& slice) {
     return slice.end == kChunkEnd ? 1 : slice.end - slice.begin;
   };
   int64_t total = 0;
-  for (const Slice& slice : slices) total += size(slice);
+  for (const ChunkSlice& slice : slices) total += size(slice);
   const ShardAssigner::Share share = assigner.Assign(total);
-  Place dealt;
+  ChunkCursor share_of_rank;
   int64_t start = 0;
-  for (const Slice& slice : slices) {
+  for (const ChunkSlice& slice : slices) {
     const int64_t begin = std::max(share.begin - start, int64_t{0});
     const int64_t end = std::min(share.end - start, size(slice));
     start += size(slice);
     if (begin >= end) continue;
-    dealt.backlog.push_back(slice.end == kChunkEnd
-                                ? slice
-                                : Slice{slice.state, slice.begin + begin, slice.begin + end});
+    share_of_rank.backlog.push_back(
+        slice.end == kChunkEnd ? slice
+                               : ChunkSlice{slice.state, slice.begin + begin, slice.begin + end});
   }
-  ARROW_ASSIGN_OR_RAISE(dealt.from, ReshardStates(states, assigner, context));
-  return dealt.Encode();
+  ARROW_ASSIGN_OR_RAISE(share_of_rank.from, ReshardStates(states, assigner, context));
+  return share_of_rank.Encode();
 }
 
 bool ChunkedNode::Accepts(const Cursor& cursor) const {
-  const auto& [values, children] = cursor;
-  if (children.size() < 2 || values.size() != 2 * children.size() - 2) return false;
+  const std::optional<ChunkCursor> at = TryDecodeCursor<ChunkCursor>(cursor);
+  if (!at || (at->to && !AcceptsState(*at->to))) return false;
+  std::vector<ChunkSlice> slices = at->backlog;
+  slices.push_back({at->from, at->consumed, at->rows});
   int64_t rows = 0;
-  for (size_t i = 0; i < values.size(); i += 2) {
-    const int64_t end = values[i + 1] == kChunkEnd ? values[i] : values[i + 1];
-    if (values[i] < 0 || end < values[i] || !IsCount(end)) return false;
-    rows += end;
-    if (!IsCount(rows)) return false;
-  }
-  return std::ranges::all_of(
-      children, [&](const CursorPtr& state) { return !state || AcceptsState(*state); });
+  return std::ranges::all_of(slices, [&](const ChunkSlice& slice) {
+    const int64_t end = slice.end == kChunkEnd ? slice.begin : slice.end;
+    return 0 <= slice.begin && slice.begin <= end && IsCount(end) && IsCount(rows += end) &&
+           (!slice.state || AcceptsState(*slice.state));
+  });
 }
 
 Result<int64_t> ChunkedNode::Count(const CursorPtr& cursor, const StreamContext& context) const {
-  const Place place = Place::Decode(cursor).Settled();
+  const ChunkCursor place = DecodeCursor<ChunkCursor>(cursor).Settled();
   ARROW_ASSIGN_OR_RAISE(int64_t count, CountState(place.from, context));
-  for (const Slice& slice : place.backlog) {
+  for (const ChunkSlice& slice : place.backlog) {
     count = AddCounts(count, slice.end == kChunkEnd ? kUnknownCount : slice.end - slice.begin);
   }
   return count;

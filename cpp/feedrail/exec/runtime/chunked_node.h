@@ -7,11 +7,6 @@ namespace feedrail::internal {
 /// A node whose output comes in chunks that can only be made whole: a function's result for a
 /// block, a shuffle window, a round of a mix. A subclass deals with *states*, its cursors between
 /// chunks. This class adds the places inside a chunk, which it reaches by making the chunk again.
-///
-/// Cursor: values [consumed, rows, (begin, end)...], children [from, to, state...].
-/// `consumed` of the `rows` rows of the chunk between the states `from` and `to` are gone. Before
-/// the rest comes the backlog, dealt from other ranks: rows [begin, end) counted from each `state`.
-/// A `rows` or `end` of -1 is the end of the chunk, wherever that turns out to be.
 class ChunkedNode : public Node {
  public:
   Result<StreamPtr> Open(const CursorPtr& cursor, const StreamContext& context) const final;
@@ -20,14 +15,15 @@ class ChunkedNode : public Node {
   Result<int64_t> Count(const CursorPtr& cursor, const StreamContext& context) const final;
   bool Accepts(const Cursor& cursor) const final;
 
-  /// The mark for a block that starts `offset` rows into a chunk of `rows` rows (-1 if unknown).
+  /// The resume point for a block that starts `offset` rows into a chunk of `rows` rows (-1 if
+  /// unknown).
   static ResumePoint ResumePointIn(CursorPtr from, CursorPtr to, int64_t rows, int64_t offset);
 
   /// How much of the stream is wanted.
   enum class Extent : uint8_t {
     kAll,
     kAFewChunks,  ///< So do not work ahead.
-    kOneChunk,    ///< And end after it. Asked only of nodes whose marks can have -1 rows.
+    kOneChunk,    ///< And end after it. Asked only of nodes whose resume points can have -1 rows.
   };
 
   virtual Result<StreamPtr> OpenState(const CursorPtr& state, const StreamContext& context,

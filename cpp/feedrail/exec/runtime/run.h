@@ -8,6 +8,7 @@
 #include "feedrail/core/thread_pool.h"
 #include "feedrail/plan/options.h"
 #include "feedrail/stats/run_stats.h"
+#include "feedrail/storage/io_meter.h"
 
 namespace feedrail::internal {
 

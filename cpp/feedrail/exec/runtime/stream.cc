@@ -52,10 +52,4 @@ StreamContext Branch(const StreamContext& context, int64_t index) {
   return branch;
 }
 
-Cursors ChildrenOf(const Cursors& cursors, size_t index) {
-  Cursors children;
-  for (const CursorPtr& cursor : cursors) children.push_back(ChildOf(cursor, index));
-  return children;
-}
-
 }  // namespace feedrail::internal

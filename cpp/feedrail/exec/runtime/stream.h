@@ -25,6 +25,10 @@ class Stream {
 
 using StreamPtr = std::unique_ptr<Stream>;
 
+/// What a plan is compiled for. To be counted it needs no columns, and to be written its rows may
+/// stay on a cluster.
+enum class Purpose : uint8_t { kRows, kCount, kWrite };
+
 struct StreamContext {
   std::shared_ptr<Run> run;
   std::shared_ptr<Cancellation> cancellation;
@@ -35,10 +39,13 @@ struct StreamContext {
   /// Ranks get equal shards, and each can work out where the others are from its own row count.
   /// Anything that would make a count unforeseeable is then an error.
   bool equal_counts = false;
-  /// A dry run: blocks have their row counts and marks but no columns, and nothing is read, run
-  /// or recorded. The real run has the same rows in the same order, perhaps in more blocks.
+  /// A dry run: blocks have their row counts and resume points but no columns, and nothing is read,
+  /// run or recorded. The real run has the same rows in the same order, perhaps in more blocks.
   bool dry_run = false;
   bool may_scan = true;  ///< Whether Node::Count may read files.
+  /// With the run's settings, these let a cluster's worker compile the same plan.
+  Purpose purpose = Purpose::kRows;
+  uint64_t plan_fingerprint = 0;
 };
 
 /// The sizes of block that the operators further on want.
@@ -57,8 +64,8 @@ constexpr int64_t kFarthest = int64_t{1} << 60;
 
 constexpr bool IsCount(int64_t value) { return 0 <= value && value <= kFarthest; }
 
-/// Deals rows to ranks the way cards are dealt, so that over any number of deals the ranks' totals
-/// differ by one at most. Each deal gives a rank one contiguous range.
+/// Shares rows out among ranks, so that over any number of calls the ranks' totals differ by one at
+/// most. Each call gives a rank one contiguous range.
 struct ShardAssigner {
   struct Share {
     int64_t begin = 0;
@@ -68,6 +75,8 @@ struct ShardAssigner {
   int64_t rank = 0;
   int64_t world = 1;
   int64_t turn = 0;  ///< The rank that gets the next odd row.
+
+  auto fields() { return std::tie(rank, world, turn); }
 
   bool is_valid() const {
     return 0 <= std::min(rank, turn) && std::max(rank, turn) < world && world <= kFarthest;
@@ -99,8 +108,9 @@ using Cursors = std::vector<CursorPtr>;
 
 /// A step of an executable plan. Thread-safe, and good for any number of runs.
 ///
-/// Sharding and resuming are both said in cursors. Sharding deals the cursor of the whole stream;
-/// resuming on another number of ranks deals the cursors at which the former ranks stopped.
+/// Sharding and resuming are both said in cursors. Sharding reshards the cursor of the whole
+/// stream; resuming on another number of ranks reshards the cursors at which the former ranks
+/// stopped.
 class Node : public std::enable_shared_from_this<Node> {
  public:
   virtual ~Node() = default;
@@ -170,12 +180,12 @@ void CountPassing(const StreamContext& context, int op, const Block& block);
 /// The context for input `index` of several, or for repetition `index`.
 StreamContext Branch(const StreamContext& context, int64_t index);
 
-/// Child `index` of each cursor; null for a null cursor.
-Cursors ChildrenOf(const Cursors& cursors, size_t index);
-
-/// Child `index` of a cursor; null for a null cursor.
-inline CursorPtr ChildOf(const CursorPtr& cursor, size_t index) {
-  return cursor ? cursor->children.at(index) : nullptr;
+/// The member `input` of each of the cursors, which are of the type `Typed`.
+template <typename Typed>
+Cursors InputsOf(const Cursors& cursors) {
+  Cursors inputs;
+  for (const CursorPtr& cursor : cursors) inputs.push_back(DecodeCursor<Typed>(cursor).input);
+  return inputs;
 }
 
 }  // namespace feedrail::internal

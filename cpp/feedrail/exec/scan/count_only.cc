@@ -3,7 +3,7 @@
 #include <map>
 #include <utility>
 
-#include "feedrail/exec/scan/read_ahead.h"
+#include "feedrail/exec/scan/split_feed.h"
 
 namespace feedrail::internal {
 namespace {
@@ -12,6 +12,8 @@ class CountFeed final : public SplitFeed {
  public:
   CountFeed(SourceStep step, NextRange next_part, StreamContext context)
       : step_(std::move(step)), next_part_(std::move(next_part)), context_(std::move(context)) {}
+
+  bool is_cut() const override { return false; }
 
   Result<std::optional<Block>> Take(int64_t part) override {
     ARROW_RETURN_NOT_OK(context_.cancellation->Check());
@@ -34,7 +36,7 @@ class CountFeed final : public SplitFeed {
   Status Add(const SplitRange& part) {
     const ReadContext context =
         CountingContext(*context_.cancellation, step_.errors, context_.run->io);
-    ARROW_ASSIGN_OR_RAISE(const auto counts, step_.source->CountBlocks(part.split, context));
+    ARROW_ASSIGN_OR_RAISE(const auto counts, step_.scan->CountBlocks(part.split, context));
     const auto origin = std::make_shared<Origin>();
     std::deque<Block>& blocks = parts_[next_number_++];
     int64_t start = 0;
@@ -57,15 +59,8 @@ class CountFeed final : public SplitFeed {
 
 }  // namespace
 
-std::unique_ptr<SplitFeed> CountOnly(SourceStep step, NextRange next_part,
-                                     const StreamContext& context) {
-  return std::make_unique<CountFeed>(std::move(step), std::move(next_part), context);
-}
-
-ReadContext CountingContext(const Cancellation& cancellation, const ErrorPolicy& errors,
-                            std::shared_ptr<IoSession> session) {
-  return {&cancellation, NewMeter(std::move(session)),
-          [skip = errors.skip](const Status& error) { return skip ? Status() : error; }};
+std::unique_ptr<SplitFeed> CountOnly(ReadWork work, const StreamContext& context) {
+  return std::make_unique<CountFeed>(std::move(work.step), std::move(work.next_range), context);
 }
 
 }  // namespace feedrail::internal

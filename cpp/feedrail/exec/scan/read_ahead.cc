@@ -1,5 +1,3 @@
-#include "feedrail/exec/scan/read_ahead.h"
-
 #include <arrow/record_batch.h>
 
 #include <algorithm>
@@ -14,6 +12,7 @@
 #include "feedrail/core/random.h"
 #include "feedrail/core/wide_rows.h"
 #include "feedrail/exec/scan/reading_handle.h"
+#include "feedrail/exec/scan/split_feed.h"
 #include "feedrail/operators/segment.h"
 #include "feedrail/stats/task_clock.h"
 #include "feedrail/storage/session.h"
@@ -37,7 +36,7 @@ int64_t FixedBytesOf(const SourceInfo& info) {
   return info.cache_bytes + (columns >= kManyColumns ? kColumnBytes * columns : 0);
 }
 
-struct Part {
+struct LocalPart {
   int64_t number = 0;
   SplitRange range;
   std::shared_ptr<const Origin> origin;
@@ -59,17 +58,17 @@ struct Part {
   int64_t last_taken = 0;  ///< The consumer's turn at which it last took from this part.
 };
 
-class Reading : public std::enable_shared_from_this<Reading> {
+class LocalReading : public std::enable_shared_from_this<LocalReading> {
  public:
-  Reading(SourceStep step, NextRange next_part, int lanes, const StreamContext& context,
-          std::shared_ptr<RunState> shared)
+  LocalReading(SourceStep step, NextRange next_part, int interleave, const StreamContext& context,
+               std::shared_ptr<RunState> shared)
       : step_(std::move(step)),
         context_(context),
         run_(*context.run),
-        lanes_(lanes),
-        shared_(shared ? std::move(shared) : step_.source->NewRunState()),
-        caches_(run_.Reserve(
-            kNoOperator, std::min(FixedBytesOf(step_.source->info()), run_.budget->limit() / 4))),
+        interleave_(interleave),
+        shared_(shared ? std::move(shared) : step_.scan->NewRunState()),
+        caches_(run_.Reserve(kNoOperator,
+                             std::min(FixedBytesOf(step_.scan->info()), run_.budget->limit() / 4))),
         next_part_(std::move(next_part)),
         headroom_(run_.budget),
         most_reads_(run_.settings.threads + 1) {
@@ -80,7 +79,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
 
   /// `number` is a part's, or kAny.
   Result<std::optional<SplitFeed::Taken>> Take(int64_t number) {
-    std::shared_ptr<Part> finished;
+    std::shared_ptr<LocalPart> finished;
     std::unique_lock lock(mutex_);
     while (true) {
       ARROW_RETURN_NOT_OK(context_.cancellation->Check());
@@ -92,7 +91,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
                                             return HasNews(*entry.second);
                                           });
       if (found != parts_.end() && HasNews(*found->second)) {
-        Part& part = *found->second;
+        LocalPart& part = *found->second;
         SplitFeed::Taken taken{.part = part.number};
         if (part.ready.empty()) {
           ARROW_RETURN_NOT_OK(*part.result);
@@ -125,11 +124,11 @@ class Reading : public std::enable_shared_from_this<Reading> {
 
   void Stop() {
     context_.cancellation->Cancel();
-    std::map<int64_t, std::shared_ptr<Part>> dropped;
+    std::map<int64_t, std::shared_ptr<LocalPart>> dropped;
     std::vector<std::deque<Block>> blocks;
     const std::scoped_lock lock(mutex_);
     dropped.swap(parts_);
-    for (const auto& part : std::exchange(anticipated_, {})) run_.stats->Drain(*part->context.io);
+    for (const auto& part : std::exchange(prefetched_, {})) run_.stats->Drain(*part->context.io);
     for (const auto& [number, part] : dropped) {
       blocks.push_back(std::exchange(part->ready, {}));
       if (!part->own_thread) continue;
@@ -144,46 +143,47 @@ class Reading : public std::enable_shared_from_this<Reading> {
   }
 
   static constexpr int64_t kAny = -1;
+  static constexpr bool kCutsBlocks = false;
 
  private:
-  static bool HasNews(const Part& part) { return !part.ready.empty() || part.result; }
+  static bool HasNews(const LocalPart& part) { return !part.ready.empty() || part.result; }
 
   /// Whether the reads under way leave the processor idle, so that more would hide their latency.
   bool ReadsAreWaiting() const {
-    if (!step_.source->info().runs_user_code)
+    if (!step_.scan->info().runs_user_code)
       return run_.cpu.HasFreePlace() && run_.io->HasFreeConnection();
     return work_.wall > 0 && work_.cpu * most_reads_ < work_.wall / 2;
   }
 
   /// Large blocks are many requests each, and the memory for more of them would all be fresh.
   int WidestReading() const {
-    const int64_t block_bytes = std::max<int64_t>(1, step_.source->info().block_bytes);
+    const int64_t block_bytes = std::max<int64_t>(1, step_.scan->info().block_bytes);
     const int64_t fitting =
         kBytesUnderWayPerThread * std::max(2, run_.settings.threads) / block_bytes;
     return static_cast<int>(std::min<int64_t>(kMostReads, std::max<int64_t>(fitting, 4)));
   }
 
-  std::shared_ptr<Part> NewPart() {
+  std::shared_ptr<LocalPart> NewPart() {
     const std::optional<SplitRange> range = next_part_();
     if (!range) return nullptr;
-    auto part = std::make_shared<Part>();
+    auto part = std::make_shared<LocalPart>();
     part->range = *range;
-    part->origin = std::make_shared<Origin>(Origin{step_.source->PathOf(range->split)});
+    part->origin = std::make_shared<Origin>(Origin{step_.scan->PathOf(range->split)});
     part->context = {context_.cancellation.get(), NewMeter(run_.io),
                      [this](const Status& error) { return Tolerate(error); },
                      Hash(step_.seed, context_.epoch_key, step_.position_key, range->split),
                      shared_};
     part->context.may_hold = [this, &part = *part](int64_t bytes) { return MayHold(part, bytes); };
-    if (step_.source->info().runs_user_code) {
+    if (step_.scan->info().runs_user_code) {
       part->own_thread = std::make_unique<ThreadPool>(run_.threads, "feedrail-user", 1);
     }
     return part;
   }
 
-  Part* AddPart() {
-    const std::shared_ptr<Part> part = anticipated_.empty() ? NewPart() : anticipated_.front();
+  LocalPart* AddPart() {
+    const std::shared_ptr<LocalPart> part = prefetched_.empty() ? NewPart() : prefetched_.front();
     if (part == nullptr) return nullptr;
-    if (!anticipated_.empty()) anticipated_.pop_front();
+    if (!prefetched_.empty()) prefetched_.pop_front();
     part->number = next_number_++;
     return parts_.emplace(part->number, part).first->second.get();
   }
@@ -191,18 +191,17 @@ class Reading : public std::enable_shared_from_this<Reading> {
   /// Lookups hold no memory, so each of their round trips gets as wide a lead as reading has,
   /// while connections are left for them.
   void Prefetch() {
-    const int lead =
-        std::min(step_.source->info().lookups * most_reads_, kMaxRequests - most_reads_);
-    while (context_.read_ahead && std::ssize(anticipated_) < lead) {
-      std::shared_ptr<Part> part = NewPart();
+    const int lead = std::min(step_.scan->info().lookups * most_reads_, kMaxRequests - most_reads_);
+    while (context_.read_ahead && std::ssize(prefetched_) < lead) {
+      std::shared_ptr<LocalPart> part = NewPart();
       if (part == nullptr) return;
-      step_.source->Prefetch(part->range.split, part->range.row, part->context);
-      anticipated_.push_back(std::move(part));
+      step_.scan->Prefetch(part->range.split, part->range.row, part->context);
+      prefetched_.push_back(std::move(part));
     }
   }
 
   /// Readers together may keep half the limit, first come, first served, while the run has room.
-  bool MayHold(Part& part, int64_t bytes) {
+  bool MayHold(LocalPart& part, int64_t bytes) {
     if (!run_.budget->HasRoom(bytes - (part.held ? part.held->bytes() : 0))) return false;
     if (bytes <= part.claimed) return true;
     if (claimed_ + bytes - part.claimed > run_.budget->limit() / 2) return false;
@@ -210,7 +209,9 @@ class Reading : public std::enable_shared_from_this<Reading> {
     return true;
   }
 
-  void Claim(Part& part, int64_t bytes) { claimed_ += bytes - std::exchange(part.claimed, bytes); }
+  void Claim(LocalPart& part, int64_t bytes) {
+    claimed_ += bytes - std::exchange(part.claimed, bytes);
+  }
 
   bool AllAreRead() {
     const auto is_read = [](const auto& entry) {
@@ -228,18 +229,20 @@ class Reading : public std::enable_shared_from_this<Reading> {
   }
 
   /// The idle part whose next block is needed soonest, and how many turns from now that is.
-  std::pair<Part*, int64_t> MostUrgent() const {
-    std::vector<Part*> order;
+  std::pair<LocalPart*, int64_t> MostUrgent() const {
+    std::vector<LocalPart*> order;
     order.reserve(parts_.size());
     for (const auto& [number, part] : parts_) order.push_back(part.get());
-    const int64_t lanes = std::min<int64_t>(lanes_, std::ssize(order));
-    std::stable_sort(order.begin(), order.begin() + lanes,
-                     [](const Part* a, const Part* b) { return a->last_taken < b->last_taken; });
-    std::pair<Part*, int64_t> best{nullptr, kEndless};
+    const int64_t interleave = std::min<int64_t>(interleave_, std::ssize(order));
+    std::stable_sort(
+        order.begin(), order.begin() + interleave,
+        [](const LocalPart* a, const LocalPart* b) { return a->last_taken < b->last_taken; });
+    std::pair<LocalPart*, int64_t> best{nullptr, kEndless};
     int64_t later = 0;
     for (int64_t i = 0; i < std::ssize(order); ++i) {
-      Part& part = *order[i];
-      const int64_t turns = i < lanes ? i + std::ssize(part.ready) * lanes : lanes + later;
+      LocalPart& part = *order[i];
+      const int64_t turns =
+          i < interleave ? i + std::ssize(part.ready) * interleave : interleave + later;
       later += std::ssize(part.ready) + 1;
       if (!part.running && !part.result && turns < best.second) best = {&part, turns};
     }
@@ -257,10 +260,11 @@ class Reading : public std::enable_shared_from_this<Reading> {
       const int64_t lead =
           most_reads_ *
           (starved ? std::clamp(longest_part_, kUsualLead, kStarvedLead) : kUsualLead);
-      const bool large_blocks = step_.source->info().block_bytes > 2 * kBlockBytes;
+      const bool large_blocks = step_.scan->info().block_bytes > 2 * kBlockBytes;
       const bool far_ahead = (large_blocks && ready_blocks_ + reads_ >= int64_t{2} * most_reads_) ||
                              ready_bytes_ >= lead * std::max(kBlockBytes, headroom_.bytes()) ||
-                             ready_blocks_ >= 2 * lead || std::ssize(parts_) > lanes_ + 2 * lead;
+                             ready_blocks_ >= 2 * lead ||
+                             std::ssize(parts_) > interleave_ + 2 * lead;
       // The blocks that are due next are never too far ahead.
       if (far_ahead && turns >= most_reads_) return;
       // Half the limit is left to later stages, which could otherwise not work in parallel.
@@ -270,8 +274,8 @@ class Reading : public std::enable_shared_from_this<Reading> {
         if (awaited_ != nullptr && reads_ < run_.settings.threads) ++memory_stalls_;
         return;
       }
-      if (part == nullptr || std::ssize(parts_) < lanes_) {
-        if (Part* added = AddPart()) part = added;
+      if (part == nullptr || std::ssize(parts_) < interleave_) {
+        if (LocalPart* added = AddPart()) part = added;
       }
       if (part == nullptr) return;
       Start(*part, std::min(turns, kFarthest) + 1);
@@ -280,14 +284,14 @@ class Reading : public std::enable_shared_from_this<Reading> {
 
   int64_t ExpectedBytes() const {
     if (headroom_.bytes() > 0) return headroom_.bytes();
-    const SourceInfo& info = step_.source->info();
+    const SourceInfo& info = step_.scan->info();
     if (info.block_bytes > 0) return info.block_bytes;
     if (info.estimated_row_bytes == 0) return std::min(kBlockBytes, run_.budget->limit() / 8);
     const int64_t split_bytes = info.estimated_rows / info.num_splits * info.estimated_row_bytes;
     return std::max(info.estimated_row_bytes, std::min(kBlockBytes, split_bytes));
   }
 
-  void Start(Part& part, int64_t turns) {
+  void Start(LocalPart& part, int64_t turns) {
     part.running = true;
     ++reads_;
     (part.own_thread ? *part.own_thread : run_.cpu)
@@ -297,8 +301,8 @@ class Reading : public std::enable_shared_from_this<Reading> {
   }
 
   /// Returns the part's next rows, if it has any, and drops the reader when it has no more.
-  Result<BatchPtr> Read(Part& part, int64_t& first_row) const {
-    const Source& source = *step_.source;
+  Result<BatchPtr> Read(LocalPart& part, int64_t& first_row) const {
+    const Scan& source = *step_.scan;
     if (!part.reader) {
       ARROW_ASSIGN_OR_RAISE(part.reader,
                             source.Open(part.range.split, part.range.row, part.context));
@@ -318,7 +322,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
     return whole ? block->rows : block->rows->Slice(0, end - first_row);
   }
 
-  void RunRead(Part& part, const std::shared_ptr<Reservation>& memory, Nanos queued) {
+  void RunRead(LocalPart& part, const std::shared_ptr<Reservation>& memory, Nanos queued) {
     if (context_.cancellation->cancelled()) return;
     TaskClock clock(*run_.stats, step_.id, queued);
     Block block{.position = {Hash(step_.position_key, part.range.split)},
@@ -326,7 +330,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
                 .memory = memory};
     Status status;
     {
-      const bool transfer = step_.source->info().holds_finished_blocks;
+      const bool transfer = step_.scan->info().holds_finished_blocks;
       const TaskClock::Scope timed(step_.id, transfer ? Activity::kTransfer : Activity::kWork);
       status = Guarded([&] { return Read(part, block.position.row); }).Value(&block.rows);
       if (!status.ok()) part.reader.reset();
@@ -336,7 +340,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
     part.held.reset();
     if (part.reader) part.held = run_.Reserve(step_.id, part.reader->HeldBytes());
     Claim(part, part.reader ? part.reader->HeldBytes() : 0);
-    if (block.rows && !step_.source->info().counts_own_rows) {
+    if (block.rows && !step_.scan->drops_rows()) {
       clock.CountOutput(step_.id, block.num_rows(), bytes);
     }
     clock.SetStorage(step_.id, run_.stats->Drain(*part.context.io));
@@ -373,7 +377,7 @@ class Reading : public std::enable_shared_from_this<Reading> {
   const SourceStep step_;
   StreamContext context_;
   Run& run_;
-  const int64_t lanes_;
+  const int64_t interleave_;
   std::atomic<int64_t> claimed_ = 0;
   const std::shared_ptr<RunState> shared_;
   const bool has_warned_ = shared_ && !shared_->Warnings().empty();  ///< As its node opened.
@@ -383,10 +387,10 @@ class Reading : public std::enable_shared_from_this<Reading> {
   std::mutex mutex_;
   std::condition_variable news_;
   NextRange next_part_;
-  std::map<int64_t, std::shared_ptr<Part>> parts_;
-  std::deque<std::shared_ptr<Part>> anticipated_;  ///< Those that come after `parts_`.
-  MemoryBudget::Headroom headroom_;                ///< Also the size of the largest block so far.
-  Part* awaited_ = nullptr;
+  std::map<int64_t, std::shared_ptr<LocalPart>> parts_;
+  std::deque<std::shared_ptr<LocalPart>> prefetched_;  ///< Those that come after `parts_`.
+  MemoryBudget::Headroom headroom_;  ///< Also the size of the largest block so far.
+  LocalPart* awaited_ = nullptr;
   int64_t next_number_ = 0;
   int64_t turn_ = 0;
   int64_t ready_blocks_ = 0;
@@ -400,12 +404,11 @@ class Reading : public std::enable_shared_from_this<Reading> {
 
 }  // namespace
 
-std::unique_ptr<SplitFeed> ReadAhead(SourceStep step, NextRange next_part, int lanes,
-                                     const StreamContext& context,
+std::unique_ptr<SplitFeed> ReadAhead(ReadWork work, const StreamContext& context,
                                      std::shared_ptr<RunState> shared) {
-  return std::make_unique<ReadingHandle<Reading>>(
-      std::make_shared<Reading>(std::move(step), std::move(next_part), lanes, context,
-                                std::move(shared)),
+  return std::make_unique<ReadingHandle<LocalReading>>(
+      std::make_shared<LocalReading>(std::move(work.step), std::move(work.next_range),
+                                     work.interleave, context, std::move(shared)),
       context.cancellation);
 }
 

@@ -4,12 +4,13 @@
 #include <optional>
 #include <utility>
 
-#include "feedrail/exec/scan/read_ahead.h"
+#include "feedrail/exec/scan/split_feed.h"
 
 namespace feedrail::internal {
 
 /// The consumer's end of a `Reading`, which its own tasks keep alive. Stops it when destroyed, or
-/// when `outer` is cancelled. A `Reading` has `Stop()`, and `Take(part)` for a part or `kAny`.
+/// when `outer` is cancelled. A `Reading` has `kCutsBlocks`, `Stop()`, and `Take(part)` for a part
+/// or `kAny`.
 template <typename Reading>
 class ReadingHandle final : public SplitFeed {
  public:
@@ -18,6 +19,8 @@ class ReadingHandle final : public SplitFeed {
         outer_(std::move(outer)),
         subscription_(*outer_, [this] { reading_->Stop(); }) {}
   ~ReadingHandle() override { reading_->Stop(); }
+
+  bool is_cut() const override { return Reading::kCutsBlocks; }
 
   Result<std::optional<Block>> Take(int64_t part) override {
     ARROW_ASSIGN_OR_RAISE(std::optional<Taken> taken, reading_->Take(part));

@@ -12,7 +12,6 @@
 
 #include "feedrail/core/parallel.h"
 #include "feedrail/core/random.h"
-#include "feedrail/exec/remote/reading.h"
 #include "feedrail/exec/scan/recutter.h"
 
 namespace feedrail::internal {
@@ -20,18 +19,20 @@ namespace {
 
 /// Part of the epoch's row sequence, from row `row` of the split at `position` up to row
 /// `end_row` of the split at `end_position`.
-struct Range {
+struct SequenceRange {
   int64_t position = 0;
   int64_t row = 0;
   int64_t end_position = 0;
   int64_t end_row = 0;
 
+  auto fields() { return std::tie(position, row, end_position, end_row); }
+
   bool empty() const { return std::pair(position, row) >= std::pair(end_position, end_row); }
 
   /// Removes and returns what lies in the first split.
-  Range TakeSplit() {
+  SequenceRange TakeSplit() {
     if (position == end_position) return std::exchange(*this, {});
-    const Range first{position, row, position + 1, 0};
+    const SequenceRange first{position, row, position + 1, 0};
     ++position;
     row = 0;
     return first;
@@ -41,74 +42,58 @@ struct Range {
   int64_t last_row() const { return end_position > position ? kEndless : end_row; }
 };
 
-struct Ranges {
-  std::deque<Range> list;
-
-  std::optional<Range> TakeSplit() {
-    while (!list.empty() && list.front().empty()) list.pop_front();
-    return list.empty() ? std::nullopt : std::optional(list.front().TakeSplit());
-  }
-};
-
-struct Place {
+/// The ranges that are left. The first `open` are the parts being read, in the order of their
+/// turns. The next block has `partial` rows, unless that is 0.
+struct SourceCursor {
   int64_t partial = 0;
-  int64_t lanes = 0;
-  Ranges ranges;
+  int64_t open = 0;
+  std::deque<SequenceRange> ranges;
 
-  static Result<Place> Decode(const CursorPtr& cursor, int64_t splits) {
-    if (!cursor) return Place{.ranges = {{{0, 0, splits, 0}}}};
-    const std::vector<int64_t>& v = cursor->values;
-    Place place{v.at(0), v.at(1), {}};
-    for (size_t i = 2; i < v.size(); i += 4) {
-      place.ranges.list.push_back({v[i], v.at(i + 1), v.at(i + 2), v.at(i + 3)});
-      if (v[i] < 0 || v[i + 1] < 0 ||
-          std::pair(v[i + 2], v[i + 3]) > std::pair(splits, int64_t{0})) {
-        return Status::Invalid("the loader state refers to rows that the dataset does not have.");
-      }
-    }
-    return place;
+  auto fields() { return std::tie(partial, open, ranges); }
+
+  std::optional<SequenceRange> TakeSplit() {
+    while (!ranges.empty() && ranges.front().empty()) ranges.pop_front();
+    return ranges.empty() ? std::nullopt : std::optional(ranges.front().TakeSplit());
   }
 
   int64_t CountParts() const {
     int64_t parts = 0;
-    for (const Range& range : ranges.list) {
+    for (const SequenceRange& range : ranges) {
       parts += range.end_position - range.position + (range.end_row > 0 ? 1 : 0);
     }
     return parts;
   }
 
-  CursorPtr Encode() const {
-    std::vector<int64_t> values = {partial, 0};
-    for (int64_t i = 0; const Range& range : ranges.list) {
-      const bool is_lane = i++ < lanes;
-      if (range.empty() && !is_lane) continue;
-      values[1] += is_lane ? 1 : 0;
-      values.insert(values.end(), {range.position, range.row, range.end_position, range.end_row});
-    }
-    return MakeCursor(std::move(values));
+  /// An open part keeps its turn even if it has nothing left.
+  CursorPtr Encode() && {
+    ranges.erase(
+        std::remove_if(ranges.begin() + open, ranges.end(), std::mem_fn(&SequenceRange::empty)),
+        ranges.end());
+    return EncodeCursor(std::move(*this));
   }
 };
 
-/// Splits of one size end in the same turn, so lanes take them in rounds. Returns a number of lanes
-/// near `usual` that leaves the last round nearly full, lest the epoch end on one or two splits.
-int LanesFor(const Place& place, int usual) {
+/// How many splits to read at once. Equal splits finish together, so this is the number near
+/// `usual` that leaves the last group nearly full, lest the epoch end on one or two splits.
+int InterleaveFor(const SourceCursor& place, int usual) {
   if (usual == 1) return 1;
-  if (place.lanes > 0) return static_cast<int>(place.lanes);
+  if (place.open > 0) return static_cast<int>(place.open);
   const int64_t splits = place.CountParts();
-  const auto merit = [&](int lanes) {
-    return std::pair(std::min<int64_t>((splits - 1) % lanes + 1, usual), -std::abs(lanes - usual));
+  const auto merit = [&](int interleave) {
+    return std::pair(std::min<int64_t>((splits - 1) % interleave + 1, usual),
+                     -std::abs(interleave - usual));
   };
   int best = usual;
-  for (int lanes = usual * 3 / 4; lanes <= usual * 3 / 2; ++lanes) {
-    if (merit(lanes) > merit(best)) best = lanes;
+  for (int interleave = usual * 3 / 4; interleave <= usual * 3 / 2; ++interleave) {
+    if (merit(interleave) > merit(best)) best = interleave;
   }
   return best;
 }
 
 /// Which split stands at each position in one epoch.
-class Sequence {
+class SplitSequence {
  public:
-  Sequence(const SplitOrder& order, int64_t splits, uint64_t epoch_key) {
+  SplitSequence(const SplitOrder& order, int64_t splits, uint64_t epoch_key) {
     if (!order.key) return;
     splits_ = std::make_shared<std::vector<int64_t>>(
         SpreadPermutation(splits, Hash(*order.key, epoch_key)));
@@ -120,96 +105,96 @@ class Sequence {
   std::shared_ptr<const std::vector<int64_t>> splits_;
 };
 
-/// Takes a block from each lane in turn. A lane whose part has ended goes on with the next part.
+/// Takes a block from each open part in turn. The next part takes the turn of one that has ended.
 class OrderedStream final : public Stream {
  public:
-  OrderedStream(std::unique_ptr<SplitFeed> feed, Place place, int lanes, BlockShape shape,
-                std::shared_ptr<Run> run, int op)
+  OrderedStream(std::unique_ptr<SplitFeed> feed, SourceCursor place, int interleave,
+                BlockShape shape, std::shared_ptr<Run> run, int op)
       : feed_(std::move(feed)),
-        rest_(std::move(place.ranges)),
+        rest_(std::move(place)),
         shape_(shape),
         run_(std::move(run)),
         op_(op) {
-    // Saved lanes keep their turns, also those that have nothing left.
-    for (int64_t i = 0; i < place.lanes; ++i) {
-      const Range range = rest_.list.at(0);
-      rest_.list.pop_front();
-      lanes_.push_back(
-          {range, range.empty() ? -1 : next_part_++, Recutter(shape, i == 0 ? place.partial : 0)});
-      if (range.empty()) lanes_.back().cutter.Push(std::nullopt);
+    // Saved parts keep their turns, also those that have nothing left.
+    for (int64_t i = 0; i < rest_.open; ++i) {
+      const SequenceRange range = rest_.ranges.at(0);
+      rest_.ranges.pop_front();
+      open_.push_back(
+          {range, range.empty() ? -1 : next_part_++, Recutter(shape, i == 0 ? rest_.partial : 0)});
+      if (range.empty()) open_.back().cutter.Push(std::nullopt);
     }
-    while (std::ssize(lanes_) < lanes) {
-      std::optional<Lane> lane = NextLane();
-      if (!lane) break;
-      lanes_.push_back(*std::move(lane));
+    while (std::ssize(open_) < interleave) {
+      std::optional<OpenPart> part = OpenNext();
+      if (!part) break;
+      open_.push_back(*std::move(part));
     }
   }
 
   Result<std::optional<Block>> Next() override {
-    while (!lanes_.empty()) {
-      Lane& lane = lanes_.front();
-      ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, lane.cutter.Pop(*run_, op_));
+    while (!open_.empty()) {
+      OpenPart& part = open_.front();
+      ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, part.cutter.Pop(*run_, op_));
       if (block) {
         Advance(*block);
         return block;
       }
-      if (lane.part >= 0) {
-        ARROW_ASSIGN_OR_RAISE(block, feed_->Take(lane.part));
-        if (!block) lane.part = -1;
-        lane.cutter.Push(std::move(block));
-      } else if (std::optional<Lane> next = NextLane()) {
-        lane = *std::move(next);
+      if (part.number >= 0) {
+        ARROW_ASSIGN_OR_RAISE(block, feed_->Take(part.number));
+        if (!block) part.number = -1;
+        part.cutter.Push(std::move(block));
+      } else if (std::optional<OpenPart> next = OpenNext()) {
+        part = *std::move(next);
       } else {
-        lanes_.pop_front();
+        open_.pop_front();
       }
     }
     return std::nullopt;
   }
 
  private:
-  struct Lane {
-    Range range;   ///< What it has not yet given.
-    int64_t part;  ///< -1 once the feed has no more.
+  struct OpenPart {
+    SequenceRange range;  ///< What it has not yet given.
+    int64_t number;       ///< -1 once the feed has no more.
     Recutter cutter;
   };
 
-  std::optional<Lane> NextLane() {
-    const std::optional<Range> range = rest_.TakeSplit();
+  std::optional<OpenPart> OpenNext() {
+    const std::optional<SequenceRange> range = rest_.TakeSplit();
     if (!range) return std::nullopt;
-    return Lane{*range, next_part_++, Recutter(shape_, 0)};
+    return OpenPart{*range, next_part_++, Recutter(shape_, 0)};
   }
 
-  /// Marks the front lane's block, and ends that lane's turn.
+  /// Gives the front part's block its resume point, and ends that part's turn.
   void Advance(Block& block) {
-    Lane& lane = lanes_.front();
-    lane.range.row = block.position.row;
-    Place before{.lanes = std::ssize(lanes_)};
-    for (const Lane& each : lanes_) before.ranges.list.push_back(each.range);
-    before.ranges.list.insert(before.ranges.list.end(), rest_.list.begin(), rest_.list.end());
+    OpenPart& part = open_.front();
+    part.range.row = block.position.row;
+    SourceCursor before{.open = std::ssize(open_)};
+    for (const OpenPart& each : open_) before.ranges.push_back(each.range);
+    before.ranges.insert(before.ranges.end(), rest_.ranges.begin(), rest_.ranges.end());
     block.resume_point = ResumePoint([before = std::move(before), rows = block.num_rows(),
                                       last = block.ends_split](int64_t consumed) {
-      Place place = before;
-      auto& list = place.ranges.list;
+      SourceCursor place = before;
+      auto& list = place.ranges;
       list.front().row += consumed;
       place.partial = rows - consumed;
       if (consumed == rows) {
         if (last) list.front() = {};
-        std::rotate(list.begin(), list.begin() + 1, list.begin() + place.lanes);
+        std::rotate(list.begin(), list.begin() + 1, list.begin() + place.open);
       }
-      return place.Encode();
+      return std::move(place).Encode();
     });
-    lane.range.row += block.num_rows();
-    if (block.ends_split) lane.range = {};
-    lanes_.push_back(std::move(lane));
-    lanes_.pop_front();
+    part.range.row += block.num_rows();
+    if (block.ends_split) part.range = {};
+    open_.push_back(std::move(part));
+    open_.pop_front();
   }
 
   std::unique_ptr<SplitFeed> feed_;
-  Ranges rest_;
+  SourceCursor rest_;
   BlockShape shape_;
   std::shared_ptr<Run> run_;
   int op_;
-  std::deque<Lane> lanes_;
+  std::deque<OpenPart> open_;
   int64_t next_part_ = 0;
 };
 
@@ -246,61 +231,58 @@ class UnorderedStream final : public Stream {
 
 class SourceNode final : public ReadingNode {
  public:
-  SourceNode(SourceStep step, SplitOrder order, BlockShape shape, Placement placement)
+  SourceNode(SourceStep step, SplitOrder order, BlockShape shape, ExecutorPtr executor,
+             bool fetches)
       : step_(std::move(step)),
-        info_(step_.source->info()),
+        info_(step_.scan->info()),
         order_(order),
         shape_(shape),
-        placement_(std::move(placement)) {}
+        executor_(std::move(executor)),
+        fetches_(fetches) {}
 
-  bool reads_on_cluster() const override { return placement_.remote != nullptr; }
+  const Executor& executor() const override { return *executor_; }
 
-  Result<int64_t> CountParts(const CursorPtr& cursor) const override {
-    ARROW_ASSIGN_OR_RAISE(const Place place, Place::Decode(cursor, info_.num_splits));
-    return place.CountParts();
-  }
+  int64_t CountParts(const CursorPtr& cursor) const override { return Decode(cursor).CountParts(); }
 
   Result<StreamPtr> Open(const CursorPtr& cursor, const StreamContext& context) const override {
-    return OpenThrough({}, !placement_.leaves_rows_away, cursor, context);
+    return OpenThrough({}, fetches_, cursor, context);
   }
 
   Result<StreamPtr> OpenThrough(const std::vector<SegmentStep>& steps, bool fetches,
                                 const CursorPtr& cursor,
                                 const StreamContext& context) const override {
-    ARROW_ASSIGN_OR_RAISE(Place place, Place::Decode(cursor, info_.num_splits));
-    NextRange next_part = [ranges = place.ranges, sequence = SequenceOf(context)]() mutable {
-      const std::optional<Range> range = ranges.TakeSplit();
+    SourceCursor place = Decode(cursor);
+    NextRange next_part = [ranges = place, sequence = SequenceOf(context)]() mutable {
+      const std::optional<SequenceRange> range = ranges.TakeSplit();
       if (!range) return std::optional<SplitRange>();
       return std::optional(
           SplitRange{sequence.SplitAt(range->position), range->row, range->last_row()});
     };
-    const int lanes = LanesFor(place, order_.lanes);
-    // Lanes exist to mix the splits, which whatever is ready first would not do.
-    const bool ordered = context.ordered || order_.lanes > 1;
+    const int interleave = InterleaveFor(place, order_.interleave);
+    // Interleaving is there to mix the splits, which whatever is ready first would not do.
+    const bool ordered = context.ordered || order_.interleave > 1;
     // What a source knows before it is read is said at once, since the run may not get to the end.
-    if (const auto state = context.dry_run ? nullptr : step_.source->NewRunState()) {
+    if (const auto state = context.dry_run ? nullptr : step_.scan->NewRunState()) {
       for (std::string& warning : state->Warnings()) context.run->stats->Warn(std::move(warning));
     }
-    std::unique_ptr<SplitFeed> feed;
-    BlockShape shape = shape_;
-    if (context.dry_run) {
-      feed = CountOnly(step_, std::move(next_part), context);
-    } else if (!placement_.remote) {
-      feed = ReadAhead(step_, std::move(next_part), lanes, context);
-    } else {
-      ARROW_ASSIGN_OR_RAISE(Cluster cluster, Cluster::Join(*placement_.remote, context.run));
-      // The workers do the cutting, and so the stream does none.
-      const int64_t partial = std::exchange(place.partial, 0);
-      const bool resumes = ordered && place.lanes > 0 && !place.ranges.list.at(0).empty();
-      feed = ReadOnCluster(std::move(cluster),
-                           {step_, std::exchange(shape, {}), resumes ? partial : 0,
-                            place.CountParts(), lanes, steps, fetches},
-                           std::move(next_part), context);
-    }
+    const bool resumes = ordered && place.open > 0 && !place.ranges.at(0).empty();
+    ReadWork work{step_,
+                  std::move(next_part),
+                  place.CountParts(),
+                  interleave,
+                  shape_,
+                  resumes ? place.partial : 0,
+                  steps,
+                  fetches};
+    ARROW_ASSIGN_OR_RAISE(std::unique_ptr<SplitFeed> feed,
+                          context.dry_run ? CountOnly(std::move(work), context)
+                                          : executor_->Read(std::move(work), context));
+    const BlockShape shape = feed->is_cut() ? BlockShape() : shape_;
+    if (feed->is_cut()) place.partial = 0;
     if (!ordered) {
       return std::make_unique<UnorderedStream>(std::move(feed), shape, context.run, step_.id);
     }
-    return std::make_unique<OrderedStream>(std::move(feed), std::move(place), lanes, shape,
+    return std::make_unique<OrderedStream>(std::move(feed), std::move(place), interleave, shape,
                                            context.run, step_.id);
   }
 
@@ -308,8 +290,8 @@ class SourceNode final : public ReadingNode {
                             const StreamContext& context) const override {
     ARROW_ASSIGN_OR_RAISE(const std::vector<SizedPart> parts, Measure(cursors, context));
     const ShardAssigner::Share share = assigner.Assign(Total(parts));
-    Place dealt;
-    auto& list = dealt.ranges.list;
+    SourceCursor own;
+    auto& list = own.ranges;
     int64_t start = 0;
     for (auto [range, size] : parts) {
       const int64_t begin = std::max(share.begin - start, int64_t{0});
@@ -328,18 +310,17 @@ class SourceNode final : public ReadingNode {
         list.push_back(range);
       }
     }
-    return dealt.Encode();
+    return std::move(own).Encode();
   }
 
   bool Accepts(const Cursor& cursor) const override {
-    const std::vector<int64_t>& v = cursor.values;
-    if (v.size() % 4 != 2 || !cursor.children.empty() || v[1] > std::ssize(v) / 4) return false;
-    if (!IsCount(v[0]) || std::ranges::min(v) < 0) return false;
-    for (int64_t i = 2; i < std::ssize(v); i += 4) {
-      const std::pair end(v[i + 2], v[i + 3]);
-      if (v[i] > end.first || end > std::pair(info_.num_splits, int64_t{0})) return false;
-      const bool is_lane = i / 4 < v[1];
-      if (is_lane && end > std::pair(v[i] + 1, int64_t{0})) return false;
+    const std::optional<SourceCursor> at = TryDecodeCursor<SourceCursor>(cursor);
+    if (!at || std::ranges::min(cursor.values) < 0) return false;
+    if (!IsCount(at->partial) || at->open > std::ssize(at->ranges)) return false;
+    for (int64_t i = 0; const SequenceRange& range : at->ranges) {
+      const std::pair end(range.end_position, range.end_row);
+      if (range.position > end.first || end > std::pair(info_.num_splits, int64_t{0})) return false;
+      if (i++ < at->open && end > std::pair(range.position + 1, int64_t{0})) return false;
     }
     return true;
   }
@@ -355,10 +336,14 @@ class SourceNode final : public ReadingNode {
 
  private:
   struct SizedPart {
-    Range range;
-    int64_t size =
-        1;  ///< Its rows; 1 where they cannot be counted, so that splits are dealt whole.
+    SequenceRange range;
+    /// Its rows; 1 where they cannot be counted, so that splits are assigned whole.
+    int64_t size = 1;
   };
+
+  SourceCursor Decode(const CursorPtr& cursor) const {
+    return DecodeCursor(cursor, SourceCursor{.ranges = {{0, 0, info_.num_splits, 0}}});
+  }
 
   static bool OwnsEmptyPart(int64_t at, const ShardAssigner::Share& share,
                             const ShardAssigner& assigner) {
@@ -371,10 +356,11 @@ class SourceNode final : public ReadingNode {
     return total;
   }
 
-  Sequence SequenceOf(const StreamContext& context) const {
+  SplitSequence SequenceOf(const StreamContext& context) const {
     const std::scoped_lock lock(sequencing_);
     if (!sequence_ || sequence_->first != context.epoch_key) {
-      sequence_.emplace(context.epoch_key, Sequence(order_, info_.num_splits, context.epoch_key));
+      sequence_.emplace(context.epoch_key,
+                        SplitSequence(order_, info_.num_splits, context.epoch_key));
     }
     return sequence_->second;
   }
@@ -383,12 +369,13 @@ class SourceNode final : public ReadingNode {
                                          const StreamContext& context) const {
     std::vector<SizedPart> parts;
     for (const CursorPtr& cursor : cursors) {
-      ARROW_ASSIGN_OR_RAISE(Place place, Place::Decode(cursor, info_.num_splits));
-      while (const std::optional<Range> range = place.ranges.TakeSplit()) parts.push_back({*range});
+      SourceCursor place = Decode(cursor);
+      while (const std::optional<SequenceRange> range = place.TakeSplit())
+        parts.push_back({*range});
     }
     if (info_.counting == SourceInfo::Counting::kImpossible) return parts;
     ARROW_RETURN_NOT_OK(CountSplits(context));
-    const Sequence sequence = SequenceOf(context);
+    const SplitSequence sequence = SequenceOf(context);
     for (auto& [range, size] : parts) {
       const int64_t rows = split_rows_[sequence.SplitAt(range.position)];
       size = std::max(std::min(rows, range.last_row()) - range.row, int64_t{0});
@@ -408,7 +395,7 @@ class SourceNode final : public ReadingNode {
         info_.counting == SourceInfo::Counting::kByScanning ? run.settings.threads : 1;
     ARROW_RETURN_NOT_OK(ParallelFor(info_.num_splits, threads, [&](int64_t split) -> Status {
       ARROW_RETURN_NOT_OK(context.cancellation->Check());
-      ARROW_ASSIGN_OR_RAISE(const auto blocks, step_.source->CountBlocks(split, counting));
+      ARROW_ASSIGN_OR_RAISE(const auto blocks, step_.scan->CountBlocks(split, counting));
       rows[split] = std::reduce(blocks.begin(), blocks.end());
       return {};
     }));
@@ -421,18 +408,20 @@ class SourceNode final : public ReadingNode {
   const SourceInfo& info_;
   SplitOrder order_;
   BlockShape shape_;
-  Placement placement_;
+  ExecutorPtr executor_;
+  bool fetches_;
   mutable std::mutex counting_;
   mutable std::vector<int64_t> split_rows_;
   mutable std::mutex sequencing_;
   /// The latest, with its epoch key: a dry run asks for it three times for each rank.
-  mutable std::optional<std::pair<uint64_t, Sequence>> sequence_;
+  mutable std::optional<std::pair<uint64_t, SplitSequence>> sequence_;
 };
 
 }  // namespace
 
-NodePtr MakeSourceNode(SourceStep step, SplitOrder order, BlockShape shape, Placement placement) {
-  return std::make_shared<SourceNode>(std::move(step), order, shape, std::move(placement));
+NodePtr MakeSourceNode(SourceStep step, SplitOrder order, BlockShape shape, ExecutorPtr executor,
+                       bool fetches) {
+  return std::make_shared<SourceNode>(std::move(step), order, shape, std::move(executor), fetches);
 }
 
 }  // namespace feedrail::internal

@@ -15,7 +15,7 @@ namespace feedrail::internal {
 namespace {
 
 /// Before the readers' tasks, since writing frees memory.
-constexpr int64_t kPriority = -2;
+constexpr int64_t kWritePriority = -2;
 
 /// Encodes each file's blocks in order, and different files in parallel.
 class ThreadWriters final : public FileWriters, public std::enable_shared_from_this<ThreadWriters> {
@@ -53,7 +53,7 @@ class ThreadWriters final : public FileWriters, public std::enable_shared_from_t
 
  private:
   void Schedule(const std::shared_ptr<File>& file) {
-    run_->cpu.Submit(kPriority, [self = shared_from_this(), file] { self->WriteNext(file); });
+    run_->cpu.Submit(kWritePriority, [self = shared_from_this(), file] { self->WriteNext(file); });
   }
 
   void WriteNext(const std::shared_ptr<File>& file) {

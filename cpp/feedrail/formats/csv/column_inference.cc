@@ -136,7 +136,7 @@ void ColumnInference::AddTo(Habits& habits) const {
 }
 
 char ColumnInference::DecimalMark(const CsvOptions& options, const Habits& habits) const {
-  if (options.decimal) return Fits(options.decimal->front()) ? options.decimal->front() : 0;
+  if (options.decimal) return Fits(*options.decimal) ? *options.decimal : 0;
   char mark = 0;
   if (Fits('.') != Fits(',')) {
     mark = Fits('.') ? '.' : ',';
@@ -163,7 +163,7 @@ text::Column ColumnInference::Conclude(const std::string& name, const CsvOptions
   const char mark = DecimalMark(options, habits);
   const char usual = habits.proves_comma && !habits.proves_point ? ',' : '.';
   text::Notation notation{
-      .decimal = options.decimal ? options.decimal->front() : (mark != 0 ? mark : usual),
+      .decimal = options.decimal ? *options.decimal : (mark != 0 ? mark : usual),
       .grouped = options.decimal || (mark != 0 && Saw(kGroups, mark)),
       .inferred = true,
       .has_na = !options.null_values,

@@ -1,46 +1,19 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "feedrail/formats/sink.h"
+#include "feedrail/formats/format.h"
 #include "feedrail/formats/text/text.h"
+#include "feedrail/options/writers.h"
 
 namespace feedrail::internal {
 
-/// What is not set is told from the files. Each mark is one ASCII character.
-struct CsvOptions {
-  TextOptions text;
-  std::optional<std::string> delimiter;
-  std::optional<std::string> decimal;
-  std::optional<bool> header;
-  std::optional<bool> footer;        ///< Whether each file's last row is no data.
-  std::optional<int64_t> skip_rows;  ///< Lines, blank ones included.
-  std::optional<int64_t> skip_rows_after_header;
-  std::string quote = "\"";  ///< Empty if quotes are ordinary text.
-  /// Keeps a quote within quotes from closing them. May be empty. The quote itself says that the
-  /// file has no stray ones.
-  std::string escape;
-  std::optional<std::vector<std::string>> null_values;
-  std::string date_format;
-  bool drop_empty_lines = true;
+extern const FileFormat kCsvFormat;
 
-  Status Check() const;
-};
+void Visit(Fields& field, CsvOptions& x);
 
-Result<SourcePtr> OpenCsv(std::shared_ptr<const FileList> files, const CsvOptions& options,
-                          const OpenContext& context);
+Status CheckCsvOptions(const CsvOptions& options);
 
-struct CsvSinkOptions {
-  std::string delimiter = ",";
-  bool header = true;
-  std::string compression;  ///< "gzip", "zstd", "bz2", "lz4" or empty.
-  /// If not set, a null is an empty field, and a row that this would lose or change is an error.
-  std::optional<std::string> null_value;
-  bool for_spreadsheet = false;  ///< No cell may run as a formula.
-};
+Result<SourcePtr> OpenCsv(FileListPtr files, const CsvOptions& options, const OpenContext& context);
 
-Result<std::shared_ptr<const Sink>> MakeCsvSink(const CsvSinkOptions& options);
+Result<SinkPtr> MakeCsvSink(const CsvWriteOptions& options);
 
 }  // namespace feedrail::internal

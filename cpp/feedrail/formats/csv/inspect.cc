@@ -136,7 +136,7 @@ Result<FirstRows> FindTable(std::string_view head, bool ended, const CsvOptions&
     delimiter = head[at + 4];
     at = line().next;
   }
-  if (options.delimiter) delimiter = options.delimiter->front();
+  if (options.delimiter) delimiter = *options.delimiter;
   if (!delimiter) return ChooseDelimiter(head, at, ended, dialect);
   dialect.delimiter = *delimiter;
   return ReadTable(head, at, ended, dialect);
@@ -344,7 +344,7 @@ class Inspector {
         return column >= row.fields.size() || row.fields[column].blank();
       });
     };
-    const SchemaPtr& schema = options_.text.schema;
+    const SchemaPtr& schema = options_.schema;
     const size_t given = schema != nullptr && !layout.has_header ? schema->num_fields() : 0;
     while (count > std::max<size_t>(1, given) && is_unused(count - 1)) --count;
     count = std::max(count, given);
@@ -392,9 +392,8 @@ Result<std::shared_ptr<const CsvLayout>> Inspect(std::string_view head, bool end
   if (ended && head.ends_with('\x1A')) head.remove_suffix(1);  // As the framer does.
   const Ceiling columns = limits.columns;
   Dialect dialect{
-      .quote = options.quote.empty() ? kNoMark : options.quote[0],
-      .escape =
-          options.escape.empty() || options.escape == options.quote ? kNoMark : options.escape[0],
+      .quote = options.quote ? *options.quote : kNoMark,
+      .escape = !options.escape || options.escape == options.quote ? kNoMark : *options.escape,
       .columns = columns,
       .line_ends = head.find('\r') == std::string_view::npos ? LineEnds::kLf : LineEnds::kAny,
       .longest_quote = static_cast<size_t>(std::max(limits.line_bytes.most, kLongQuote))};
@@ -415,7 +414,7 @@ Result<std::shared_ptr<const CsvLayout>> Inspect(std::string_view head, bool end
   auto layout = std::make_shared<CsvLayout>();
   layout->dialect = table->dialect;
   layout->line_ends = dialect.line_ends;
-  layout->rows_span_lines = !options.quote.empty();
+  layout->rows_span_lines = options.quote.has_value();
   layout->drop_empty_rows = options.drop_empty_lines;
   layout->preamble = static_cast<int64_t>(table->rows.empty() ? head.size() : table->begin);
   if (table->rows.empty()) return layout;

@@ -33,10 +33,10 @@ bool HasNoEmptyValue(const arrow::DataType& type) {
 class CsvWriter final : public FileWriter {
  public:
   CsvWriter(std::unique_ptr<text::Output> output, const arrow::Schema& schema,
-            CsvSinkOptions options)
+            CsvWriteOptions options)
       : output_(std::move(output)),
         options_(std::move(options)),
-        dialect_{.delimiter = options_.delimiter[0], .line_ends = text::LineEnds::kLf} {
+        dialect_{.delimiter = options_.delimiter, .line_ends = text::LineEnds::kLf} {
     const arrow::FieldVector& fields = schema.fields();
     dialect_.columns.most = schema.num_fields();
     const auto typed = std::ranges::find_if(
@@ -62,7 +62,7 @@ class CsvWriter final : public FileWriter {
   }
 
   Status Write(const arrow::RecordBatch& rows) override {
-    ARROW_ASSIGN_OR_RAISE(const auto printers, text::PrintersOf(rows, text::NonFinite::kLiteral));
+    ARROW_ASSIGN_OR_RAISE(const auto printers, text::PrintersOf(rows, NonFinite::kLiteral));
     std::string& out = output_->text();
     for (int64_t row = 0; row < rows.num_rows(); ++row) {
       const size_t row_start = out.size();
@@ -140,7 +140,7 @@ class CsvWriter final : public FileWriter {
   }
 
   std::unique_ptr<text::Output> output_;
-  CsvSinkOptions options_;
+  CsvWriteOptions options_;
   Dialect dialect_;
   bool has_usual_delimiter_ = IsUsualDelimiter(dialect_.delimiter);
   std::string null_;
@@ -150,13 +150,13 @@ class CsvWriter final : public FileWriter {
 
 class CsvSink final : public Sink {
  public:
-  CsvSink(CsvSinkOptions options, text::Packing packing)
+  CsvSink(CsvWriteOptions options, text::Packing packing)
       : options_(std::move(options)), packing_(packing) {}
 
   std::string name() const override { return "write_csv"; }
 
   std::string extension() const override {
-    return (options_.delimiter == "\t" ? ".tsv" : ".csv") + std::string(packing_.extension);
+    return (options_.delimiter == '\t' ? ".tsv" : ".csv") + std::string(packing_.extension);
   }
 
   Result<std::unique_ptr<FileWriter>> Open(std::shared_ptr<arrow::io::OutputStream> stream,
@@ -168,19 +168,19 @@ class CsvSink final : public Sink {
   }
 
  private:
-  CsvSinkOptions options_;
+  CsvWriteOptions options_;
   text::Packing packing_;
 };
 
 }  // namespace
 }  // namespace csv
 
-Result<std::shared_ptr<const Sink>> MakeCsvSink(const CsvSinkOptions& options) {
-  ARROW_RETURN_NOT_OK(CsvOptions{.delimiter = options.delimiter}.Check());
-  if (options.for_spreadsheet && !csv::IsUsualDelimiter(options.delimiter[0])) {
+Result<std::shared_ptr<const Sink>> MakeCsvSink(const CsvWriteOptions& options) {
+  ARROW_RETURN_NOT_OK(CheckCsvOptions({.delimiter = options.delimiter}));
+  if (options.for_spreadsheet && !csv::IsUsualDelimiter(options.delimiter)) {
     return Status::Invalid(
         "for_spreadsheet needs a comma, semicolon, tab or '|' as the delimiter, not ",
-        text::Shown(options.delimiter), ".");
+        text::Shown({&options.delimiter, 1}), ".");
   }
   ARROW_ASSIGN_OR_RAISE(const text::Packing packing, text::PackingNamed(options.compression));
   return std::make_shared<csv::CsvSink>(options, packing);

@@ -234,7 +234,7 @@ class CsvInference final : public text::TypeInference {
   }
 
   Result<std::vector<Column>> Infer(bool complete) const override {
-    if (options_.text.schema == nullptr) {
+    if (options_.schema == nullptr) {
       ARROW_RETURN_NOT_OK(columns_.Check(std::ssize(names_), "the dataset"));
     }
     ColumnInference::Habits habits{.delimiter = delimiter_.value_or(',')};
@@ -344,36 +344,66 @@ class CsvFormat final : public text::Format {
 }  // namespace
 }  // namespace csv
 
-Status CsvOptions::Check() const {
-  std::string marks = "\r\n";
+Status CheckCsvOptions(const CsvOptions& options) {
+  std::string marks("\0\r\n", 3);
   for (const auto& [name, mark] :
-       {std::pair{"quote", quote.empty() ? std::nullopt : std::optional(quote)},
-        {"escape", escape.empty() || escape == quote ? std::nullopt : std::optional(escape)},
-        {"delimiter", delimiter}}) {
+       {std::pair{"quote", options.quote},
+        {"escape", options.escape == options.quote ? std::nullopt : options.escape},
+        {"delimiter", options.delimiter}}) {
     if (!mark) continue;
-    if (mark->size() != 1 || mark->front() == 0 || marks.find(*mark) != std::string::npos) {
+    if (marks.find(*mark) != std::string::npos) {
       return Status::Invalid(name, " must be one ASCII character that has no other role, not ",
-                             text::Shown(*mark), ".");
+                             text::Shown({&*mark, 1}), ".");
     }
     marks += *mark;
   }
-  if (decimal && decimal != "." && decimal != ",") {
-    return Status::Invalid("decimal must be '.' or ',', not ", text::Shown(*decimal), ".");
+  if (options.decimal && options.decimal != '.' && options.decimal != ',') {
+    return Status::Invalid("decimal must be '.' or ',', not ", text::Shown({&*options.decimal, 1}),
+                           ".");
   }
-  if (skip_rows_after_header > 100) {
-    return Status::Invalid("skip_rows_after_header must be at most 100.");
-  }
-  if (skip_rows_after_header > 0 && header == false) {
+  if (options.skip_rows_after_header > 0 && options.header == false) {
     return Status::Invalid("skip_rows_after_header needs a header. Use skip_rows=.");
   }
-  return CheckEncoding(text.encoding);
+  return {};
 }
 
-Result<SourcePtr> OpenCsv(std::shared_ptr<const FileList> files, const CsvOptions& options,
+Result<SourcePtr> OpenCsv(FileListPtr files, const CsvOptions& options,
                           const OpenContext& context) {
-  ARROW_RETURN_NOT_OK(options.Check());
   return text::OpenText(std::move(files), std::make_shared<csv::CsvFormat>(options, context.limits),
-                        options.text, context);
+                        text::TypingOf(options), context);
 }
+
+void Visit(Fields& field, CsvOptions& x) {
+  text::VisitTyping(field, x);
+  field("delimiter", x.delimiter);
+  field("decimal", x.decimal);
+  field("skip_rows", x.skip_rows, {.least = 0});
+  field("header", x.header);
+  field("skip_rows_after_header", x.skip_rows_after_header, {.least = 0, .most = 100});
+  field("footer", x.footer);
+  field("null_values", x.null_values);
+  field("date_format", x.date_format);
+  field("quote", x.quote);
+  field("escape", x.escape);
+  field("drop_empty_lines", x.drop_empty_lines);
+  field.Require(CheckCsvOptions(x));
+}
+
+void Visit(Fields& field, CsvWriteOptions& x) {
+  field("compression", x.compression);
+  field("delimiter", x.delimiter);
+  field("header", x.header);
+  field("null_value", x.null_value);
+  field("for_spreadsheet", x.for_spreadsheet);
+}
+
+FEEDRAIL_REGISTER(FileFormat, kCsvFormat,
+                  {.name = "csv",
+                   .extensions = "csv tsv tab psv",
+                   .reader = "read_csv",
+                   .new_reader = NewReader<CsvOptions, OpenCsv>,
+                   .writer = "write_csv",
+                   .new_sink = NewSink<CsvWriteOptions, MakeCsvSink>,
+                   .contents = Contents::kCsv});
 
 }  // namespace feedrail::internal

@@ -12,7 +12,6 @@
 
 #include "feedrail/formats/content_start.h"
 #include "feedrail/formats/files/names.h"
-#include "feedrail/formats/source_decorator.h"
 #include "feedrail/storage/tree.h"
 
 namespace feedrail::internal {
@@ -96,43 +95,6 @@ Result<PathSet> FindNotes(const FileList& list, Contents contents, const OpenCon
   return notes;
 }
 
-/// The same splits, of which those of some files are empty and never opened.
-class SourceWithNotes final : public SourceDecorator {
- public:
-  SourceWithNotes(SourcePtr inner, PathSet shown)
-      : SourceDecorator(std::move(inner)), shown_(std::move(shown)) {}
-
-  Result<std::unique_ptr<SplitReader>> Open(int64_t split, int64_t first_row,
-                                            const ReadContext& context) const override {
-    if (shown_.contains(PathOf(split))) return std::make_unique<NoRows>();
-    return inner_->Open(split, first_row, context);
-  }
-
-  Result<std::vector<int64_t>> CountBlocks(int64_t split,
-                                           const ReadContext& context) const override {
-    if (shown_.contains(PathOf(split))) return std::vector<int64_t>();
-    return inner_->CountBlocks(split, context);
-  }
-
-  SourcePtr Select(const std::vector<std::string>& columns) const override {
-    return Around(inner_->Select(columns));
-  }
-
-  SourcePtr Refine(int64_t rows) const override { return Around(inner_->Refine(rows)); }
-
-  Result<std::vector<ValueRange>> ColumnStatistics(const std::string& column,
-                                                   const OpenContext& context) const override {
-    return inner_->ColumnStatistics(column, context);
-  }
-
- private:
-  SourcePtr Around(SourcePtr other) const {
-    return other ? std::make_shared<SourceWithNotes>(std::move(other), shown_) : nullptr;
-  }
-
-  PathSet shown_;
-};
-
 }  // namespace
 
 bool IsNote(std::string_view path, Contents contents) {
@@ -149,10 +111,10 @@ bool IsNote(std::string_view path, Contents contents) {
          (contents >= Contents::kParquet && IsOneOf(ending, {"txt", "log", "xml", "pbtxt"}));
 }
 
-Result<SourcePtr> OpenWithoutNotes(std::shared_ptr<const FileList> files, Contents contents,
-                                   const OpenFiles& open, const OpenContext& context) {
+Result<DataFiles> SetNotesAside(std::shared_ptr<const FileList> files, Contents contents,
+                                const OpenContext& context) {
   ARROW_ASSIGN_OR_RAISE(const PathSet notes, FindNotes(*files, contents, context));
-  if (notes.empty()) return open(std::move(files), context);
+  if (notes.empty()) return DataFiles{std::move(files)};
   const auto is_note = [&](const FileEntry& file) {
     return !file.is_named && notes.contains(file.path);
   };
@@ -162,13 +124,12 @@ Result<SourcePtr> OpenWithoutNotes(std::shared_ptr<const FileList> files, Conten
                      " file, nor is any other there. Check the path and the format.");
   }
   if (!context.skip_errors || contents < Contents::kParquet) {
-    return open(WithoutFiles(std::move(files), is_note), context);
+    return DataFiles{WithoutFiles(std::move(files), is_note)};
   }
   // Where bad files are skipped, each keeps its splits. So do notes: loader states count on them.
   PathSet shown;
   for (const std::string& path : notes) shown.insert(files->storage->Show(path));
-  ARROW_ASSIGN_OR_RAISE(SourcePtr source, open(std::move(files), context));
-  return std::make_shared<SourceWithNotes>(std::move(source), std::move(shown));
+  return DataFiles{std::move(files), std::move(shown)};
 }
 
 }  // namespace feedrail::internal

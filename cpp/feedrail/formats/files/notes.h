@@ -3,8 +3,8 @@
 // Notes are the files that describe a dataset and lie among its own: a README, a licence, a script.
 
 #include <cstdint>
-#include <functional>
 #include <memory>
+#include <set>
 #include <string_view>
 
 #include "feedrail/formats/source.h"
@@ -18,13 +18,16 @@ enum class Contents : uint8_t { kAnything, kUnknown, kLines, kJson, kCsv, kParqu
 /// Judges by the name alone. A file with no ending is data, unless it has a name such as README.
 bool IsNote(std::string_view path, Contents contents);
 
-using OpenFiles =
-    std::function<Result<SourcePtr>(std::shared_ptr<const FileList>, const OpenContext&)>;
+struct DataFiles {
+  std::shared_ptr<const FileList> files;
+  /// Notes that are still among them, as Source::PathOf shows them. Their splits must not be read.
+  std::set<std::string> notes;
+};
 
-/// Opens a source that has no rows and no errors from notes. A file is no note if it was named
-/// itself, or if it starts as Parquet or TFRecord does when that is expected. Where a format has no
-/// such signature and all the files are notes, they are what is wanted.
-Result<SourcePtr> OpenWithoutNotes(std::shared_ptr<const FileList> files, Contents contents,
-                                   const OpenFiles& open, const OpenContext& context);
+/// A file is no note if it was named itself, or if it starts as Parquet or TFRecord does when that
+/// is expected. Where a format has no such signature and all the files are notes, they are what is
+/// wanted.
+Result<DataFiles> SetNotesAside(std::shared_ptr<const FileList> files, Contents contents,
+                                const OpenContext& context);
 
 }  // namespace feedrail::internal

@@ -15,7 +15,6 @@
 #include "feedrail/formats/files/files.h"
 #include "feedrail/formats/files/labels.h"
 #include "feedrail/formats/files/names.h"
-#include "feedrail/formats/row_subsets.h"
 #include "feedrail/storage/content_stamp.h"
 #include "feedrail/storage/remote_file.h"
 
@@ -63,6 +62,31 @@ struct Splits {
   void Close() { starts.push_back(std::ssize(files)); }
   FileNumbers at(int64_t split) const {
     return FileNumbers(files).subspan(starts[split], starts[split + 1] - starts[split]);
+  }
+
+  Splits Keeping(const std::function<bool(int64_t, int64_t)>& keeps) const {
+    Splits kept;
+    for (int64_t split = 0; split < size(); ++split) {
+      for (int64_t row = 0; const int64_t file : at(split)) {
+        if (keeps(split, row++)) kept.files.push_back(file);
+      }
+      kept.Close();
+    }
+    return kept;
+  }
+
+  /// In splits of about `rows` files. Files cost the same wherever they lie, so each split takes
+  /// its own from all over the listing, which is often sorted by class.
+  Splits Spread(int64_t rows) const {
+    if (files.empty()) return *this;
+    const int64_t total = std::ssize(files);
+    const int64_t count = std::min(total, std::max(size(), (total + rows - 1) / rows));
+    Splits spread;
+    for (int64_t split = 0; split < count; ++split) {
+      for (int64_t next = split; next < total; next += count) spread.files.push_back(files[next]);
+      spread.Close();
+    }
+    return spread;
   }
 };
 
@@ -131,7 +155,7 @@ Result<ArrayPtr> ReadColumn(const FileCatalog& catalog, FileNumbers numbers, Fil
 }
 
 class WholeFileSource final : public Source,
-                              public RowSubsets,
+
                               public std::enable_shared_from_this<WholeFileSource> {
  public:
   WholeFileSource(std::shared_ptr<const FileCatalog> catalog, Splits splits,
@@ -164,43 +188,15 @@ class WholeFileSource final : public Source,
     return catalog_->Blocks(splits_->at(split));
   }
 
-  SourcePtr Select(const std::vector<std::string>& names) const override {
-    auto selected = std::make_shared<WholeFileSource>(*this);
-    selected->columns_.clear();
-    arrow::FieldVector fields;
-    for (const std::string& name : names) {
-      const int index = info_.schema->GetFieldIndex(name);
-      fields.push_back(info_.schema->field(index));
-      selected->columns_.push_back(columns_[index]);
-    }
-    selected->info_.schema = arrow::schema(std::move(fields));
-    return selected;
-  }
-
-  /// Files cost the same wherever they lie, so each split takes its own from all over the listing,
-  /// which is often sorted by class.
-  SourcePtr Refine(int64_t rows) const override {
-    const std::vector<int64_t>& files = splits_->files;
-    if (info_.splits_are_chosen || files.empty()) return nullptr;
-    const int64_t total = std::ssize(files);
-    const int64_t count = std::min(total, std::max(info_.num_splits, (total + rows - 1) / rows));
-    Splits spread;
-    for (int64_t split = 0; split < count; ++split) {
-      for (int64_t at = split; at < total; at += count) spread.files.push_back(files[at]);
-      spread.Close();
-    }
-    return std::make_shared<WholeFileSource>(catalog_, std::move(spread), columns_, info_);
-  }
-
-  SourcePtr Subset(const std::function<bool(int64_t, int64_t)>& keeps) const override {
-    Splits kept;
-    for (int64_t split = 0; split < splits_->size(); ++split) {
-      for (int64_t row = 0; const int64_t file : splits_->at(split)) {
-        if (keeps(split, row++)) kept.files.push_back(file);
-      }
-      kept.Close();
-    }
-    return std::make_shared<WholeFileSource>(catalog_, std::move(kept), columns_, info_);
+  SourcePtr Serve(const ScanRequest& request) const override {
+    Splits splits = request.keeps ? splits_->Keeping(request.keeps) : *splits_;
+    if (request.split_rows && !info_.splits_are_chosen) splits = splits.Spread(*request.split_rows);
+    std::vector<FileColumn> columns = columns_;
+    SourceInfo info = info_;
+    if (request.columns)
+      info.schema = SelectFields(*info_.schema, *request.columns, columns_, columns);
+    return std::make_shared<WholeFileSource>(catalog_, std::move(splits), std::move(columns),
+                                             std::move(info));
   }
 
  private:
@@ -258,10 +254,10 @@ Splits CutFileList(const FileCatalog& catalog, int64_t wanted) {
   return splits;
 }
 
-}  // namespace
-
-Result<SourcePtr> OpenWholeFiles(std::shared_ptr<const FileList> files,
-                                 const WholeFileOptions& options, const OpenContext& context) {
+/// Consecutive files make up a split of about one block.
+template <bool kAsImages>
+Result<SourcePtr> OpenWholeFiles(FileListPtr files, const WholeFileOptions& options,
+                                 const OpenContext& context) {
   if (options.labels) files = WithoutHiddenClasses(std::move(files), *options.labels);
   int64_t bytes = 0;
   int64_t largest = 0;
@@ -274,8 +270,9 @@ Result<SourcePtr> OpenWholeFiles(std::shared_ptr<const FileList> files,
                                                 .file_bytes = context.limits.record_bytes,
                                                 .ordering = context.ordering});
   std::vector<FileColumn> columns = {FileColumn::kContent};
-  arrow::FieldVector fields = {arrow::field(
-      options.content_column, largest < INT32_MAX ? arrow::binary() : arrow::large_binary())};
+  arrow::FieldVector fields = {
+      arrow::field(kAsImages ? "image" : "bytes",
+                   largest < INT32_MAX ? arrow::binary() : arrow::large_binary())};
   uint64_t fingerprint = Hash(catalog->files->Fingerprint(), context.num_splits);
   if (options.labels) {
     ARROW_ASSIGN_OR_RAISE(catalog->labels, LabelByFolder(*catalog->files, *options.labels));
@@ -284,14 +281,14 @@ Result<SourcePtr> OpenWholeFiles(std::shared_ptr<const FileList> files,
     fields.push_back(arrow::field("label", arrow::int64()));
     fields.push_back(arrow::field("label_name", arrow::utf8()));
   }
-  if (options.include_paths) {
+  if (options.read.include_paths) {
     ARROW_RETURN_NOT_OK(CheckPathsAreText(*catalog->files, "leave out include_paths"));
     columns.push_back(FileColumn::kPath);
     fields.push_back(arrow::field("path", arrow::utf8()));
   }
-  if (!options.origin_column.empty()) {
+  if (kAsImages) {
     columns.push_back(FileColumn::kPath);
-    fields.push_back(arrow::field(options.origin_column, arrow::binary()));
+    fields.push_back(arrow::field(kImageFileColumn, arrow::binary()));
   }
   SourceInfo info{
       .schema = arrow::schema(std::move(fields)),
@@ -299,9 +296,37 @@ Result<SourcePtr> OpenWholeFiles(std::shared_ptr<const FileList> files,
                              bytes / std::max<int64_t>(1, std::ssize(catalog->files->files)),
       .fingerprint = fingerprint,
       .content = std::make_shared<ContentStamper>(catalog->files),
-      .splits_are_chosen = context.num_splits > 0};
+      .splits_are_chosen = context.num_splits > 0,
+      .names_own_paths = true,
+      .can_leave_out_rows = true};
   return std::make_shared<WholeFileSource>(catalog, CutFileList(*catalog, context.num_splits),
                                            std::move(columns), std::move(info));
 }
+
+}  // namespace
+
+void Visit(Fields& field, WholeFileOptions& x) { field("labels", x.labels); }
+
+FEEDRAIL_REGISTER(FileFormat, kBinaryFormat,
+                  {.name = "binary",
+                   .reader = "read_binary_files",
+                   .new_reader = NewReader<WholeFileOptions, OpenWholeFiles<false>>,
+                   .contents = Contents::kAnything,
+                   .listing = {.underscores = true, .ignores_tables = true},
+                   .takes_any_bytes = true});
+
+// HEIC and JPEG XL are not decoded, but are listed so that they are an error and not passed over.
+FEEDRAIL_REGISTER(FileFormat, kImageFormat,
+                  {.name = "images",
+                   .extensions = "jpg jpeg jpe jfif mpo png apng gif bmp webp tif tiff ppm pgm pbm "
+                                 "pnm jp2 j2k jpx avif heic heif jxl",
+                   .signature = R"(\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a.{2,64}\x00|II[*+]\x00|)"
+                                R"(MM\x00[*+]|....jP  |RIFF....WEBP|BM....\x00{4}|....ftypavi[fs]|)"
+                                R"(P[4-6]\s+(#[^\n]*\n\s*)*\d+\s+\d+\s)",
+                   .reader = "read_images",
+                   .new_reader = NewReader<WholeFileOptions, OpenWholeFiles<true>>,
+                   .picks_by_extension = true,
+                   .listing = {.underscores = true, .ignores_tables = true},
+                   .takes_any_bytes = true});
 
 }  // namespace feedrail::internal

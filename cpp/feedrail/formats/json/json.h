@@ -1,19 +1,20 @@
 #pragma once
 
-#include <string>
-
-#include "feedrail/formats/sink.h"
-#include "feedrail/formats/text/printer.h"
+#include "feedrail/formats/format.h"
 #include "feedrail/formats/text/text.h"
+#include "feedrail/options/writers.h"
 
 namespace feedrail::internal {
 
+extern const FileFormat kJsonFormat;
+
+void Visit(Fields& field, JsonOptions& x);
+
 /// A row for each object in JSON Lines, in a top-level array, or in a sequence of objects.
-Result<SourcePtr> OpenJson(std::shared_ptr<const FileList> files, const TextOptions& options,
+Result<SourcePtr> OpenJson(FileListPtr files, const JsonOptions& options,
                            const OpenContext& context);
 
-/// JSON Lines. `compression` is "gzip", "zstd", "bz2", "lz4" or empty.
-Result<std::shared_ptr<const Sink>> MakeJsonSink(
-    const std::string& compression, text::NonFinite non_finite = text::NonFinite::kRaise);
+/// Writes JSON Lines.
+Result<SinkPtr> MakeJsonSink(const JsonWriteOptions& options);
 
 }  // namespace feedrail::internal

@@ -10,7 +10,7 @@ namespace {
 
 class JsonWriter final : public FileWriter {
  public:
-  JsonWriter(std::unique_ptr<text::Output> output, text::NonFinite non_finite)
+  JsonWriter(std::unique_ptr<text::Output> output, NonFinite non_finite)
       : output_(std::move(output)), non_finite_(non_finite) {}
 
   Status Write(const arrow::RecordBatch& rows) override {
@@ -27,12 +27,12 @@ class JsonWriter final : public FileWriter {
 
  private:
   std::unique_ptr<text::Output> output_;
-  text::NonFinite non_finite_;
+  NonFinite non_finite_;
 };
 
 class JsonSink final : public Sink {
  public:
-  JsonSink(text::Packing packing, text::NonFinite non_finite)
+  JsonSink(text::Packing packing, NonFinite non_finite)
       : packing_(packing), non_finite_(non_finite) {}
 
   std::string name() const override { return "write_json"; }
@@ -47,16 +47,15 @@ class JsonSink final : public Sink {
 
  private:
   text::Packing packing_;
-  text::NonFinite non_finite_;
+  NonFinite non_finite_;
 };
 
 }  // namespace
 }  // namespace json
 
-Result<std::shared_ptr<const Sink>> MakeJsonSink(const std::string& compression,
-                                                 text::NonFinite non_finite) {
-  ARROW_ASSIGN_OR_RAISE(const text::Packing packing, text::PackingNamed(compression));
-  return std::make_shared<json::JsonSink>(packing, non_finite);
+Result<SinkPtr> MakeJsonSink(const JsonWriteOptions& options) {
+  ARROW_ASSIGN_OR_RAISE(const text::Packing packing, text::PackingNamed(options.compression));
+  return std::make_shared<json::JsonSink>(packing, options.non_finite);
 }
 
 }  // namespace feedrail::internal

@@ -42,11 +42,27 @@ class JsonFormat final : public text::Format {
 }  // namespace
 }  // namespace json
 
-Result<SourcePtr> OpenJson(std::shared_ptr<const FileList> files, const TextOptions& options,
+Result<SourcePtr> OpenJson(std::shared_ptr<const FileList> files, const JsonOptions& options,
                            const OpenContext& context) {
   return text::OpenText(std::move(files),
                         std::make_shared<json::JsonFormat>(options.schema == nullptr, context),
-                        options, context);
+                        text::TypingOf(options), context);
 }
+
+void Visit(Fields& field, JsonOptions& x) { text::VisitTyping(field, x); }
+
+void Visit(Fields& field, JsonWriteOptions& x) {
+  field("compression", x.compression);
+  field("non_finite", x.non_finite, {.choices = {"raise", "null", "literal"}});
+}
+
+FEEDRAIL_REGISTER(FileFormat, kJsonFormat,
+                  {.name = "json",
+                   .extensions = "json jsonl ndjson",
+                   .reader = "read_json",
+                   .new_reader = NewReader<JsonOptions, OpenJson>,
+                   .writer = "write_json",
+                   .new_sink = NewSink<JsonWriteOptions, MakeJsonSink>,
+                   .contents = Contents::kJson});
 
 }  // namespace feedrail::internal

@@ -45,25 +45,23 @@ class RangeStore final : public RowStore {
   int64_t width_;
 };
 
-Result<SourcePtr> MakeRangeSource(const std::shared_ptr<arrow::Field>& field, int64_t width,
-                                  int64_t rows, int64_t num_splits,
-                                  const OrderingPolicy& ordering) {
+Result<OpenSource> MakeRangeSource(const std::shared_ptr<arrow::Field>& field, int64_t width,
+                                   int64_t rows) {
   if (rows > std::numeric_limits<int64_t>::max() / 16 / width) {
     return Status::Invalid("a range of ", rows, " rows is too large.");
   }
   const SchemaPtr schema = arrow::schema({field});
   return MakeRowSource(std::make_shared<RangeStore>(schema, width),
-                       {schema, rows, HashText(field->name(), width), num_splits}, ordering);
+                       {schema, rows, HashText(field->name(), width)});
 }
 
 }  // namespace
 
-Result<SourcePtr> MakeRange(int64_t rows, int64_t num_splits, const OrderingPolicy& ordering) {
-  return MakeRangeSource(arrow::field("id", arrow::int64()), 1, rows, num_splits, ordering);
+Result<OpenSource> MakeRange(int64_t rows) {
+  return MakeRangeSource(arrow::field("id", arrow::int64()), 1, rows);
 }
 
-Result<SourcePtr> MakeTensorRange(int64_t rows, const std::vector<int64_t>& shape,
-                                  int64_t num_splits, const OrderingPolicy& ordering) {
+Result<OpenSource> MakeTensorRange(int64_t rows, const std::vector<int64_t>& shape) {
   int64_t width = 1;
   for (const int64_t extent : shape) {
     if (extent < 1 || extent > std::numeric_limits<int32_t>::max() / width) {
@@ -73,7 +71,7 @@ Result<SourcePtr> MakeTensorRange(int64_t rows, const std::vector<int64_t>& shap
   }
   const TypePtr type =
       shape.empty() ? arrow::int64() : arrow::extension::fixed_shape_tensor(arrow::int64(), shape);
-  return MakeRangeSource(arrow::field("data", type), width, rows, num_splits, ordering);
+  return MakeRangeSource(arrow::field("data", type), width, rows);
 }
 
 }  // namespace feedrail::internal

@@ -13,24 +13,25 @@ namespace {
 
 class RowSource final : public Source, public std::enable_shared_from_this<RowSource> {
  public:
-  RowSource(std::shared_ptr<const RowStore> store, RowLayout layout, const OrderingPolicy& ordering)
+  RowSource(std::shared_ptr<const RowStore> store, RowLayout layout, int64_t num_splits,
+            const OrderingPolicy& ordering)
       : store_(std::move(store)),
         ordering_(&ordering),
         rows_(layout.rows),
-        split_ends_(std::move(layout.split_ends)),
+        split_ends_(num_splits > 0 ? std::vector<int64_t>() : std::move(layout.split_ends)),
         columns_(layout.schema->num_fields()) {
     std::iota(columns_.begin(), columns_.end(), 0);
     info_.schema = std::move(layout.schema);
     info_.holds_finished_blocks = layout.holds_finished_blocks;
     info_.estimated_rows = rows_;
     info_.estimated_row_bytes = rows_ > 0 ? store_->Bytes(0, rows_) / rows_ : 0;
-    info_.splits_are_chosen = layout.num_splits > 0 || !split_ends_.empty();
+    info_.splits_are_chosen = num_splits > 0 || !split_ends_.empty();
     block_rows_ = std::max<int64_t>(
         1, ordering.block_bytes / std::max<int64_t>(8, info_.estimated_row_bytes));
     if (!split_ends_.empty()) {
       info_.num_splits = std::ssize(split_ends_);
-    } else if (layout.num_splits > 0) {
-      info_.num_splits = std::min(layout.num_splits, rows_);
+    } else if (num_splits > 0) {
+      info_.num_splits = std::min(num_splits, rows_);
     } else {
       info_.num_splits = (rows_ + block_rows_ - 1) / block_rows_;
     }
@@ -55,25 +56,17 @@ class RowSource final : public Source, public std::enable_shared_from_this<RowSo
     return blocks;
   }
 
-  SourcePtr Select(const std::vector<std::string>& columns) const override {
-    auto selected = std::make_shared<RowSource>(*this);
-    arrow::FieldVector fields;
-    selected->columns_.clear();
-    for (const std::string& name : columns) {
-      const int index = info_.schema->GetFieldIndex(name);
-      fields.push_back(info_.schema->field(index));
-      selected->columns_.push_back(columns_[index]);
+  SourcePtr Serve(const ScanRequest& request) const override {
+    auto served = std::make_shared<RowSource>(*this);
+    if (request.columns)
+      served->info_.schema =
+          SelectFields(*info_.schema, *request.columns, columns_, served->columns_);
+    if (request.split_rows && !info_.splits_are_chosen) {
+      const int64_t splits =
+          std::min(ordering_->random_access.most_refined_splits, rows_ / *request.split_rows);
+      served->info_.num_splits = std::max(info_.num_splits, splits);
     }
-    selected->info_.schema = arrow::schema(std::move(fields), info_.schema->metadata());
-    return selected;
-  }
-
-  SourcePtr Refine(int64_t rows) const override {
-    const int64_t splits = std::min(ordering_->random_access.most_refined_splits, rows_ / rows);
-    if (info_.splits_are_chosen || splits <= info_.num_splits) return nullptr;
-    auto refined = std::make_shared<RowSource>(*this);
-    refined->info_.num_splits = splits;
-    return refined;
+    return served;
   }
 
  private:
@@ -135,10 +128,11 @@ class RowSource final : public Source, public std::enable_shared_from_this<RowSo
 
 }  // namespace
 
-Result<SourcePtr> MakeRowSource(std::shared_ptr<const RowStore> store, RowLayout layout,
-                                const OrderingPolicy& ordering) {
-  if (layout.rows < 0) return Status::Invalid("the row count must not be negative: ", layout.rows);
-  return std::make_shared<RowSource>(std::move(store), std::move(layout), ordering);
+OpenSource MakeRowSource(std::shared_ptr<const RowStore> store, RowLayout layout) {
+  return [store = std::move(store),
+          layout = std::move(layout)](const OpenContext& context) -> SourcePtr {
+    return std::make_shared<RowSource>(store, layout, context.num_splits, *context.ordering);
+  };
 }
 
 }  // namespace feedrail::internal

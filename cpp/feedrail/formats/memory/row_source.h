@@ -26,15 +26,13 @@ struct RowLayout {
   SchemaPtr schema;
   int64_t rows = 0;
   uint64_t fingerprint = 0;
-  /// Equal splits of this number; 0 for as many as make each about one block.
-  int64_t num_splits = 0;
-  /// Instead of equal splits: the row at which each ends.
+  /// The row at which each split ends. If empty, or if the user asks for a number of splits, they
+  /// are equal: by default as many as make each about one block.
   std::vector<int64_t> split_ends;
   bool holds_finished_blocks = false;  ///< See SourceInfo.
 };
 
-/// Cuts a RowStore into splits and blocks. `ordering` must outlive the source.
-Result<SourcePtr> MakeRowSource(std::shared_ptr<const RowStore> store, RowLayout layout,
-                                const OrderingPolicy& ordering);
+/// Cuts a RowStore into splits and blocks.
+OpenSource MakeRowSource(std::shared_ptr<const RowStore> store, RowLayout layout);
 
 }  // namespace feedrail::internal

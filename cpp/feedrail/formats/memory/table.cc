@@ -103,11 +103,9 @@ uint64_t SampleFingerprint(const arrow::RecordBatch& batch) {
   return hash;
 }
 
-Result<SourcePtr> MakeTableSource(const std::vector<std::shared_ptr<arrow::Table>>& tables,
-                                  bool split_per_table, int64_t num_splits,
-                                  const OrderingPolicy& ordering) {
-  RowLayout layout{.schema = tables.empty() ? BareRows(0)->schema() : tables[0]->schema(),
-                   .num_splits = num_splits};
+Result<OpenSource> MakeTableSource(const std::vector<std::shared_ptr<arrow::Table>>& tables,
+                                   bool split_per_table) {
+  RowLayout layout{.schema = tables.empty() ? BareRows(0)->schema() : tables[0]->schema()};
   std::vector<SchemaPtr> schemas;
   for (const auto& table : tables) {
     ARROW_ASSIGN_OR_RAISE(layout.schema, CommonSchema(layout.schema, table->schema()));
@@ -127,7 +125,7 @@ Result<SourcePtr> MakeTableSource(const std::vector<std::shared_ptr<arrow::Table
       CountNulls(*conformed);
       store->Append(std::move(conformed));
     }
-    if (split_per_table && num_splits == 0) layout.split_ends.push_back(store->rows());
+    if (split_per_table) layout.split_ends.push_back(store->rows());
   }
   layout.rows = store->rows();
   constexpr int64_t kSamples = 16;
@@ -135,7 +133,7 @@ Result<SourcePtr> MakeTableSource(const std::vector<std::shared_ptr<arrow::Table
     const BatchPtr row = store->Slices((layout.rows - 1) * i / kSamples, 1)[0];
     layout.fingerprint = Hash(layout.fingerprint, SampleFingerprint(*row));
   }
-  return MakeRowSource(std::move(store), std::move(layout), ordering);
+  return MakeRowSource(std::move(store), std::move(layout));
 }
 
 }  // namespace feedrail::internal

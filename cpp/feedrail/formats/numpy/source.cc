@@ -194,16 +194,16 @@ class NumPySource final : public Source {
     return blocks;
   }
 
-  SourcePtr Select(const std::vector<std::string>& columns) const override {
-    arrow::FieldVector fields;
-    for (const std::string& name : columns) fields.push_back(info_.schema->GetFieldByName(name));
+  SourcePtr Serve(const ScanRequest& request) const override {
     SourceInfo info = info_;
-    info.schema = arrow::schema(std::move(fields));
-    return std::make_shared<NumPySource>(catalog_, verdicts_, splits_, std::move(info));
+    if (request.columns) info.schema = SelectFields(*info_.schema, *request.columns);
+    const bool cuts = request.split_rows && !info_.splits_are_chosen;
+    return std::make_shared<NumPySource>(
+        catalog_, verdicts_, cuts ? CutFiner(*request.split_rows) : splits_, std::move(info));
   }
 
-  SourcePtr Refine(int64_t rows) const override {
-    if (info_.splits_are_chosen) return nullptr;
+ private:
+  std::vector<ArrayRows> CutFiner(int64_t rows) const {
     rows = std::max({rows,
                      info_.estimated_rows / catalog_->ordering->random_access.most_refined_splits,
                      int64_t{1}});
@@ -213,11 +213,9 @@ class NumPySource final : public Source {
       return PartsForRows(catalog_->RowsOf(file),
                           scattered ? block_rows : std::min(rows, block_rows));
     });
-    if (splits.size() <= splits_.size()) return nullptr;
-    return std::make_shared<NumPySource>(catalog_, verdicts_, std::move(splits), info_);
+    return splits.size() > splits_.size() ? splits : splits_;
   }
 
- private:
   std::shared_ptr<const Catalog> catalog_;
   std::shared_ptr<Verdicts> verdicts_;  ///< Null unless errors are skipped.
   std::vector<ArrayRows> splits_;
@@ -285,7 +283,9 @@ Result<SourcePtr> OpenNumPy(std::shared_ptr<const FileList> files, const NumPyOp
     ARROW_ASSIGN_OR_RAISE(const FilePtr file,
                           list.storage->Open(list.files[i], NewMeter(context.session)));
     Result<ArrayFile>& content = catalog->contents[i];
-    content = ArrayFile::Inspect(file, options.arrays, context.limits, *context.cancellation);
+    content = ArrayFile::Inspect(
+        file, options.arrays.empty() ? std::nullopt : std::optional(options.arrays), context.limits,
+        *context.cancellation);
     if (!IsDataError(content.status())) return content.status();
     content = WithContext(content.status(), list.Show(i));
     return context.skip_errors ? Status() : content.status();
@@ -318,5 +318,16 @@ Result<SourcePtr> OpenNumPy(std::shared_ptr<const FileList> files, const NumPyOp
   return std::make_shared<NumPySource>(catalog, std::move(verdicts), std::move(splits),
                                        std::move(info));
 }
+
+void Visit(Fields& field, NumPyOptions& x) { field("arrays", x.arrays); }
+
+FEEDRAIL_REGISTER(FileFormat, kNumPyFormat,
+                  {.name = "numpy",
+                   .extensions = "npy npz",
+                   .signature = R"(\x93NUMPY|PK\x03\x04.{26}[^\x00-\x1f]*\.npy)",
+                   .reader = "read_numpy",
+                   .new_reader = NewReader<NumPyOptions, OpenNumPy>,
+                   .picks_by_extension = true,
+                   .listing = {.ignores_tables = true}});
 
 }  // namespace feedrail::internal

@@ -134,7 +134,8 @@ Result<std::set<std::string>> FindFarTimes(const FileList& files, const Footers&
                                            const ParquetOptions& options,
                                            const OpenContext& context) {
   const OrderingPolicy::Parquet& policy = context.ordering->parquet;
-  const int64_t most_values = options.infer_from_all ? INT64_MAX : policy.sampled_int96_values;
+  const int64_t most_values =
+      options.infer == Infer::kAll ? INT64_MAX : policy.sampled_int96_values;
   const auto sample =
       SampleGroups(groups, static_cast<double>(most_values), policy.least_int96_values_in_group);
   std::vector<size_t> chosen;
@@ -147,7 +148,7 @@ Result<std::set<std::string>> FindFarTimes(const FileList& files, const Footers&
     const std::string& name = footer.schema->field(column.field)->name();
     const std::scoped_lock lock(mutex);
     return !far.contains(column.path) &&
-           (!options.columns || std::ranges::count(*options.columns, name) > 0);
+           (options.columns.empty() || std::ranges::count(options.columns, name) > 0);
   };
   const auto scan = [&](const std::shared_ptr<Input>& input, int index, const Footer& footer,
                         const Int96Column& column) -> Status {

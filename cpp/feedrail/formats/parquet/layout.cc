@@ -83,7 +83,7 @@ Result<std::shared_ptr<const Layout>> ReadLayout(std::shared_ptr<const FileList>
   std::vector<size_t> all(layout->files->files.size());
   std::iota(all.begin(), all.end(), 0);
   const OrderingPolicy::Parquet& policy = context.ordering->parquet;
-  layout->is_sampled = !options.infer_from_all &&
+  layout->is_sampled = options.infer != Infer::kAll &&
                        std::ssize(all) > std::max(policy.most_footers, context.num_splits - 1);
   std::vector<size_t> chosen = all;
   if (layout->is_sampled) {

@@ -120,14 +120,14 @@ Result<SchemaPtr> MergeFileSchemas(const Layout& layout,
 
 Result<SchemaPtr> ChooseSchema(const Layout& layout, const ParquetOptions& options) {
   std::unordered_set<std::string> chosen;
-  if (options.columns) chosen.insert(options.columns->begin(), options.columns->end());
-  ARROW_ASSIGN_OR_RAISE(const SchemaPtr stored,
-                        MergeFileSchemas(layout, [&](const std::string& name) {
-                          return !options.schema && (!options.columns || chosen.contains(name));
-                        }));
+  chosen.insert(options.columns.begin(), options.columns.end());
+  ARROW_ASSIGN_OR_RAISE(
+      const SchemaPtr stored, MergeFileSchemas(layout, [&](const std::string& name) {
+        return !options.schema && (options.columns.empty() || chosen.contains(name));
+      }));
   const SchemaPtr& full = options.schema ? options.schema : stored;
   arrow::FieldVector fields;
-  for (const std::string& name : options.columns.value_or(full->field_names())) {
+  for (const std::string& name : options.columns.empty() ? full->field_names() : options.columns) {
     if (const Status found = FindColumn(*stored, name).status();
         !found.ok() && layout.CountSplits() > 0 && !(layout.is_sampled && options.schema)) {
       return layout.is_sampled ? SchemaError(found.message(), " ", kSampleRemedy) : found;

@@ -8,6 +8,7 @@
 
 #include "feedrail/core/batches.h"
 #include "feedrail/core/buffer_pool.h"
+#include "feedrail/core/strings.h"
 #include "feedrail/formats/parquet/annotations.h"
 #include "feedrail/formats/parquet/parquet.h"
 #include "feedrail/formats/parquet/steering.h"
@@ -113,7 +114,8 @@ class ParquetSink final : public Sink {
 
 }  // namespace
 
-Result<std::shared_ptr<const Sink>> MakeParquetSink(const std::string& compression) {
+Result<SinkPtr> MakeParquetSink(const ParquetWriteOptions& options) {
+  const std::string compression = Lowered(options.compression);
   if (compression.empty() || compression == "none") {
     return std::make_shared<ParquetSink>(arrow::Compression::UNCOMPRESSED);
   }

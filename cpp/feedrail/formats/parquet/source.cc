@@ -146,11 +146,10 @@ class ParquetSource final : public Source {
     return std::vector<int64_t>();
   }
 
-  SourcePtr Select(const std::vector<std::string>& columns) const override {
-    arrow::FieldVector fields;
-    for (const std::string& name : columns) fields.push_back(info_.schema->GetFieldByName(name));
+  SourcePtr Serve(const ScanRequest& request) const override {
+    if (!request.columns) return nullptr;
     pq::Projection projection = projection_;
-    projection.schema = arrow::schema(std::move(fields), info_.schema->metadata());
+    projection.schema = SelectFields(*info_.schema, *request.columns);
     return std::make_shared<ParquetSource>(layout_, projection, info_);
   }
 
@@ -190,8 +189,26 @@ Result<SourcePtr> OpenParquet(std::shared_ptr<const FileList> files, const Parqu
   }
   pq::Projection projection{.has_given_types = options.schema != nullptr};
   ARROW_ASSIGN_OR_RAISE(projection.schema, pq::ChooseSchema(*layout, options));
-  if (!options.schema && !options.columns) projection.all = projection.schema;
+  if (!options.schema && options.columns.empty()) projection.all = projection.schema;
   return std::make_shared<ParquetSource>(std::move(layout), std::move(projection), std::move(info));
 }
+
+void Visit(Fields& field, ParquetOptions& x) {
+  field("columns", x.columns);
+  field("schema", x.schema);
+  VisitInference(field, x.infer);
+}
+
+void Visit(Fields& field, ParquetWriteOptions& x) { field("compression", x.compression); }
+
+FEEDRAIL_REGISTER(FileFormat, kParquetFormat,
+                  {.name = "parquet",
+                   .extensions = "parquet parq pq",
+                   .signature = R"(PAR[1E].{0,32}[\x00-\x08\x15-\x1f])",
+                   .reader = "read_parquet",
+                   .new_reader = NewReader<ParquetOptions, OpenParquet>,
+                   .writer = "write_parquet",
+                   .new_sink = NewSink<ParquetWriteOptions, MakeParquetSink>,
+                   .contents = Contents::kParquet});
 
 }  // namespace feedrail::internal

@@ -42,17 +42,13 @@ class WebDatasetSource final : public Source {
     return blocks;
   }
 
-  SourcePtr Select(const std::vector<std::string>& names) const override {
+  SourcePtr Serve(const ScanRequest& request) const override {
+    if (!request.columns) return nullptr;
     Columns selected{.sample_weight = columns_->sample_weight,
                      .block_bytes = columns_->block_bytes,
                      .sample_bytes = columns_->sample_bytes};
-    arrow::FieldVector fields;
-    for (const std::string& name : names) {
-      const int index = info_.schema->GetFieldIndex(name);
-      fields.push_back(info_.schema->field(index));
-      selected.shares.push_back(columns_->shares[index]);
-    }
-    selected.schema = arrow::schema(std::move(fields));
+    selected.schema =
+        SelectFields(*info_.schema, *request.columns, columns_->shares, selected.shares);
     return std::make_shared<WebDatasetSource>(files_, splits_, std::move(selected), info_);
   }
 
@@ -84,8 +80,8 @@ TypePtr TypeOfSuffix(const std::string& suffix) {
 
 Result<Columns> ChooseMemberColumns(const WebDatasetOptions& options, const ShardSummary& summary) {
   std::vector<std::string> suffixes;
-  if (options.suffixes) {
-    for (const std::string& given : *options.suffixes) {
+  if (!options.suffixes.empty()) {
+    for (const std::string& given : options.suffixes) {
       suffixes.push_back(Lowered(given.substr(given.starts_with('.') ? 1 : 0)));
       if (suffixes.back().empty() || given.find_first_of("*?/") != std::string::npos) {
         return Status::Invalid("suffixes takes plain suffixes such as 'jpg', not '", given, "'.");
@@ -96,7 +92,7 @@ Result<Columns> ChooseMemberColumns(const WebDatasetOptions& options, const Shar
   }
   Columns columns{.shares = {0},
                   .sample_weight = summary.weight / std::max<int64_t>(1, summary.samples),
-                  .complete = !options.suffixes};
+                  .complete = options.suffixes.empty()};
   arrow::FieldVector fields = {arrow::field(kKeyColumn, arrow::utf8())};
   for (const std::string& suffix : suffixes) {
     if (suffix == kKeyColumn || suffix == kUrlColumn || std::ranges::count(suffixes, suffix) > 1) {
@@ -136,5 +132,20 @@ Result<SourcePtr> OpenWebDataset(std::shared_ptr<const FileList> files,
   return std::make_shared<WebDatasetSource>(std::move(files), std::move(splits), std::move(columns),
                                             std::move(info));
 }
+
+void Visit(Fields& field, WebDatasetOptions& x) {
+  field("suffixes", x.suffixes);
+  field("decode", x.decode);
+}
+
+FEEDRAIL_REGISTER(
+    FileFormat, kWebDatasetFormat,
+    {.name = "webdataset",
+     .extensions = "tar tgz tbz tbz2 tzst txz tar.gz tar.bz2 tar.zst tar.zstd tar.lz4 tar.xz",
+     .signature = R"(.{257}ustar(\x00|  \x00))",
+     .reader = "read_webdataset",
+     .new_reader = NewReader<WebDatasetOptions, OpenWebDataset>,
+     .picks_by_extension = true,
+     .listing = {.ignores_tables = true}});
 
 }  // namespace feedrail::internal

@@ -96,10 +96,25 @@ std::optional<RowStart> Layout::LastRowStart(std::string_view stretch, bool from
 
 }  // namespace text
 
-Result<SourcePtr> OpenLines(std::shared_ptr<const FileList> files, const std::string& encoding,
-                            bool drop_empty_lines, const OpenContext& context, bool splittable) {
-  return text::OpenText(std::move(files), std::make_shared<text::LineFormat>(drop_empty_lines),
-                        {.encoding = encoding, .splittable = splittable}, context);
+Result<SourcePtr> OpenLines(FileListPtr files, const TextOptions& options,
+                            const OpenContext& context) {
+  return text::OpenText(std::move(files),
+                        std::make_shared<text::LineFormat>(options.drop_empty_lines),
+                        {.encoding = options.encoding, .splittable = options.splittable}, context);
 }
+
+void Visit(Fields& field, TextOptions& x) {
+  field("encoding", x.encoding);
+  field("splittable", x.splittable);
+  field("drop_empty_lines", x.drop_empty_lines);
+  field.Require(CheckEncoding(x.encoding));
+}
+
+FEEDRAIL_REGISTER(FileFormat, kTextFormat,
+                  {.name = "text",
+                   .extensions = "txt text log md",
+                   .reader = "read_text",
+                   .new_reader = NewReader<TextOptions, OpenLines>,
+                   .contents = Contents::kLines});
 
 }  // namespace feedrail::internal

@@ -3,11 +3,13 @@
 #include <arrow/io/interfaces.h>
 #include <arrow/util/compression.h>
 
+#include "feedrail/core/strings.h"
 #include "feedrail/formats/text/characters.h"
 
 namespace feedrail::internal::text {
 
-Result<Packing> PackingNamed(const std::string& name) {
+Result<Packing> PackingNamed(const std::string& given) {
+  const std::string name = Lowered(given);
   // The levels are those of each format's own command.
   if (name.empty()) return Packing{};
   if (name == "gzip") return Packing{arrow::Compression::GZIP, 6, ".gz"};

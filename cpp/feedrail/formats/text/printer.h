@@ -6,11 +6,9 @@
 #include <vector>
 
 #include "feedrail/core/batches.h"
+#include "feedrail/options/writers.h"
 
 namespace feedrail::internal::text {
-
-/// What becomes of NaN and the infinities in JSON, which has no such numbers.
-enum class NonFinite : uint8_t { kRaise, kNull, kLiteral };
 
 /// Appends the values of an array to text. One that text cannot hold fails with DataError.
 class Printer {

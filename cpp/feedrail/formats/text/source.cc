@@ -71,37 +71,37 @@ class TextSource final : public Source {
     return blocks;
   }
 
-  SourcePtr Select(const std::vector<std::string>& columns) const override {
+  SourcePtr Serve(const ScanRequest& request) const override {
+    return std::make_shared<TextSource>(
+        request.columns ? WithColumns(*request.columns) : *reading_,
+        request.split_rows ? CutFiner(*request.split_rows) : cutting_, info_);
+  }
+
+ private:
+  Reading WithColumns(const std::vector<std::string>& names) const {
     std::unordered_map<std::string, const Column*> decoded;
     for (const Column& column : reading_->projection.columns)
       decoded[column.field->name()] = &column;
     Reading narrow = *reading_;
-    narrow.constants.clear();
+    narrow.schema = SelectFields(*reading_->schema, names, reading_->constants, narrow.constants);
     narrow.projection.columns.clear();
-    arrow::FieldVector fields;
-    for (const std::string& name : columns) {
-      const int index = reading_->schema->GetFieldIndex(name);
-      fields.push_back(reading_->schema->field(index));
-      narrow.constants.push_back(reading_->constants[index]);
+    for (const std::string& name : names) {
       if (decoded.contains(name)) narrow.projection.columns.push_back(*decoded[name]);
     }
-    narrow.schema = arrow::schema(std::move(fields), reading_->schema->metadata());
-    return std::make_shared<TextSource>(std::move(narrow), cutting_, info_);
+    return narrow;
   }
 
-  SourcePtr Refine(int64_t rows) const override {
-    if (info_.splits_are_chosen) return nullptr;
+  Cutting CutFiner(int64_t rows) const {
+    if (info_.splits_are_chosen) return cutting_;
     // Finding a split's first row must stay a small part of reading it.
     const int64_t least = 4 * reading_->files->reach() / (cutting_.mean_row_bytes + 16);
     Cutting finer = cutting_;
     finer.splits = cutting_.splits->Refined(finer.may_be_cut, finer.mean_row_bytes,
                                             std::max({rows, least, finer.fewest_rows}),
                                             reading_->files->ordering().byte_ranges);
-    if (!finer.splits) return nullptr;
-    return std::make_shared<TextSource>(*reading_, std::move(finer), info_);
+    return finer.splits ? finer : cutting_;
   }
 
- private:
   Range RangeOf(int64_t split) const {
     const tfrecord::Split part = cutting_.splits->at(split);
     return {part.file, part.begin, part.end, cutting_.look_back};
@@ -146,7 +146,7 @@ int64_t LookBack(const Sample& sample, const TextFiles& files) {
 }
 
 /// Sets the schema, the constants and the projection.
-Status ChooseTextColumns(const Sample& sample, const TextOptions& options, Reading& reading) {
+Status ChooseTextColumns(const Sample& sample, const Typing& options, Reading& reading) {
   auto inference = sample.inference->Infer(sample.complete);
   if (IsPastLimit(inference.status())) {
     const FileList& list = reading.files->list();
@@ -206,13 +206,14 @@ Status ChooseTextColumns(const Sample& sample, const TextOptions& options, Readi
 }  // namespace
 
 Result<SourcePtr> OpenText(std::shared_ptr<const FileList> files,
-                           std::shared_ptr<const Format> format, const TextOptions& options,
+                           std::shared_ptr<const Format> format, const Typing& options,
                            const OpenContext& context) {
   const OrderingPolicy& ordering = *context.ordering;
   ARROW_ASSIGN_OR_RAISE(Encoding encoding, EncodingNamed(options.encoding, options.splittable));
   const auto text_files =
       std::make_shared<TextFiles>(files, std::move(format), std::move(encoding), context);
-  ARROW_ASSIGN_OR_RAISE(Sample sample, TakeSample(*text_files, options.infer_from_all, context));
+  ARROW_ASSIGN_OR_RAISE(Sample sample,
+                        TakeSample(*text_files, options.infer == Infer::kAll, context));
   Reading reading{.files = text_files,
                   .rule = {.least_row_bytes = ordering.text.least_row_bytes},
                   .skips_errors = context.skip_errors,

@@ -1,31 +1,48 @@
 #pragma once
 
-#include <arrow/type_fwd.h>
-
-#include <memory>
-#include <string>
-
-#include "feedrail/formats/source.h"
-#include "feedrail/storage/storage.h"
+#include "feedrail/formats/format.h"
 
 namespace feedrail::internal {
 
-/// What the readers of text have in common.
-struct TextOptions {
-  std::string encoding;                         ///< A name that iconv knows. Empty: UTF-8.
-  std::shared_ptr<arrow::Schema> schema;        ///< Selects the columns. Null: inferred.
-  std::shared_ptr<arrow::Schema> column_types;  ///< Replaces some inferred types. May be null.
-  bool infer_from_all = false;
-  /// Cut files in a single-byte `encoding` into splits, which gives another order.
+extern const FileFormat kTextFormat;
+
+void Visit(Fields& field, TextOptions& x);
+
+/// A row for each line, in the column "text".
+Result<SourcePtr> OpenLines(FileListPtr files, const TextOptions& options,
+                            const OpenContext& context);
+
+/// Fails with Invalid for an encoding that this system cannot read. Empty stands for UTF-8.
+Status CheckEncoding(const std::string& encoding);
+
+namespace text {
+
+/// The options that CSV and JSON have in common. See CsvOptions.
+struct Typing {
+  std::string encoding;
+  std::shared_ptr<arrow::Schema> schema;
+  std::shared_ptr<arrow::Schema> column_types;
+  Infer infer = Infer::kSample;
   bool splittable = false;
 };
 
-/// Fails with Invalid for an encoding that this system cannot read.
-Status CheckEncoding(const std::string& encoding);
+Typing TypingOf(const auto& x) {
+  return {x.encoding, x.schema, x.column_types, x.infer, x.splittable};
+}
 
-/// A row for each line, in the column "text".
-Result<SourcePtr> OpenLines(std::shared_ptr<const FileList> files, const std::string& encoding,
-                            bool drop_empty_lines, const OpenContext& context,
-                            bool splittable = false);
+void VisitTyping(Fields& field, auto& x) {
+  field("encoding", x.encoding);
+  field("schema", x.schema);
+  field("column_types", x.column_types);
+  VisitInference(field, x.infer);
+  field("splittable", x.splittable);
+  field.Require(CheckEncoding(x.encoding));
+  if (x.schema && x.column_types) {
+    field.Require(
+        Status::Invalid("Pass schema= for all columns or column_types= for some, not both."));
+  }
+}
+
+}  // namespace text
 
 }  // namespace feedrail::internal

@@ -66,13 +66,13 @@ Result<SamplePlan> PlanSample(const std::shared_ptr<const FileList>& files, int6
   const int64_t count = std::ssize(files->files);
   SamplePlan plan{.parts = std::vector<int64_t>(count, 0),
                   .compressed_budget = std::vector<int64_t>(count, INT64_MAX)};
-  if (options.infer_from_all ||
+  if (options.infer == Infer::kAll ||
       (total_bytes <= policy.small_dataset_bytes && count <= policy.small_dataset_files)) {
     const bool infers = !options.raw && options.schema == nullptr;
     for (int64_t i = 0; i < count; ++i) {
       const int64_t size = files->files[i].size;
       plan.parts[i] = size / policy.part_bytes + 1;
-      if (options.infer_from_all) continue;
+      if (options.infer == Infer::kAll) continue;
       plan.compressed_budget[i] =
           policy.probe_bytes + (infers ? policy.small_dataset_bytes * size / (total_bytes + 1) : 0);
     }

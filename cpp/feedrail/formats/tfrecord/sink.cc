@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "feedrail/core/buffer_pool.h"
+#include "feedrail/core/strings.h"
 #include "feedrail/formats/tfrecord/example_encoder.h"
 #include "feedrail/formats/tfrecord/framing.h"
 #include "feedrail/formats/tfrecord/tfrecord.h"
@@ -118,17 +119,18 @@ class TFRecordSink final : public Sink {
 }  // namespace
 }  // namespace tfrecord
 
-Result<std::shared_ptr<const Sink>> MakeTFRecordSink(const std::string& compression, bool raw) {
+Result<SinkPtr> MakeTFRecordSink(const TFRecordWriteOptions& options) {
+  const std::string compression = Lowered(options.compression);
   std::optional<arrow::util::GZipFormat> format;
-  if (compression == "gzip" || compression == "GZIP") {
+  if (compression == "gzip") {
     format = arrow::util::GZipFormat::GZIP;
-  } else if (compression == "zlib" || compression == "ZLIB") {
+  } else if (compression == "zlib") {
     format = arrow::util::GZipFormat::ZLIB;
   } else if (!compression.empty()) {
     return Status::Invalid("compression must be None, 'gzip' or 'zlib' for TFRecord, not ",
                            tfrecord::Quote(compression), ".");
   }
-  return std::make_shared<tfrecord::TFRecordSink>(format, raw);
+  return std::make_shared<tfrecord::TFRecordSink>(format, options.raw);
 }
 
 }  // namespace feedrail::internal

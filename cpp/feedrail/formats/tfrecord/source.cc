@@ -180,30 +180,23 @@ class TFRecordSource final : public Source {
     }
   }
 
-  std::shared_ptr<const Source> Select(const std::vector<std::string>& columns) const override {
-    const Decoding& all = dataset_->decoding;
-    RecordFiles narrow = *dataset_;
-    narrow.decoding.complete = false;
-    narrow.decoding.columns.clear();
-    arrow::FieldVector fields;
-    for (const std::string& name : columns) {
-      narrow.decoding.columns.push_back(all.columns.at(all.schema->GetFieldIndex(name)));
-      fields.push_back(narrow.decoding.columns.back().layout.field);
+  SourcePtr Serve(const ScanRequest& request) const override {
+    RecordFiles served = *dataset_;
+    if (request.columns) {
+      const Decoding& all = dataset_->decoding;
+      served.decoding.complete = false;
+      served.decoding.schema =
+          SelectFields(*all.schema, *request.columns, all.columns, served.decoding.columns);
     }
-    narrow.decoding.schema = arrow::schema(std::move(fields), all.schema->metadata());
-    return std::make_shared<TFRecordSource>(std::move(narrow), info_);
-  }
-
-  std::shared_ptr<const Source> Refine(int64_t rows) const override {
-    if (info_.splits_are_chosen) return nullptr;
-    RecordFiles finer = *dataset_;
-    finer.splits = dataset_->splits->Refined(finer.may_be_plain, finer.rule.mean_length,
-                                             std::max(rows, finer.rule.fewest_rows),
-                                             finer.ordering->byte_ranges);
-    if (!finer.splits) return nullptr;
+    if (request.split_rows && !info_.splits_are_chosen) {
+      auto finer = served.splits->Refined(served.may_be_plain, served.rule.mean_length,
+                                          std::max(*request.split_rows, served.rule.fewest_rows),
+                                          served.ordering->byte_ranges);
+      if (finer) served.splits = std::move(finer);
+    }
     SourceInfo info = info_;
-    info.num_splits = finer.splits->size();
-    return std::make_shared<TFRecordSource>(std::move(finer), std::move(info));
+    info.num_splits = served.splits->size();
+    return std::make_shared<TFRecordSource>(std::move(served), std::move(info));
   }
 
  private:
@@ -312,5 +305,26 @@ Result<std::shared_ptr<const Source>> OpenTFRecords(std::shared_ptr<const FileLi
       .splits_are_chosen = context.num_splits > 0};
   return std::make_shared<TFRecordSource>(std::move(dataset), std::move(info));
 }
+
+void Visit(Fields& field, TFRecordOptions& x) {
+  field("schema", x.schema);
+  VisitInference(field, x.infer);
+  field("raw", x.raw);
+}
+
+void Visit(Fields& field, TFRecordWriteOptions& x) {
+  field("compression", x.compression);
+  field("raw", x.raw);
+}
+
+// No expression tells a record from other bytes. ReadContentStart does, by its checksum.
+FEEDRAIL_REGISTER(FileFormat, kTFRecordFormat,
+                  {.name = "tfrecord",
+                   .extensions = "tfrecord tfrecords tfrec tfr",
+                   .reader = "read_tfrecords",
+                   .new_reader = NewReader<TFRecordOptions, OpenTFRecords>,
+                   .writer = "write_tfrecords",
+                   .new_sink = NewSink<TFRecordWriteOptions, MakeTFRecordSink>,
+                   .contents = Contents::kTFRecord});
 
 }  // namespace feedrail::internal

@@ -31,7 +31,7 @@ using Arrays = std::map<std::string, Json>;
 /// A store's metadata documents, each fetched once.
 class MetadataCache {
  public:
-  MetadataCache(Io& io, std::string store, const ZarrOptions& options, const Limits& limits)
+  MetadataCache(Io& io, std::string store, const ZarrReadOptions& options, const Limits& limits)
       : io_(io), store_(std::move(store)), options_(options), limits_(limits) {}
 
   /// Requests all that Load is likely to need, so that any number of arrays take one round trip.
@@ -53,7 +53,9 @@ class MetadataCache {
       ARROW_ASSIGN_OR_RAISE(node, Consolidated(array));
     }
     if (!node.is_array()) return NoArray(array, !node.main.is_null());
-    auto parsed = ParseArray(node.main, node.v2_attributes, options_.other_codecs, limits_);
+    auto parsed =
+        ParseArray(node.main, node.v2_attributes,
+                   options_.other_codecs ? *options_.other_codecs : CodecProvider(), limits_);
     ARROW_RETURN_NOT_OK(WithContext(parsed.status(), Show(array)));
     parsed->document = readable_;
     return parsed;
@@ -264,7 +266,7 @@ class MetadataCache {
 
   Io& io_;
   std::string store_;
-  const ZarrOptions& options_;
+  const ZarrReadOptions& options_;
   const Limits& limits_;
   std::map<std::string, Document> documents_;
   Status refusal_;
@@ -282,11 +284,12 @@ std::string JoinPath(const std::string& folder, const std::string& key) {
 }
 
 Result<std::vector<ArrayMetadata>> LoadArrays(Io& io, const std::string& store,
-                                              const ZarrOptions& options, const Limits& limits) {
+                                              const ZarrReadOptions& options,
+                                              const Limits& limits) {
   MetadataCache catalog(io, store, options, limits);
-  for (const ZarrOptions::Array& array : options.arrays) catalog.Prepare(array.path);
+  for (const ZarrArray& array : options.arrays) catalog.Prepare(array.path);
   std::vector<ArrayMetadata> arrays;
-  for (const ZarrOptions::Array& array : options.arrays) {
+  for (const ZarrArray& array : options.arrays) {
     ARROW_ASSIGN_OR_RAISE(ArrayMetadata metadata, catalog.Load(array.path));
     arrays.push_back(std::move(metadata));
   }
@@ -294,14 +297,14 @@ Result<std::vector<ArrayMetadata>> LoadArrays(Io& io, const std::string& store,
 }
 
 Result<bool> IsStore(Io& io, const std::string& store, const Limits& limits) {
-  const ZarrOptions options;
+  const ZarrReadOptions options;
   return MetadataCache(io, store, options, limits).Exists();
 }
 
 Result<std::map<std::string, std::string>> DescribeArrays(Io& io, const std::string& store,
                                                           const std::vector<std::string>& paths,
                                                           const Limits& limits) {
-  const ZarrOptions options;
+  const ZarrReadOptions options;
   MetadataCache catalog(io, store, options, limits);
   ARROW_ASSIGN_OR_RAISE(const Arrays arrays, paths.empty() ? catalog.All() : catalog.Named(paths));
   std::map<std::string, std::string> texts;

@@ -16,7 +16,7 @@ std::string JoinPath(const std::string& folder, const std::string& key);
 
 /// Finds and parses the metadata of `options.arrays`, whose paths are normalised.
 Result<std::vector<ArrayMetadata>> LoadArrays(Io& io, const std::string& store,
-                                              const ZarrOptions& options, const Limits& limits);
+                                              const ZarrReadOptions& options, const Limits& limits);
 
 /// Whether the metadata of a group or an array is there.
 Result<bool> IsStore(Io& io, const std::string& store, const Limits& limits);

@@ -16,6 +16,7 @@
 #include "feedrail/formats/zarr/shard_indexes.h"
 #include "feedrail/formats/zarr/step.h"
 #include "feedrail/storage/content_stamp.h"
+#include "feedrail/storage/tree.h"
 
 namespace feedrail::internal {
 namespace zarr {
@@ -202,20 +203,13 @@ class ZarrSource final : public Source {
     return counts;
   }
 
-  std::shared_ptr<const Source> Select(const std::vector<std::string>& names) const override {
+  SourcePtr Serve(const ScanRequest& request) const override {
     Layout layout = *layout_;
-    layout.columns.clear();
-    for (const std::string& name : names) {
-      layout.columns.push_back(layout_->columns[info_.schema->GetFieldIndex(name)]);
-    }
-    return std::make_shared<ZarrSource>(store_, std::move(layout), grid_, info_);
-  }
-
-  std::shared_ptr<const Source> ShuffleSplits(uint64_t key) const override {
-    if (!grid_.has_long_rows || grid_.num_splits != grid_.steps.size()) return nullptr;
+    if (request.columns)
+      SelectFields(*info_.schema, *request.columns, layout_->columns, layout.columns);
     Grid grid = grid_;
-    grid.shuffle_key = key;
-    return std::make_shared<ZarrSource>(store_, *layout_, grid, info_);
+    grid.shuffle_key = request.shuffle_key;
+    return std::make_shared<ZarrSource>(store_, std::move(layout), grid, info_);
   }
 
  private:
@@ -225,15 +219,30 @@ class ZarrSource final : public Source {
   SourceInfo info_;
 };
 
+IndexItem ItemOf(const Index& index) {
+  // Within reach of any axis, and safe to add to.
+  const auto near = [](std::optional<int64_t> position) {
+    constexpr int64_t kFar = int64_t{1} << 62;
+    return position ? std::optional(std::clamp(*position, -kFar, kFar)) : std::nullopt;
+  };
+  if (const auto* slice = std::get_if<feedrail::Slice>(&index)) {
+    return {IndexItem::Kind::kSlice, near(slice->start), near(slice->stop), *near(slice->step)};
+  }
+  if (const auto* at = std::get_if<int64_t>(&index)) return {IndexItem::Kind::kInteger, near(*at)};
+  return {std::holds_alternative<NewAxis>(index) ? IndexItem::Kind::kNewAxis
+                                                 : IndexItem::Kind::kEllipsis};
+}
+
 Status Normalise(ZarrOptions& options) {
-  if (options.arrays.empty()) return Status::Invalid("arrays is empty. Name at least one.");
+  if (options.arrays.empty()) options.arrays.emplace_back();
   std::set<std::string> names;
-  for (ZarrOptions::Array& array : options.arrays) {
+  for (ZarrArray& array : options.arrays) {
+    array.path.erase(array.path.find_last_not_of('/') + 1);
+    if (array.column.empty()) array.column = array.path.empty() ? "data" : LastName(array.path);
     if (!names.insert(array.column).second) {
       return Status::Invalid("two arrays would both be the column '", array.column,
                              "'. Pass arrays as a dict of column name to path.");
     }
-    array.path.erase(array.path.find_last_not_of('/') + 1);
     array.path.erase(0, array.path.find_first_not_of('/'));
     if (("/" + array.path + "/").find("/../") != std::string::npos) {
       return Status::Invalid("the array path '", array.path, "' leads out of the store.");
@@ -249,9 +258,11 @@ Result<ArrayColumns> MakeColumns(const Storage& storage, const std::string& stor
     most_axes = std::max(most_axes, std::ssize(array.shape));
   ArrayColumns columns;
   for (size_t i = 0; i < arrays.size(); ++i) {
-    const ZarrOptions::Array& wanted = options.arrays[i];
-    std::vector<IndexItem> index = wanted.select.value_or(options.select);
-    if (!wanted.select && CountAxes(index) <= most_axes) {
+    const ZarrArray& wanted = options.arrays[i];
+    std::vector<IndexItem> index;
+    for (const Index& item : wanted.select.empty() ? options.select : wanted.select)
+      index.push_back(ItemOf(item));
+    if (wanted.select.empty() && CountAxes(index) <= most_axes) {
       while (CountAxes(index) > std::ssize(arrays[i].shape)) index.pop_back();
     }
     auto column = std::make_shared<Column>();
@@ -268,7 +279,7 @@ Result<ArrayColumns> MakeColumns(const Storage& storage, const std::string& stor
 
     const Range& rows = column->selection.rows();
     const Range& expected = columns[0]->selection.rows();
-    const bool chosen = wanted.select || options.arrays[0].select;
+    const bool chosen = !wanted.select.empty() || !options.arrays[0].select.empty();
     if (rows.count != expected.count || (!chosen && rows != expected)) {
       return Status::Invalid(storage.Show(store), ": the arrays are not aligned on their first ",
                              "axis. '", options.arrays[0].path, "' gives ", expected.count,
@@ -319,16 +330,18 @@ std::shared_ptr<const FileList> SampledObjects(const Layout& layout) {
 }  // namespace
 }  // namespace zarr
 
-Result<std::shared_ptr<const Source>> OpenZarr(const std::shared_ptr<const Storage>& storage,
-                                               std::string store, const ZarrOptions& options,
-                                               const OpenContext& context) {
-  ZarrOptions normal = options;
+// NOLINTNEXTLINE(performance-unnecessary-value-param): NewReader fixes the signature.
+Result<SourcePtr> OpenZarr(FileListPtr root, const ZarrReadOptions& options,
+                           const OpenContext& context) {
+  const std::shared_ptr<const Storage>& storage = root->storage;
+  std::string store = root->files.at(0).path;
+  ZarrReadOptions normal = options;
   ARROW_RETURN_NOT_OK(zarr::Normalise(normal));
   while (store.size() > 1 && store.ends_with('/')) store.pop_back();
   Io io(storage, NewMeter(context.session), context.cancellation);
   ARROW_ASSIGN_OR_RAISE(auto arrays, zarr::LoadArrays(io, store, normal, context.limits));
   zarr::Layout layout{.storage = storage,
-                      .missing_chunks_raise = options.missing_chunks_raise,
+                      .missing_chunks_raise = options.missing_chunks == MissingChunks::kRaise,
                       .forbidden_is_missing = options.forbidden_is_missing,
                       .chunk_bytes = context.limits.chunk_bytes};
   ARROW_ASSIGN_OR_RAISE(layout.columns,
@@ -349,11 +362,46 @@ Result<std::shared_ptr<const Source>> OpenZarr(const std::shared_ptr<const Stora
   }
   info.block_bytes = static_cast<int64_t>(step_rows) * info.estimated_row_bytes;
   info.num_splits = grid.num_splits;
+  info.can_shuffle_splits = grid.has_long_rows && grid.num_splits == grid.steps.size();
   info.estimated_rows = grid.rows.count;
   info.fingerprint = zarr::Fingerprint(layout.columns, normal, grid);
   info.content = std::make_shared<ContentStamper>(zarr::SampledObjects(layout));
   return std::make_shared<const zarr::ZarrSource>(std::move(store), std::move(layout), grid,
                                                   std::move(info));
 }
+
+void Visit(Fields& field, Index& x) {
+  zarr::IndexItem item = zarr::ItemOf(x);
+  field("kind", item.kind, {.choices = {"slice", "integer", "new_axis", "ellipsis"}});
+  field("start", item.start);
+  field("stop", item.stop);
+  field("step", item.step);
+  const std::array<Index, 4> of_kind = {Slice{item.start, item.stop, item.step},
+                                        item.start.value_or(0), NewAxis(), Ellipsis()};
+  x = of_kind.at(static_cast<size_t>(item.kind));
+}
+
+void Visit(Fields& field, ZarrArray& x) {
+  field("path", x.path);
+  field("column", x.column);
+  field("select", x.select);
+}
+
+void Visit(Fields& field, ZarrReadOptions& x) {
+  field("arrays", x.arrays);
+  field("select", x.select);
+  field("consolidated", x.consolidated);
+  field("missing_chunks", x.missing_chunks, {.choices = {"fill", "raise"}});
+  field("forbidden_is_missing", x.forbidden_is_missing);
+  field("decode_cf", x.decode_cf);
+  field("other_codecs", x.other_codecs);
+}
+
+FEEDRAIL_REGISTER(FileFormat, kZarrFormat,
+                  {.name = "zarr",
+                   .extensions = "zarr",
+                   .reader = "read_zarr",
+                   .new_reader = NewReader<ZarrReadOptions, OpenZarr>,
+                   .is_store = true});
 
 }  // namespace feedrail::internal

@@ -5,7 +5,8 @@
 #include <utility>
 
 #include "feedrail/operators/stack_columns.h"
-#include "feedrail/plan/bound.h"
+#include "feedrail/plan/rewrite/rewrite.h"
+#include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
 namespace {
@@ -35,10 +36,10 @@ bool WorksRowByRow(const Bound& bound) {
 
 void StackBeforeShuffles(Bound& bound) {
   for (Bound& input : bound.inputs) StackBeforeShuffles(input);
-  if (!bound.op || !IsStack(*bound.op)) return;
+  if (bound.as<StackOptions>() == nullptr) return;
   Bound* below = &bound;
   while (WorksRowByRow(*below)) below = below->inputs.data();
-  if (below->as<step::Shuffle>() == nullptr || !below->schema ||
+  if (below->as<ShuffleStepOptions>() == nullptr || !below->schema ||
       BitsOf(*bound.schema) > BitsOf(*below->schema)) {
     return;
   }

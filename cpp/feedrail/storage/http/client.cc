@@ -7,6 +7,7 @@
 #include <cctype>
 #include <utility>
 
+#include "feedrail/core/strings.h"
 #include "feedrail/storage/fork_lock.h"
 #include "feedrail/storage/http/azure_signature.h"
 #include "feedrail/storage/http/reply.h"
@@ -34,7 +35,7 @@ std::string PercentEscaped(std::string_view text, std::string_view plain) {
 }
 
 std::string OriginOfUrl(std::string_view url) {
-  return arrow::internal::AsciiToLower(url.substr(0, url.find_first_of("/?#", url.find(':') + 3)));
+  return Lowered(url.substr(0, url.find_first_of("/?#", url.find(':') + 3)));
 }
 
 /// Takes "user:password@" out of the URL.

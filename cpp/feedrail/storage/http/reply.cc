@@ -1,7 +1,6 @@
 #include "feedrail/storage/http/reply.h"
 
 #include <arrow/buffer.h>
-#include <arrow/util/string.h>
 
 #include <algorithm>
 #include <array>
@@ -12,6 +11,7 @@
 #include <utility>
 
 #include "feedrail/core/capped_pool.h"
+#include "feedrail/core/strings.h"
 #include "feedrail/storage/versions.h"
 
 namespace feedrail::internal {
@@ -108,7 +108,7 @@ ObjectInfo InfoInReply(const HttpHead& head, bool is_object_store) {
   info.size = head.status == 206 || head.status == 416 ? NumberAfter('/', head["content-range"])
                                                        : LeadingNumber(head["content-length"]);
   if (!head.ok()) return info;
-  const std::string encoding = arrow::internal::AsciiToLower(head["content-encoding"]);
+  const std::string encoding = Lowered(head["content-encoding"]);
   for (const char* name : {"gzip", "zstd", "br", "deflate"}) {
     if (encoding.find(name) != std::string::npos) info.encoding = name;
   }

@@ -13,7 +13,7 @@ from ..._functions.placement import Placed
 from ..._functions.workers.failure import LEAST_RETRIES
 from ..._functions.workers.fitting import ROUNDING
 from ..._functions.workers.pickling import pack
-from ..._plan.recipe import Planned
+from ..._plan.planned import Planned
 from . import calls
 from .cluster import check_resources, room
 from .pools import Lease, Pool
@@ -69,9 +69,9 @@ class Backend:
         fetches: bool,
         waiter: _core.Waiter,
     ) -> calls.Outcome:
-        name, order, function, writes, may_pause = task
+        name, request, function, writes, may_pause = task
         message = {
-            "order": order,
+            "request": request,
             "plan": None if writes else self._shipment.get(),
             "destination": self._destination if writes else None,
         }

@@ -50,7 +50,7 @@ class Spec:
 class Outcome:
     """What the engine reads."""
 
-    answer: bytes
+    result: bytes
     errors: list[BaseException]
     outputs: list[Any]  # buffers if they were fetched, else pieces
     paused: Lease | None
@@ -224,7 +224,7 @@ def _attempt(
     if lease is not None and not reply["is_paused"]:
         lease.end()
     return Outcome(
-        reply["answer"],
+        reply["result"],
         [pickle.loads(error).rebuild() for error in reply["errors"]],
         outputs,
         lease if reply["is_paused"] else None,

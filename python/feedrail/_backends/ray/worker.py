@@ -1,7 +1,6 @@
 """A worker's side of a task. It keeps its latest plans, their open sources, and paused work."""
 
 import collections
-import os
 import pickle
 import threading
 import weakref
@@ -16,8 +15,8 @@ from ... import _core
 from ..._functions.runner import Runner
 from ..._functions.workers.failure import Failure
 from ..._functions.workers.hosted import load_function
-from ..._images.pillow import decoders_of
-from ..._plan.recipe import Planned
+from ..._images.pillow import Decoder
+from ..._plan.planned import Planned, Portable
 from ..._storage import locate
 
 _MOST_PLANS = 8
@@ -32,13 +31,16 @@ _jobs: dict[str, tuple[_core.Assignment, object]] = {}
 _abandoned: collections.deque[str] = collections.deque(maxlen=1024)
 
 
-class _Hosted:
+class _Hosted(Portable):
     """A function that is unpickled when first called: only its own workers may have its imports."""
 
     def __init__(self, pickled: bytes) -> None:
         self._pickled = pickled
         self._runner: Runner | None = None
         self._loading = threading.Lock()
+
+    def slot(self) -> _core.Slot:
+        return _core.function(self)
 
     def __call__(self, batch: pa.RecordBatch, call: _core.Call) -> None:
         with self._loading:
@@ -59,7 +61,7 @@ def host_function(identity: str | None, pickled: bytes) -> _Hosted:
 def serve(message: dict[str, Any], arguments: Sequence[Any]) -> Iterator[Any]:
     """Yields what describes the outputs, then lists of them."""
     try:
-        answer, errors, outputs, layout, is_paused, image_kinds = _advance(message, arguments)
+        result, errors, outputs, layout, is_paused, image_kinds = _advance(message, arguments)
     except Exception as error:
         yield {"failure": pickle.dumps(Failure.of(error))}
         return
@@ -72,7 +74,7 @@ def serve(message: dict[str, Any], arguments: Sequence[Any]) -> Iterator[Any]:
         groups[-1].append(np.frombuffer(output, np.uint8))  # which Ray reads without a copy
         size += output.size
     yield {
-        "answer": answer,
+        "result": result,
         "errors": [pickle.dumps(Failure.of(error)) for error in errors],
         "layout": layout,
         "is_paused": is_paused,
@@ -109,7 +111,7 @@ def _advance(message: dict[str, Any], arguments: Sequence[Any]) -> tuple[Any, ..
             _jobs[job] = work, owner
         delivery = work.advance()
         is_paused = delivery[-1]
-        decoders = decoders_of(owner) if isinstance(owner, Planned) else []
+        decoders = owner._objects_of(Decoder) if isinstance(owner, Planned) else []
         return *delivery, [decoder.kind for decoder in decoders]
     finally:
         if not is_paused:
@@ -123,19 +125,18 @@ def _begin(message: dict[str, Any], arguments: Sequence[Any]) -> tuple[_core.Ass
     if (destination := message["destination"]) is not None:
         sink, *place = pickle.loads(destination)
         storage = locate(*place).storage
-        return _core.begin_writing(message["order"], inputs, sink.native(), storage), None
+        return _core.begin_writing(message["request"], inputs, _core.sink(*sink), storage), None
     dataset, host = _plan(*message["plan"])
     try:
-        return host.begin(message["order"], inputs), dataset
+        return host.begin(message["request"], inputs), dataset
     except FileNotFoundError as error:
         error.add_note("Raised on a Ray worker. Every node must see the files at the same path.")
         raise
 
 
-def _plan(key: str, seed: str, pickled: Any) -> tuple[Planned, _core.Host]:
+def _plan(key: str, pickled: Any) -> tuple[Planned, _core.Host]:
     with _lock:
         if key not in _plans:
-            os.environ["FEEDRAIL_SEED"] = seed  # train_test_split reads it as it is built
             dataset = pickle.loads(pickled if isinstance(pickled, bytes) else ray.get(pickled))
             _plans[key] = dataset, _core.Host(dataset._plan)
         _plans.move_to_end(key)

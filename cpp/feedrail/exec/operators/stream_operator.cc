@@ -1,35 +1,35 @@
-#include <utility>
-
 #include "feedrail/exec/operators/stream_operator.h"
 
 namespace feedrail::internal {
 namespace {
 
-class CountingStream final : public Stream {
+using TouchBlock = std::function<Status(Block&, const StreamContext&)>;
+
+class PassThroughStream final : public Stream {
  public:
-  CountingStream(StreamPtr input, int op, StreamContext context)
-      : input_(std::move(input)), op_(op), context_(std::move(context)) {}
+  PassThroughStream(StreamPtr input, TouchBlock touch, StreamContext context)
+      : input_(std::move(input)), touch_(std::move(touch)), context_(std::move(context)) {}
 
   Result<std::optional<Block>> Next() override {
     ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, input_->Next());
-    if (block) CountPassing(context_, op_, *block);
+    if (block) ARROW_RETURN_NOT_OK(touch_(*block, context_));
     return block;
   }
 
  private:
   StreamPtr input_;
-  int op_;
+  TouchBlock touch_;
   StreamContext context_;
 };
 
-/// Cursor: the input's.
-class CountingNode final : public Node {
+class PassThroughNode final : public Node {
  public:
-  CountingNode(NodePtr input, int op) : input_(std::move(input)), op_(op) {}
+  PassThroughNode(NodePtr input, TouchBlock touch)
+      : input_(std::move(input)), touch_(std::move(touch)) {}
 
   Result<StreamPtr> Open(const CursorPtr& cursor, const StreamContext& context) const override {
     ARROW_ASSIGN_OR_RAISE(StreamPtr input, input_->Open(cursor, context));
-    return std::make_unique<CountingStream>(std::move(input), op_, context);
+    return std::make_unique<PassThroughStream>(std::move(input), touch_, context);
   }
 
   Result<CursorPtr> Reshard(const Cursors& cursors, ShardAssigner& assigner,
@@ -45,13 +45,13 @@ class CountingNode final : public Node {
 
  private:
   NodePtr input_;
-  int op_;
+  TouchBlock touch_;
 };
 
 }  // namespace
 
-NodePtr MakeCountingNode(NodePtr input, int op) {
-  return std::make_shared<CountingNode>(std::move(input), op);
+NodePtr MakePassThroughNode(NodePtr input, TouchBlock touch) {
+  return std::make_shared<PassThroughNode>(std::move(input), std::move(touch));
 }
 
 }  // namespace feedrail::internal

@@ -1,0 +1,253 @@
+#include "feedrail/core/fields.h"
+
+#include <arrow/array.h>
+#include <arrow/compute/api_scalar.h>
+#include <arrow/compute/expression.h>
+#include <arrow/scalar.h>
+#include <arrow/type.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "feedrail/core/batches.h"
+#include "feedrail/core/random.h"
+
+namespace feedrail::internal {
+namespace {
+
+/// Ends a visit, which has no other way to fail.
+struct FieldRefusal : std::exception {
+  explicit FieldRefusal(Status cause) : status(std::move(cause)) {}
+  Status status;
+};
+
+std::string AsJsonText(const nlohmann::json& json) {
+  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+/// As Python would write it.
+std::string ShowArgument(const nlohmann::json& json) {
+  if (json.is_null()) return "None";
+  if (json.is_boolean()) return json == true ? "True" : "False";
+  if (json.is_string()) return "'" + json.get<std::string>() + "'";
+  return json.contains("shown") ? json.value("shown", "") : AsJsonText(json);
+}
+
+nlohmann::json DataOfScalar(const arrow::Scalar& value) {
+  return {value.type->ToString(), value.ToString()};
+}
+
+nlohmann::json DataOfExpression(const arrow::compute::Expression& expression) {
+  if (const arrow::FieldRef* column = expression.field_ref()) return column->ToDotPath();
+  if (const arrow::Datum* literal = expression.literal()) {
+    return literal->is_scalar() ? DataOfScalar(*literal->scalar()) : nlohmann::json();
+  }
+  const arrow::compute::Expression::Call& call = *expression.call();
+  nlohmann::json data = {{"call", call.function_name}};
+  for (const auto& argument : call.arguments) data["of"].push_back(DataOfExpression(argument));
+  const auto* set = dynamic_cast<const arrow::compute::SetLookupOptions*>(call.options.get());
+  if (set == nullptr || !set->value_set.is_array()) {
+    if (call.options) data["options"] = call.options->ToString();
+    return data;
+  }
+  // The options' text leaves out the middle of a long set.
+  const ArrayPtr values = set->value_set.make_array();
+  uint64_t hash = Hash(0, set->GetNullMatchingBehavior());
+  for (int64_t i = 0; i < values->length(); ++i) {
+    hash = HashText((*values->GetScalar(i))->ToString(), hash);
+  }
+  data["set"] = hash;
+  return data;
+}
+
+/// What a slot adds to a fingerprint. Only Arrow's objects have contents that can be told.
+nlohmann::json DataOfSlot(const Slot& slot) {
+  const void* object = slot.object.get();
+  if (*slot.type == typeid(arrow::DataType)) {
+    return static_cast<const arrow::DataType*>(object)->ToString();
+  }
+  if (*slot.type == typeid(arrow::Schema)) {
+    return static_cast<const arrow::Schema*>(object)->ToString();
+  }
+  if (*slot.type == typeid(arrow::Scalar)) {
+    return DataOfScalar(*static_cast<const arrow::Scalar*>(object));
+  }
+  if (*slot.type == typeid(arrow::compute::Expression)) {
+    return DataOfExpression(*static_cast<const arrow::compute::Expression*>(object));
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+struct Fields::Session {
+  enum class Mode : uint8_t { kRead, kWrite, kHash, kDefaults };
+
+  Mode mode;
+  std::vector<Slot> slots;
+};
+
+Status Fields::Run(Session& session, nlohmann::json& json, const Visitor& visit) {
+  try {
+    const FieldRule rule;
+    Fields(session, json, "the arguments", rule).Object(visit);
+    return {};
+  } catch (const FieldRefusal& refusal) {
+    return refusal.status;
+  }
+}
+
+Status Fields::Read(const Arguments& arguments, const Visitor& visit) {
+  Session session{Session::Mode::kRead, arguments.slots};
+  nlohmann::json unread = *arguments.json;
+  return Run(session, unread, visit);
+}
+
+Result<Arguments> Fields::Write(const Visitor& visit) {
+  Session session{Session::Mode::kWrite};
+  const auto json = std::make_shared<nlohmann::json>();
+  ARROW_RETURN_NOT_OK(Run(session, *json, visit));
+  return Arguments{json, std::move(session.slots)};
+}
+
+Result<uint64_t> Fields::Fingerprint(const Visitor& visit, const Visitor& defaults) {
+  Session hashing{Session::Mode::kHash};
+  Session unchecked{Session::Mode::kDefaults};
+  nlohmann::json given;
+  nlohmann::json usual;
+  ARROW_RETURN_NOT_OK(Run(hashing, given, visit));
+  ARROW_RETURN_NOT_OK(Run(unchecked, usual, defaults));
+  for (const auto& [name, value] : usual.items()) {
+    if (given[name] == value) given.erase(name);
+  }
+  return HashText(AsJsonText(given));
+}
+
+void Fields::Require(const Status& status) const {
+  if (!status.ok() && session_.mode != Session::Mode::kDefaults) throw FieldRefusal(status);
+}
+
+bool Fields::is_reading() const { return session_.mode == Session::Mode::kRead; }
+
+bool Fields::IsNull() const { return json_.is_null(); }
+
+void Fields::Refuse(std::string_view expected) const {
+  throw FieldRefusal(
+      Status::TypeError(name_, " must be ", expected, ", not ", ShowArgument(json_), "."));
+}
+
+void Fields::Member(std::string_view name, const FieldRule& rule, const Visitor& visit) {
+  if (is_reading() ? !json_.contains(name)
+                   : !rule.is_hashed && session_.mode != Session::Mode::kWrite) {
+    return;
+  }
+  Fields member(session_, json_[name], name, rule);
+  visit(member);
+  if (is_reading()) json_.erase(name);
+}
+
+void Fields::Item(size_t index, const Visitor& visit) {
+  Fields item(session_, json_[index], name_, rule_);
+  visit(item);
+}
+
+void Fields::Object(const Visitor& visit) {
+  if (json_.is_null()) json_ = nlohmann::json::object();
+  if (!json_.is_object()) Refuse("a dict");
+  visit(*this);
+  if (is_reading() && !json_.empty()) {
+    Require(Status::TypeError("there is no argument '", json_.begin().key(), "'."));
+  }
+}
+
+size_t Fields::Length(size_t own) {
+  if (json_.is_null()) json_ = nlohmann::json::array();
+  if (!json_.is_array()) Refuse("a list");
+  return is_reading() ? json_.size() : own;
+}
+
+std::vector<std::string> Fields::Keys() const {
+  std::vector<std::string> keys;
+  if (!json_.is_object()) return keys;
+  for (const auto& entry : json_.items()) keys.push_back(entry.key());
+  return keys;
+}
+
+int64_t Fields::Choice(int64_t own) {
+  const std::span names(rule_.choices);
+  if (!is_reading()) json_ = names[own];
+  std::string listed;
+  for (int64_t i = 0; i < std::ssize(names); ++i) {
+    if (json_ == names[i]) return i;
+    listed += "'" + std::string(names[i]) + "', ";
+  }
+  throw FieldRefusal(
+      Status::Invalid(name_, " must be one of ", listed, "not ", ShowArgument(json_), "."));
+}
+
+std::shared_ptr<const void> Fields::Pointer(Slot own) {
+  if (is_reading() && !json_.is_null()) {
+    const size_t number = json_.is_object() ? json_.value("slot", SIZE_MAX) : SIZE_MAX;
+    if (number >= session_.slots.size() || *session_.slots[number].type != *own.type) {
+      Refuse(*own.type == typeid(arrow::Schema) ? "a pyarrow.Schema" : "of another type");
+    }
+    return session_.slots[number].object;
+  }
+  if (is_reading() || !own.object) {
+    if (rule_.is_required) Require(Status::Invalid(name_, " must not be a null pointer."));
+    return nullptr;
+  }
+  json_ = session_.mode == Session::Mode::kWrite ? nlohmann::json{{"slot", session_.slots.size()}}
+                                                 : DataOfSlot(own);
+  return session_.slots.emplace_back(std::move(own)).object;
+}
+
+int64_t Fields::Integer(int64_t own, int64_t least, int64_t most) {
+  if (!is_reading()) json_ = own;
+  if (!json_.is_number_integer()) Refuse("an integer");
+  least = std::max(least, rule_.least);
+  most = std::min(most, rule_.most);
+  const auto value = json_.get<int64_t>();
+  if (value > most || (json_.is_number_unsigned() && value < 0)) {
+    Require(Status::Invalid(name_, " must be at most ", most, ", not ", json_.dump(), "."));
+  }
+  if (value < least) {
+    Require(Status::Invalid(name_, " must be at least ", least, ", not ", value, "."));
+  }
+  return value;
+}
+
+void Fields::Value(bool& value) {
+  if (!is_reading()) json_ = value;
+  if (!json_.is_primitive() || json_.is_string()) Refuse("True or False");
+  value = json_ != false && json_ != 0 && !json_.is_null();
+}
+
+void Fields::Value(char& value) {
+  std::string text(1, value);
+  Value(text);
+  if (text.size() != 1) {
+    Require(Status::Invalid(name_, " must be one ASCII character, not ", ShowArgument(json_), "."));
+  }
+  value = text[0];
+}
+
+void Fields::Value(uint64_t& seed) {
+  if (!is_reading()) json_ = seed;
+  if (!json_.is_number_integer()) Refuse("an integer");
+  seed = json_.get<uint64_t>();
+}
+
+void Fields::Value(double& value) {
+  if (!is_reading()) json_ = value;
+  if (!json_.is_number()) Refuse("a number");
+  value = json_.get<double>();
+}
+
+void Fields::Value(std::string& value) {
+  if (!is_reading()) json_ = value;
+  if (!json_.is_string() && !json_.is_null()) Refuse("a string");
+  value = json_.is_null() ? "" : json_.get<std::string>();
+}
+
+}  // namespace feedrail::internal

@@ -1,0 +1,85 @@
+#include "feedrail/exec/operators/block_requirements.h"
+
+#include <arrow/type.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "feedrail/exec/operators/stream_operator.h"
+#include "feedrail/operators/function.h"
+
+namespace feedrail::internal {
+
+SizeEstimate EstimateSize(const Bound& bound) {
+  if (bound.read != nullptr) {
+    const int stored = bound.opened.source->info().stored_columns;
+    const SchemaPtr& schema = bound.opened.schema;
+    return {bound.scan->info().estimated_rows, bound.scan->info().estimated_row_bytes,
+            stored > 0 || !schema ? stored : schema->num_fields()};
+  }
+  SizeEstimate size;
+  for (const Bound& input : bound.inputs) {
+    const SizeEstimate part = EstimateSize(input);
+    size = {AddCounts(size.rows, part.rows), std::max(size.row_bytes, part.row_bytes),
+            std::max(size.columns, part.columns)};
+  }
+  if (!bound.op) size.rows = StreamOperatorOf(bound).EstimateRows(size.rows);
+  return size;
+}
+
+BlockShape BlockRequirements::Shape(int64_t rows, bool splits_are_chosen) const {
+  const OrderingPolicy::Functions& functions = ordering->functions;
+  BlockShape shape{.multiple = multiple};
+  if (function_rows > 0 && !splits_are_chosen) {
+    if (rows > 0) shape.most_rows = std::max(function_rows, rows / functions.fewest_blocks);
+    if (function_rows == 1) shape.most_rows = std::min(shape.most_rows, functions.usual_rows);
+    shape.most_rows = std::max(shape.most_rows, filter_rows);
+  }
+  if (Interleaves(rows) && !whole_turns) shape.most_rows = std::min(shape.most_rows, TurnRows());
+  shape.most_rows = std::min(shape.most_rows, std::max(enlarged_rows, filter_rows));
+  return shape;
+}
+
+int64_t BlockRequirements::TurnRows() const {
+  return std::max(window_rows / interleave, std::clamp<int64_t>(window_rows / 2, 1, 8));
+}
+
+int64_t BlockRequirements::PieceRows(int64_t row_bytes) const {
+  const OrderingPolicy::Shuffle& shuffle = ordering->shuffle;
+  const int64_t least =
+      std::min(shuffle.piece_rows, shuffle.piece_bytes / std::max<int64_t>(1, row_bytes));
+  // A function's last batch in each piece is short.
+  const int64_t for_batches = std::min(multiple, TurnRows()) * 8;
+  return std::min(TurnRows(),
+                  std::max({window_rows / shuffle.pieces_in_window, least, for_batches}));
+}
+
+void BlockRequirements::PassThrough(const Operator& op) {
+  using Kind = FunctionOptions::Kind;
+  const FunctionOptions* function = FunctionOptionsOf(op);
+  if (op.count_effect() == CountEffect::kChanges) {
+    // One row of a flat_map may be a whole file, which is worth a thread.
+    const bool expands = function != nullptr && function->kind == Kind::kFlatMap;
+    const int64_t rows =
+        std::min(multiple, ordering->block_bytes) * ordering->functions.batches_before_filter;
+    filter_rows = expands ? 0 : std::max(filter_rows, multiple > 1 ? rows : 0);
+    multiple = 1;
+  }
+  if (function == nullptr) return;
+  if (function->enlarges_rows) {
+    const int64_t bytes = function->output_row_bytes;
+    enlarged_rows =
+        std::min(enlarged_rows, bytes > 0 ? std::max<int64_t>(1, ordering->block_bytes / bytes)
+                                          : ordering->images.rows_of_unknown_size);
+  }
+  const int64_t rows = function->batch_size.value_or(
+      function->kind == Kind::kMapBatches ? ordering->functions.usual_rows : 1);
+  if (function->batch_size) {
+    // Sizes with no small common multiple: the earlier function gets the whole batches.
+    const bool is_small = std::min(multiple, rows) / std::gcd(multiple, rows) <= 16;
+    multiple = is_small ? std::lcm(multiple, rows) : rows;
+  }
+  function_rows = function_rows > 0 ? std::min(function_rows, rows) : rows;
+}
+
+}  // namespace feedrail::internal

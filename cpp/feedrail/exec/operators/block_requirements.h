@@ -1,0 +1,51 @@
+#pragma once
+
+#include "feedrail/core/ordering.h"
+#include "feedrail/exec/scan/source_node.h"
+#include "feedrail/plan/bound.h"
+
+namespace feedrail::internal {
+
+/// A guess at a step's output that takes every function to keep its rows as they are.
+struct SizeEstimate {
+  int64_t rows = 0;  ///< Each is 0 if unknown.
+  int64_t row_bytes = 0;
+  int columns = 0;
+};
+
+SizeEstimate EstimateSize(const Bound& bound);
+
+/// What the steps further on ask of a step's blocks. It follows from the plan, its data and the
+/// ordering policy alone.
+struct BlockRequirements {
+  const OrderingPolicy* ordering = nullptr;  ///< Never null.
+  SplitOrder order;
+  int64_t multiple = 1;
+  int64_t window_rows = 0;    ///< Of the shuffle that `order` is for.
+  int64_t interleave = 1;     ///< The splits that it would have read at once.
+  bool whole_turns = false;   ///< Each of them gives a block at a time, whatever its size.
+  int64_t function_rows = 0;  ///< The fewest rows that are worth a call; 0 without a function.
+  int64_t filter_rows = 0;    ///< The fewest rows that leave whole batches after a filter.
+  int64_t enlarged_rows = kEndless;  ///< The most that a step which enlarges rows wants at once.
+  bool fetches = true;               ///< False if rows that are made on a cluster are wanted there.
+  bool shuffled_splits = false;      ///< The source is to shuffle each split, with `order`'s key.
+
+  /// For a step with `rows` rows in all, or an unknown number for 0.
+  BlockShape Shape(int64_t rows, bool splits_are_chosen) const;
+
+  /// Whether a window holds only part of `rows` rows, so that it matters which.
+  bool Interleaves(int64_t rows) const {
+    return window_rows > 0 && (rows == 0 || rows > window_rows);
+  }
+
+  /// The most rows that one split gives in its turn.
+  int64_t TurnRows() const;
+
+  /// The size of split that lets a window draw from many places.
+  int64_t PieceRows(int64_t row_bytes) const;
+
+  /// Turns what is asked of an operator's output into what is asked of its input.
+  void PassThrough(const Operator& op);
+};
+
+}  // namespace feedrail::internal

@@ -1,0 +1,321 @@
+#include "feedrail/exec/operators/windowed.h"
+
+#include <arrow/record_batch.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "feedrail/core/byte_sizes.h"
+#include "feedrail/core/random.h"
+#include "feedrail/core/wide_rows.h"
+#include "feedrail/exec/runtime/chunked_node.h"
+#include "feedrail/exec/runtime/parallel_stage.h"
+
+namespace feedrail::internal {
+namespace {
+
+/// An array's own objects take some hundred bytes. So a window joins blocks
+/// that have little in each column, until the columns are long or very many have been joined.
+constexpr int64_t kSmallColumnBytes = int64_t{4} << 10;
+constexpr int64_t kJoinedColumnBytes = int64_t{64} << 10;
+constexpr int64_t kMostJoinedArrays = int64_t{1} << 15;
+
+/// A windowed operator in its place in an executable plan.
+struct WindowSetup {
+  std::shared_ptr<const WindowedOperator> op;
+  uint64_t key = 0;
+  WindowSize size;
+  int64_t estimated_rows = 0;  ///< Of the input, for naming the memory that a window needs.
+  BlockShape shape;
+};
+
+/// A chunk is a window.
+struct WindowState {
+  int64_t key = 0;
+  int64_t window = 0;
+  bool by_bytes = true;  ///< Whether WindowSize::bytes may end a window.
+  CursorPtr input;
+
+  auto fields() { return std::tie(key, window, by_bytes, input); }
+};
+
+struct RowWindow {
+  std::vector<BatchPtr> batches;
+  std::vector<std::shared_ptr<Reservation>> memory;
+  std::vector<RowRef> order;
+  std::shared_ptr<const Origin> origin;  ///< Set if all the rows are of one split.
+  int64_t rows = 0;
+  int64_t bytes = 0;
+  int64_t largest_block = 0;
+  int64_t small_blocks = 0;  ///< At the end of `batches`, not yet joined.
+  int64_t small_bytes = 0;
+  uint64_t key = 0;
+  CursorPtr from;
+  CursorPtr to;
+  Timeline waits;
+};
+
+/// Cuts the input into windows.
+class WindowReader {
+ public:
+  WindowReader(StreamPtr stream, WindowState state, const WindowSetup& options, int op,
+               StreamContext context)
+      : input_(std::move(stream), state.input, op),
+        state_(std::move(state)),
+        options_(options),
+        op_(op),
+        context_(std::move(context)) {}
+
+  /// A window without rows at the end. `await_memory` is called before each block is taken.
+  Result<RowWindow> Next(const std::function<Status(int64_t bytes)>& await_memory) {
+    RowWindow window{.key = Hash(options_.key, context_.epoch_key, state_.key, state_.window),
+                     .from = EncodeCursor(state_)};
+    const bool by_split = options_.size.rows == 0;
+    const int64_t most_rows = by_split ? kEndless : options_.size.rows;
+    const int64_t most_bytes =
+        state_.by_bytes && options_.size.bytes > 0 ? options_.size.bytes : kEndless;
+    while (window.rows < most_rows && window.bytes < most_bytes) {
+      ARROW_RETURN_NOT_OK(await_memory(window.largest_block));
+      ARROW_ASSIGN_OR_RAISE(const Block* next, input_.Peek(window.waits));
+      if (next == nullptr || (by_split && window.rows > 0 && next->origin != window.origin)) break;
+      ARROW_ASSIGN_OR_RAISE(std::optional<Block> block,
+                            input_.Take(most_rows - window.rows, window.waits));
+      const int64_t bytes = BytesOf(*block->rows);
+      window.origin = window.rows == 0 || window.origin == block->origin ? block->origin : nullptr;
+      window.rows += block->num_rows();
+      window.bytes += bytes;
+      window.largest_block = std::max(window.largest_block, bytes);
+      window.batches.push_back(std::move(block->rows));
+      window.memory.push_back(std::move(block->memory));
+      ARROW_RETURN_NOT_OK(CheckFit(window, most_rows, most_bytes));
+      ARROW_RETURN_NOT_OK(JoinSmall(window, bytes));
+      if (by_split && (block->ends_split || !block->origin)) break;
+    }
+    ++state_.window;
+    state_.input = input_.cursor();
+    window.to = EncodeCursor(state_);
+    return window;
+  }
+
+  const Input& input() const { return input_; }
+
+ private:
+  /// Called with the size of each block that is added. The rows keep their order.
+  Status JoinSmall(RowWindow& window, int64_t bytes) const {
+    const int64_t columns = std::max(1, window.batches.back()->num_columns());
+    if (bytes >= columns * kSmallColumnBytes) {
+      window.small_blocks = window.small_bytes = 0;
+      return {};
+    }
+    window.small_bytes += bytes;
+    ++window.small_blocks;
+    if (window.small_blocks < 2 || (window.small_bytes < columns * kJoinedColumnBytes &&
+                                    window.small_blocks * (columns + 2) < kMostJoinedArrays)) {
+      return {};
+    }
+    const int64_t first = std::ssize(window.batches) - std::exchange(window.small_blocks, 0);
+    Result<BatchPtr> joined = Concatenate({window.batches.begin() + first, window.batches.end()});
+    ARROW_RETURN_NOT_OK(WithContext(joined.status(), options_.op->info().name));
+    window.batches.resize(first);
+    window.memory.resize(first);
+    window.batches.push_back(*std::move(joined));
+    window.memory.push_back(context_.run->Reserve(
+        op_, std::exchange(window.small_bytes, 0) + OverheadOf(*window.batches.back())));
+    return {};
+  }
+
+  Status CheckFit(const RowWindow& window, int64_t most_rows, int64_t most_bytes) const {
+    const int64_t limit = context_.run->budget->limit();
+    if (window.bytes <= limit || window.batches.size() == 1) return {};
+    if (options_.estimated_rows > window.rows)
+      most_rows = std::min(most_rows, options_.estimated_rows);
+    const double growth = most_rows == kEndless
+                              ? 2
+                              : static_cast<double>(most_rows) / static_cast<double>(window.rows);
+    const double bytes =
+        std::min(static_cast<double>(window.bytes) * growth,
+                 static_cast<double>(most_bytes) + static_cast<double>(window.largest_block));
+    const auto needed_mib = static_cast<int64_t>(1.25 * bytes / (1 << 20)) + 16;
+    const std::string name = options_.op->info().name;
+    return Status::Invalid(
+        "a ", name, " window takes about ", FormatBytes(bytes), ", more than the memory limit of ",
+        FormatBytes(static_cast<double>(limit)), ". Use with_options(memory_limit='", needed_mib,
+        "MiB'), pass a smaller window, or ", name, " before a function that enlarges the rows.");
+  }
+
+  Input input_;
+  WindowState state_;
+  const WindowSetup& options_;
+  int op_;
+  StreamContext context_;
+};
+
+class WindowedNode final : public ChunkedNode {
+ public:
+  WindowedNode(NodePtr input, int op, WindowSetup options)
+      : input_(std::move(input)), op_(op), options_(std::move(options)) {}
+
+  Result<StreamPtr> OpenState(const CursorPtr& state, const StreamContext& context,
+                              Extent extent) const override {
+    const auto self = Self<WindowedNode>();
+    if (context.dry_run) {
+      ARROW_ASSIGN_OR_RAISE(WindowReader reader, OpenReader(state, context));
+      return std::make_unique<DryRunStream>(self, std::move(reader));
+    }
+    context.run->stats->Update([&](Report& r) { r.operators[op_].concurrency = r.threads; });
+    StreamContext staged = context;
+    staged.read_ahead = true;
+    const bool one_window = extent != Extent::kAll;
+    return ParallelStage::Start(staged, {.op = op_},
+                                [self, state, one_window](ParallelStage& stage) {
+                                  return self->Feed(state, stage, one_window);
+                                });
+  }
+
+ protected:
+  Result<CursorPtr> ReshardStates(const Cursors& states, ShardAssigner& assigner,
+                                  const StreamContext& context) const override {
+    const WindowState first = DecodeCursor<WindowState>(states.empty() ? nullptr : states[0]);
+    WindowState own{
+        .key = static_cast<int64_t>(Hash(first.key, first.window, assigner.rank, assigner.world)),
+        .by_bytes = !context.equal_counts};
+    ARROW_ASSIGN_OR_RAISE(own.input,
+                          input_->Reshard(InputsOf<WindowState>(states), assigner, context));
+    return EncodeCursor(own);
+  }
+
+  bool AcceptsState(const Cursor& state) const override {
+    const auto at = TryDecodeCursor<WindowState>(state);
+    return at && IsCount(at->window) && input_->Accepts(at->input);
+  }
+
+  Result<int64_t> CountState(const CursorPtr& state, const StreamContext& context) const override {
+    ARROW_ASSIGN_OR_RAISE(const int64_t count,
+                          input_->Count(DecodeCursor<WindowState>(state).input, context));
+    return KeepsCount() || count == kEndless ? count : kUnknownCount;
+  }
+
+ private:
+  class DryRunStream final : public Stream {
+   public:
+    DryRunStream(NodePtr node, WindowReader reader)
+        : node_(std::move(node)), reader_(std::move(reader)) {}
+
+    Result<std::optional<Block>> Next() override {
+      ARROW_ASSIGN_OR_RAISE(const RowWindow window, reader_.Next([](int64_t) { return Status(); }));
+      if (window.rows == 0) return std::nullopt;
+      return Block{.rows = BareRows(window.rows),
+                   .origin = window.origin,
+                   .resume_point = ResumePointIn(window.from, window.to, window.rows, 0)};
+    }
+
+   private:
+    NodePtr node_;
+    WindowReader reader_;
+  };
+
+  bool KeepsCount() const { return options_.op->properties().count == CountEffect::kKeeps; }
+
+  Result<WindowReader> OpenReader(const CursorPtr& cursor, StreamContext context) const {
+    WindowState state = DecodeCursor<WindowState>(cursor);
+    context.ordered = context.ordered || options_.size.rows == 0;
+    ARROW_ASSIGN_OR_RAISE(StreamPtr stream, input_->Open(state.input, context));
+    return WindowReader(std::move(stream), std::move(state), options_, op_, std::move(context));
+  }
+
+  Status Feed(const CursorPtr& state, ParallelStage& stage, bool one_window) const {
+    ARROW_ASSIGN_OR_RAISE(WindowReader reader, OpenReader(state, stage.context()));
+    const auto await_memory = [&](int64_t bytes) { return stage.AwaitMemory(bytes); };
+    int64_t rows = 0;
+    do {
+      ARROW_ASSIGN_OR_RAISE(RowWindow window, reader.Next(await_memory));
+      rows = window.rows;
+      if (rows > 0)
+        ARROW_RETURN_NOT_OK(Submit(std::make_shared<RowWindow>(std::move(window)), stage));
+    } while (rows > 0 && !one_window);
+    if (const SchemaPtr& schema = reader.input().empty_schema();
+        schema && reader.input().blocks() == 0) {
+      stage.Submit({}, 0, [schema, op = options_.op](const auto&) -> Result<Block> {
+        ARROW_ASSIGN_OR_RAISE(const SchemaPtr made, op->OutputSchema(schema));
+        ARROW_ASSIGN_OR_RAISE(BatchPtr empty, made ? EmptyBatch(made) : BareRows(0));
+        return Block{.rows = std::move(empty)};
+      });
+    }
+    return {};
+  }
+
+  /// Replaces the window's rows by those that the operator makes of them.
+  Status Flush(RowWindow& window, Run& run) const {
+    const std::string name = options_.op->info().name;
+    TaskClock clock(*run.stats, op_, 0);
+    {
+      const TaskClock::Scope timed(op_);
+      ARROW_RETURN_NOT_OK(WithContext(Unify(window.batches), name));
+      window.memory.push_back(run.Reserve(op_, window.rows * static_cast<int64_t>(sizeof(RowRef))));
+      window.order.reserve(window.rows);
+      for (uint32_t source = 0; source < window.batches.size(); ++source) {
+        const int64_t rows = window.batches[source]->num_rows();
+        for (uint32_t row = 0; row < rows; ++row) window.order.push_back({source, row});
+      }
+      auto output =
+          options_.op->Flush({std::move(window.batches), std::move(window.order)}, window.key);
+      ARROW_RETURN_NOT_OK(WithContext(output.status(), name));
+      window.batches = std::move(output->blocks);
+      window.order = std::move(output->rows);
+    }
+    if (std::exchange(window.rows, std::ssize(window.order)) != std::ssize(window.order) &&
+        KeepsCount()) {
+      return Status::UnknownError(name, " declares that it keeps the row count, but changed it.");
+    }
+    std::ranges::copy(clock.TakeTimeline(), std::back_inserter(window.waits));
+    clock.Commit();
+    return {};
+  }
+
+  /// Each block of the window is gathered by a job of its own.
+  Status Submit(const std::shared_ptr<RowWindow>& window, ParallelStage& stage) const {
+    const int64_t row_bytes = std::max<int64_t>(8, window->bytes / window->rows);
+    ARROW_RETURN_NOT_OK(Flush(*window, *stage.context().run));
+    if (window->rows == 0) return {};
+    const OrderingPolicy& ordering = *stage.context().run->settings.ordering;
+    const int64_t block_bytes = ordering.BlockBytesOfWidth(
+        window->batches[0]->num_columns(),
+        options_.size.rows == 0 ? ordering.shuffle.largest_chunk_block : ordering.block_bytes);
+    const int64_t block_rows = options_.shape.Fit(block_bytes / row_bytes);
+    for (int64_t first = 0; first < window->rows; first += block_rows) {
+      const int64_t rows = std::min(block_rows, window->rows - first);
+      ARROW_RETURN_NOT_OK(stage.AwaitRoom(rows * row_bytes));
+      stage.Submit(
+          std::exchange(window->waits, {}), rows,
+          [window, first, rows, op = op_](const auto& /*emit*/) -> Result<Block> {
+            const TaskClock::Scope timed(op);
+            Block block{
+                .position = {window->key, first},
+                .origin = window->origin,
+                .resume_point = ResumePointIn(window->from, window->to, window->rows, first)};
+            ARROW_ASSIGN_OR_RAISE(
+                block.rows, Gather(window->batches, std::span(window->order).subspan(first, rows)));
+            TaskClock::Current()->CountOutput(op, rows, BytesOf(*block.rows));
+            return block;
+          });
+    }
+    return {};
+  }
+
+  NodePtr input_;
+  int op_;
+  WindowSetup options_;
+};
+
+}  // namespace
+
+NodePtr WindowedOperator::MakeNode(NodePtr input, const Lowering& lowering, WindowSize size,
+                                   uint64_t key) const {
+  const int64_t rows = EstimateSize(lowering.bound.inputs[0]).rows;
+  return std::make_shared<WindowedNode>(
+      std::move(input), lowering.bound.id,
+      WindowSetup{std::static_pointer_cast<const WindowedOperator>(shared_from_this()), key, size,
+                  rows, lowering.required.Shape(rows, size.rows == 0)});
+}
+
+}  // namespace feedrail::internal

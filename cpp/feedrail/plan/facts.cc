@@ -1,0 +1,46 @@
+#include "feedrail/plan/facts.h"
+
+#include <algorithm>
+
+#include "feedrail/plan/streams.h"
+
+namespace feedrail::internal {
+
+std::string Outline(const Plan& plan) {
+  std::string text;
+  for (const PlanNode* node = &plan.root();; node = &node->inputs[0].root()) {
+    if (node->inputs.empty()) return node->Show() + text;
+    if (node->inputs.size() > 1) {
+      return node->Show() + " of " + std::to_string(node->inputs.size()) + " datasets" + text;
+    }
+    if (node->step || node->type == &kShardStep) {
+      text.insert(0, " -> " + (node->step ? node->Show() : "shard"));
+    }
+  }
+}
+
+bool IsEndless(const Plan& plan) {
+  const PlanNode& node = plan.root();
+  const auto* sharding = node.as<Sharding>();
+  if (node.as<LimitOptions>() != nullptr || (sharding != nullptr && sharding->rows_per_rank))
+    return false;
+  const auto* repeat = node.as<RepeatOptions>();
+  return (repeat != nullptr && !repeat->times) || std::ranges::any_of(node.inputs, IsEndless);
+}
+
+bool HasSeveralRuns(const Plan& plan) {
+  const PlanNode& node = plan.root();
+  return node.inputs.size() > 1 || (node.step && node.step->properties().repeats_rows) ||
+         std::ranges::any_of(node.inputs, HasSeveralRuns);
+}
+
+bool IsCheapToPreview(const Plan& plan) {
+  const PlanNode& node = plan.root();
+  if (node.step && (node.step->info().runs_user_code || node.step->properties().draws_order ||
+                    node.step->properties().count > CountEffect::kComputable)) {
+    return false;
+  }
+  return !node.scope.sharding && std::ranges::all_of(node.inputs, IsCheapToPreview);
+}
+
+}  // namespace feedrail::internal

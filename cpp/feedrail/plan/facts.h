@@ -1,0 +1,23 @@
+#pragma once
+
+// What can be told of a plan without opening anything.
+
+#include <string>
+
+#include "feedrail/plan/plan.h"
+
+namespace feedrail::internal {
+
+/// "read_parquet -> shard -> shuffle(seed=7)", as far back as there is one input.
+std::string Outline(const Plan& plan);
+
+/// Whether it repeats for ever.
+bool IsEndless(const Plan& plan);
+
+/// Whether a shard of it is several runs of its rows: one from each input, or each repetition.
+bool HasSeveralRuns(const Plan& plan);
+
+/// Whether its first rows cost a block at most, and call nothing of the user's.
+bool IsCheapToPreview(const Plan& plan);
+
+}  // namespace feedrail::internal

@@ -1,0 +1,63 @@
+#pragma once
+
+// The options of the stream operators that rewrites know by name. exec/operators has the operators
+// themselves. A seed that is not set is the plan's.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "feedrail/operators/step.h"
+
+namespace feedrail::internal {
+
+struct LimitOptions {
+  int64_t rows = 0;
+  bool per_rank = false;  ///< Set by the step if it follows `shard`.
+};
+
+struct RepeatOptions {
+  std::optional<int64_t> times;
+};
+
+struct ShuffleStepOptions {
+  std::optional<uint64_t> seed;
+  std::optional<int64_t> window;  ///< In rows; not set for the default.
+  bool by_chunk = false;
+  bool local = false;  ///< Leaves the splits in their order.
+};
+
+/// One side of a train_test_split.
+struct SplitOptions {
+  double test_share = 0;
+  /// Set by the step, since both sides must agree whatever options they get later.
+  std::optional<uint64_t> seed;
+  bool is_test = false;
+};
+
+struct UnionOptions {
+  /// An input that is a union gives its own inputs. Unions nested by a loop would cost each block
+  /// time for every level.
+  bool flattens = false;
+};
+
+struct MixOptions {
+  std::vector<double> weights;
+  std::optional<uint64_t> seed;
+};
+
+extern const StepType kLimitStep;
+extern const StepType kRepeatStep;
+extern const StepType kShuffleStep;
+extern const StepType kSplitStep;
+extern const StepType kUnionStep;
+extern const StepType kMixStep;
+
+/// The shortest text that reads back as the same number, in any locale.
+std::string ShortestText(double value);
+
+/// "seed=7" or "seed=None".
+std::string SeedText(std::optional<uint64_t> seed);
+
+}  // namespace feedrail::internal

@@ -141,5 +141,9 @@ def test_few_python_modules_are_outside_the_subpackages():
 
 
 def test_python_looks_into_a_plan_only_to_pickle_it():
-    users = [file.name for file in (ENGINE.parents[1] / "python").rglob("*.py") if "_plan.to_json" in file.read_text()]
+    users = [
+        file.name
+        for file in (ENGINE.parents[1] / "python").rglob("*.py")
+        if "_plan.to_json" in file.read_text()
+    ]
     assert users == ["planned.py"]

@@ -28,7 +28,10 @@ nlohmann::json JsonOfInteger(const std::string& name, const nb::object& number) 
                         nb::repr(number).c_str(), "."));
 }
 
-nlohmann::json JsonOfArgument(const std::string& name, nb::handle value, std::vector<Slot>& slots) {
+nlohmann::json JsonOfArgument(const std::string& name, nb::handle value, std::vector<Slot>& slots,
+                              int depth = 0) {
+  constexpr int kDeepest = 16;  // A list may hold itself.
+  if (depth > kDeepest) Raise(Status::TypeError(name, " is nested too deeply."));
   if (value.is_none()) return nullptr;
   if (nb::isinstance<nb::bool_>(value) ||
       nb::isinstance(value, nb::module_::import_("numpy").attr("bool_"))) {
@@ -45,13 +48,14 @@ nlohmann::json JsonOfArgument(const std::string& name, nb::handle value, std::ve
     for (const auto& [key, item] : nb::borrow<nb::dict>(value)) {
       std::string text;
       if (!nb::try_cast(key, text)) Raise(Status::TypeError(name, " must have strings for keys."));
-      entries[text] = JsonOfArgument(text, item, slots);
+      entries[text] = JsonOfArgument(text, item, slots, depth + 1);
     }
     return entries;
   }
   if (nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value)) {
     nlohmann::json items = nlohmann::json::array();
-    for (const nb::handle item : value) items.push_back(JsonOfArgument(name, item, slots));
+    for (const nb::handle item : value)
+      items.push_back(JsonOfArgument(name, item, slots, depth + 1));
     return items;
   }
   if (PyIndex_Check(value.ptr()) != 0) return JsonOfInteger(name, value.attr("__index__")());

@@ -5,6 +5,8 @@
 
 namespace feedrail::internal {
 
+using Keywords = nb::typed<nb::dict, nb::str, nb::any>;
+
 /// Turns keyword arguments into JSON, with Arrow's objects and `Slot`s beside it. Whether they fit
 /// is for the options struct to say.
 Arguments ArgumentsOf(const nb::dict& given);

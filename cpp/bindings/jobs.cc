@@ -28,7 +28,7 @@ void BindJobs(nb::module_& m) {
   const nb::class_<Sink> sink(m, "Sink");
   m.def(
       "sink",
-      [](const std::string& writer, const nb::dict& arguments) {
+      [](const std::string& writer, const Keywords& arguments) {
         return Unwrap(Unwrap(FindFormat(writer))->new_sink(ArgumentsOf(arguments)));
       },
       "writer"_a, "arguments"_a);
@@ -40,7 +40,7 @@ void BindJobs(nb::module_& m) {
   });
   m.def("write", [](const Plan& plan, RankPair rank, const StatsSlotPtr& stats,
                     const std::shared_ptr<Sink>& format, const std::shared_ptr<Storage>& storage,
-                    const std::string& folder, const nb::dict& arguments) {
+                    const std::string& folder, const Keywords& arguments) {
     const auto options = Unwrap(OptionsFrom<WriteOptions>(ArgumentsOf(arguments)));
     RunJob(plan, rank, stats, [=](const Job& job) -> Result<bool> {
       ARROW_RETURN_NOT_OK(Write(job, format, storage, folder, options));

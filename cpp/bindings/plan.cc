@@ -44,7 +44,7 @@ std::optional<std::pair<int64_t, int64_t>> GivenRank(const Plan& plan) {
 
 void BindPlan(nb::module_& m) {
   nb::class_<Plan>(m, "Plan")
-      .def(nb::new_([](std::string_view step, std::vector<Plan> inputs, const nb::dict& arguments) {
+      .def(nb::new_([](std::string_view step, std::vector<Plan> inputs, const Keywords& arguments) {
              return Unwrap(Plan::Make(step, ArgumentsOf(arguments), std::move(inputs)));
            }),
            "step"_a, "inputs"_a, "arguments"_a,

@@ -25,4 +25,4 @@ def read_records(
     override_num_blocks: int | None = None,
 ) -> Dataset:
     """Reads a row for each record in files of records that all have one width."""
-    return read_files("read_records", **locals())
+    return read_files(read_records, locals())

@@ -23,7 +23,7 @@ void Visit(Fields& field, SortWithinOptions& x) {
 class SortWithin final : public WindowedOperator {
  public:
   explicit SortWithin(const SortWithinOptions& options)
-      : WindowedOperator("sort_within", "sort_within(" + options.column + ")", {options.window}),
+      : WindowedOperator("sort_within", "sort_within(" + options.column + ")", options.window),
         column_(options.column) {}
 
   Properties properties() const override {
@@ -45,7 +45,7 @@ class SortWithin final : public WindowedOperator {
   }
 
   std::optional<std::string> PredicateInput(const std::string& /*output*/) const override {
-    return std::nullopt;  // With fewer rows, the windows would be others.
+    return std::nullopt;  // Filtering first would put other rows in each window.
   }
 
   Result<Output> Flush(Output window, uint64_t /*random_key*/) const override {

@@ -79,9 +79,13 @@ def explains_ray_arguments(function: Callable[P, R]) -> Callable[P, R]:
     return checked
 
 
-def arguments_of(local_names: dict[str, Any], *left_out: str) -> dict[str, Any]:
-    """A function's `locals()`, to be passed on by name."""
-    return {name: value for name, value in local_names.items() if name not in ("self", *left_out)}
+def arguments_of(
+    function: Callable[..., Any], names: dict[str, Any], *left_out: str
+) -> dict[str, Any]:
+    """A function's arguments among its `locals()`, to be passed on by name."""
+    code = inspect.unwrap(function).__code__
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return {name: names[name] for name in parameters if name not in ("self", *left_out)}
 
 
 def integer(name: str, value: Any, least: int = -(2**63), most: int = 2**63 - 1) -> int:

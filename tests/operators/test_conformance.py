@@ -91,6 +91,12 @@ def test_a_split_that_follows_has_each_row_on_one_side(operator, ds):
     assert sorted(train + test) == sorted(operator.rows) and test and not set(train) & set(test)
 
 
+def test_a_shuffle_that_follows_draws_from_all_over_the_source(operator):
+    ds = operator.apply(fr.range(100_000).with_column("key", pc.field("id"))).shuffle(window=1000)
+    last = max(ds.take_batch(500)["id"])
+    assert last < 180 if operator.name == "limit" else last > 50_000
+
+
 @pytest.mark.parametrize("world", [2, 7])
 def test_ranks_share_the_rows(operator, ds, world):
     kept = [flat(batches(ds.shard(rank, world, remainder="keep"))) for rank in range(world)]

@@ -15,6 +15,7 @@ import zarr
 
 import feedrail as fr
 from formats.tfrecord.reference import example, write
+from stored import every_step
 from support import flat, ids
 from support.numbered import files
 
@@ -93,3 +94,11 @@ def test_the_order_and_stored_states_are_those_of_the_first_release(name, tmp_pa
     assert digest(loader_of(dataset, 1, 3)) == pinned["rank 1 of 3"]
     for stored in pinned["states"]:
         assert digest(loader_of(dataset, *stored["resumed as"], stored["state"])) == stored["rest"]
+
+
+@pytest.mark.parametrize("name", every_step.PLANS)
+def test_a_released_state_of_each_kind_of_step_resumes(name):
+    stored = json.loads(FIXTURE.with_name("every_step_1.json").read_text())[name]
+    loader = every_step.loader_of(name)
+    loader.load_state_dict(stored["state"])
+    assert stored["state"]["version"] == 1 and digest(loader) == stored["rest"]

@@ -29,7 +29,7 @@ struct Origin {
 /// Rows that a worker has left in a cluster's keeping.
 struct RemoteRows {
   std::shared_ptr<void> object;
-  int64_t first_row = 0;  ///< Of the parcel's.
+  int64_t first_row = 0;  ///< Among the object's.
   double row_bytes = 0;
   std::shared_ptr<arrow::Schema> schema;  ///< The rows' own, or one that they are to be cast to.
 };

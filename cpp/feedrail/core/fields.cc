@@ -7,6 +7,7 @@
 #include <arrow/type.h>
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "feedrail/core/batches.h"
@@ -21,8 +22,10 @@ struct FieldRefusal : std::exception {
   Status status;
 };
 
-std::string AsJsonText(const nlohmann::json& json) {
-  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+size_t SlotNumber(const nlohmann::json& json) {
+  return json.size() == 1 && json.contains("slot") && json["slot"].is_number_unsigned()
+             ? json["slot"].get<size_t>()
+             : SIZE_MAX;
 }
 
 /// As Python would write it.
@@ -30,37 +33,42 @@ std::string ShowArgument(const nlohmann::json& json) {
   if (json.is_null()) return "None";
   if (json.is_boolean()) return json == true ? "True" : "False";
   if (json.is_string()) return "'" + json.get<std::string>() + "'";
-  return json.contains("shown") ? json.value("shown", "") : AsJsonText(json);
+  if (json.is_number())
+    return std::isfinite(json.get<double>()) ? json.dump() : std::to_string(json.get<double>());
+  if (json.size() == 1 && json.contains("shown") && json["shown"].is_string()) return json["shown"];
+  return SlotNumber(json) != SIZE_MAX ? "a pyarrow object" : json.is_array() ? "list" : "dict";
 }
 
-nlohmann::json DataOfScalar(const arrow::Scalar& value) {
-  return {value.type->ToString(), value.ToString()};
+/// The same for equal numbers of any type.
+uint64_t HashOfScalar(const arrow::Scalar& value) {
+  return Hash(HashText(value.ToString()), value.is_valid,
+              arrow::is_base_binary_like(value.type->id()));
 }
 
 nlohmann::json DataOfExpression(const arrow::compute::Expression& expression) {
   if (const arrow::FieldRef* column = expression.field_ref()) return column->ToDotPath();
   if (const arrow::Datum* literal = expression.literal()) {
-    return literal->is_scalar() ? DataOfScalar(*literal->scalar()) : nlohmann::json();
+    return literal->is_scalar() ? HashOfScalar(*literal->scalar()) : 0;
   }
   const arrow::compute::Expression::Call& call = *expression.call();
   nlohmann::json data = {{"call", call.function_name}};
   for (const auto& argument : call.arguments) data["of"].push_back(DataOfExpression(argument));
   const auto* set = dynamic_cast<const arrow::compute::SetLookupOptions*>(call.options.get());
   if (set == nullptr || !set->value_set.is_array()) {
-    if (call.options) data["options"] = call.options->ToString();
+    if (call.options) data["options"] = HashText(call.options->ToString());
     return data;
   }
   // The options' text leaves out the middle of a long set.
   const ArrayPtr values = set->value_set.make_array();
   uint64_t hash = Hash(0, set->GetNullMatchingBehavior());
   for (int64_t i = 0; i < values->length(); ++i) {
-    hash = HashText((*values->GetScalar(i))->ToString(), hash);
+    hash = Hash(hash, HashOfScalar(**values->GetScalar(i)));
   }
   data["set"] = hash;
   return data;
 }
 
-/// What a slot adds to a fingerprint. Only Arrow's objects have contents that can be told.
+/// What a slot adds to a fingerprint.
 nlohmann::json DataOfSlot(const Slot& slot) {
   const void* object = slot.object.get();
   if (*slot.type == typeid(arrow::DataType)) {
@@ -70,12 +78,13 @@ nlohmann::json DataOfSlot(const Slot& slot) {
     return static_cast<const arrow::Schema*>(object)->ToString();
   }
   if (*slot.type == typeid(arrow::Scalar)) {
-    return DataOfScalar(*static_cast<const arrow::Scalar*>(object));
+    return HashOfScalar(*static_cast<const arrow::Scalar*>(object));
   }
   if (*slot.type == typeid(arrow::compute::Expression)) {
     return DataOfExpression(*static_cast<const arrow::compute::Expression*>(object));
   }
-  return nullptr;
+  throw FieldRefusal(
+      Status::UnknownError("an option of type ", slot.type->name(), " cannot be hashed."));
 }
 
 }  // namespace
@@ -120,7 +129,7 @@ Result<uint64_t> Fields::Fingerprint(const Visitor& visit, const Visitor& defaul
   for (const auto& [name, value] : usual.items()) {
     if (given[name] == value) given.erase(name);
   }
-  return HashText(AsJsonText(given));
+  return HashText(given.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
 void Fields::Require(const Status& status) const {
@@ -147,7 +156,9 @@ void Fields::Member(std::string_view name, const FieldRule& rule, const Visitor&
 }
 
 void Fields::Item(size_t index, const Visitor& visit) {
-  Fields item(session_, json_[index], name_, rule_);
+  const std::string name = "each of " + std::string(name_);
+  Fields item(session_, json_[index], name, rule_);
+  if (is_reading() && item.IsNull()) item.Refuse("a value");
   visit(item);
 }
 
@@ -187,7 +198,7 @@ int64_t Fields::Choice(int64_t own) {
 
 std::shared_ptr<const void> Fields::Pointer(Slot own) {
   if (is_reading() && !json_.is_null()) {
-    const size_t number = json_.is_object() ? json_.value("slot", SIZE_MAX) : SIZE_MAX;
+    const size_t number = SlotNumber(json_);
     if (number >= session_.slots.size() || *session_.slots[number].type != *own.type) {
       Refuse(*own.type == typeid(arrow::Schema) ? "a pyarrow.Schema" : "of another type");
     }
@@ -202,9 +213,19 @@ std::shared_ptr<const void> Fields::Pointer(Slot own) {
   return session_.slots.emplace_back(std::move(own)).object;
 }
 
+void Fields::RequireInteger() {
+  // Such as what pyarrow.compute.sum returns.
+  if (const size_t slot = SlotNumber(json_);
+      slot < session_.slots.size() && *session_.slots[slot].type == typeid(arrow::Scalar)) {
+    const auto& scalar = *static_cast<const arrow::Scalar*>(session_.slots[slot].object.get());
+    if (arrow::is_integer(scalar.type->id())) json_ = nlohmann::json::parse(scalar.ToString());
+  }
+  if (!json_.is_number_integer()) Refuse("an integer");
+}
+
 int64_t Fields::Integer(int64_t own, int64_t least, int64_t most) {
   if (!is_reading()) json_ = own;
-  if (!json_.is_number_integer()) Refuse("an integer");
+  RequireInteger();
   least = std::max(least, rule_.least);
   most = std::min(most, rule_.most);
   const auto value = json_.get<int64_t>();
@@ -234,7 +255,7 @@ void Fields::Value(char& value) {
 
 void Fields::Value(uint64_t& seed) {
   if (!is_reading()) json_ = seed;
-  if (!json_.is_number_integer()) Refuse("an integer");
+  RequireInteger();
   seed = json_.get<uint64_t>();
 }
 

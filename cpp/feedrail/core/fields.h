@@ -47,12 +47,15 @@ struct Arguments {
 struct FieldRule {
   int64_t least = INT64_MIN;  ///< Of an integer.
   int64_t most = INT64_MAX;
-  /// False if a loader state stays valid when the field changes.
+  /// False if a loader state stays valid when the field changes. A slot that holds no type, schema,
+  /// scalar or expression must say so.
   bool is_hashed = true;
   bool is_required = false;  ///< Of a pointer.
   /// The names of an enum's values, in their order.
   std::initializer_list<std::string_view> choices = {};
 };
+
+constexpr FieldRule kUnhashed{.is_hashed = false};
 
 /// Reads or writes the fields that a struct's Visit function lists.
 class Fields {
@@ -96,6 +99,7 @@ class Fields {
   std::vector<std::string> Keys() const;
   int64_t Choice(int64_t own);
   std::shared_ptr<const void> Pointer(Slot own);
+  void RequireInteger();
   int64_t Integer(int64_t own, int64_t least, int64_t most);
 
   void Value(bool& value);

@@ -10,13 +10,13 @@ void VisitErrorPolicy(Fields& field, OnError& on_error, int64_t& max_errors) {
 }
 
 void Visit(Fields& field, ReadOptions& x) {
-  field("include_paths", x.include_paths);
+  field("include_paths", x.include_paths, kUnhashed);
   VisitErrorPolicy(field, x.on_error, x.max_errors);
-  field("override_num_blocks", x.override_num_blocks, {.least = 1});
+  field("override_num_blocks", x.override_num_blocks, {.least = 1, .is_hashed = false});
 }
 
 void VisitInference(Fields& field, Infer& infer) {
-  field("infer", infer, {.choices = {"sample", "all"}});
+  field("infer", infer, {.is_hashed = false, .choices = {"sample", "all"}});
 }
 
 Result<const FileFormat*> FindFormat(std::string_view function) {

@@ -58,7 +58,8 @@ struct FileFormat {
 /// By its reader's or its writer's name.
 Result<const FileFormat*> FindFormat(std::string_view function);
 
-/// For `Options` with a Visit function and a member `ReadOptions read`.
+/// For `Options` with a member `ReadOptions read`, and a Visit function for the others. One that
+/// only chooses columns or types, or that SourceInfo::fingerprint covers, should be kUnhashed.
 template <typename Options,
           Result<SourcePtr> (*kOpen)(FileListPtr, const Options&, const OpenContext&)>
 std::shared_ptr<FormatReader> NewReader() {

@@ -147,7 +147,7 @@ struct ScanRequest {
   /// Only for a source in which any row can be reached at little cost.
   std::optional<int64_t> split_rows;
   /// Only the rows that this accepts, numbered afresh within each split. Call it once for each row,
-  /// in order, and before cutting by `split_rows`.
+  /// in order, during Serve, and before cutting by `split_rows`.
   std::function<bool(int64_t split, int64_t row)> keeps;
   /// Each split's rows in an order drawn from this key and ReadContext::random_key.
   std::optional<uint64_t> shuffle_key;

@@ -23,7 +23,7 @@ class KeptRows final : public RowStore {
     Chunk chunk{.rows = rows->num_rows(), .bytes = BytesOf(*rows)};
     ends_.push_back((ends_.empty() ? 0 : ends_.back()) + chunk.rows);
     if (spill) {
-      ARROW_ASSIGN_OR_RAISE(chunk.place, file_.Append(*rows));
+      ARROW_ASSIGN_OR_RAISE(chunk.extent, file_.Append(*rows));
     } else {
       chunk.batch = std::move(rows);
     }
@@ -35,7 +35,7 @@ class KeptRows final : public RowStore {
                         const std::vector<int>& columns) const override {
     std::vector<BatchPtr> parts;
     for (const auto [chunk, offset, rows] : Cover(first, count)) {
-      ARROW_ASSIGN_OR_RAISE(BatchPtr part, chunk->batch ? chunk->batch : file_.View(chunk->place));
+      ARROW_ASSIGN_OR_RAISE(BatchPtr part, chunk->batch ? chunk->batch : file_.View(chunk->extent));
       ARROW_ASSIGN_OR_RAISE(part, Conform(part->Slice(offset, rows), schema_));
       ARROW_ASSIGN_OR_RAISE(parts.emplace_back(), part->SelectColumns(columns));
     }
@@ -58,7 +58,7 @@ class KeptRows final : public RowStore {
     int64_t rows = 0;
     int64_t bytes = 0;
     BatchPtr batch;  ///< Null if spilled.
-    SpillFile::Place place;
+    SpillFile::Extent extent;
   };
   struct ChunkRows {
     const Chunk* chunk;

@@ -39,27 +39,27 @@ std::string Folder() {
 
 }  // namespace
 
-Result<SpillFile::Place> SpillFile::Append(const arrow::RecordBatch& rows) {
-  auto place = Write(rows);
-  if (place.ok()) return place;
-  return Status::IOError("cannot spill to ", Folder(), ": ", CauseOf(place.status()),
+Result<SpillFile::Extent> SpillFile::Append(const arrow::RecordBatch& rows) {
+  auto extent = Write(rows);
+  if (extent.ok()) return extent;
+  return Status::IOError("cannot spill to ", Folder(), ": ", CauseOf(extent.status()),
                          ". Point TMPDIR at a disk with room, or raise memory_limit.");
 }
 
-Result<BatchPtr> SpillFile::View(Place place) const {
-  const int64_t lead = place.offset % sysconf(_SC_PAGESIZE);
-  void* start = mmap(nullptr, lead + place.size, PROT_READ, MAP_PRIVATE, output_->file_descriptor(),
-                     place.offset - lead);
+Result<BatchPtr> SpillFile::View(Extent extent) const {
+  const int64_t lead = extent.offset % sysconf(_SC_PAGESIZE);
+  void* start = mmap(nullptr, lead + extent.size, PROT_READ, MAP_PRIVATE,
+                     output_->file_descriptor(), extent.offset - lead);
   if (start == MAP_FAILED) {
     return Status::IOError("cannot read the spilled rows: ", std::strerror(errno));
   }
-  const auto bytes = arrow::SliceBuffer(std::make_shared<Mapping>(start, lead + place.size), lead);
+  const auto bytes = arrow::SliceBuffer(std::make_shared<Mapping>(start, lead + extent.size), lead);
   ARROW_ASSIGN_OR_RAISE(const auto reader, arrow::ipc::RecordBatchStreamReader::Open(
                                                std::make_shared<arrow::io::BufferReader>(bytes)));
   return reader->Next();
 }
 
-Result<SpillFile::Place> SpillFile::Write(const arrow::RecordBatch& rows) {
+Result<SpillFile::Extent> SpillFile::Write(const arrow::RecordBatch& rows) {
   if (!output_) {
     std::string path = Folder() + "/feedrail-spill-XXXXXX";
     const int descriptor = mkostemp(path.data(), O_CLOEXEC);
@@ -76,7 +76,7 @@ Result<SpillFile::Place> SpillFile::Write(const arrow::RecordBatch& rows) {
   ARROW_RETURN_NOT_OK(writer->WriteRecordBatch(rows));
   ARROW_RETURN_NOT_OK(writer->Close());
   ARROW_ASSIGN_OR_RAISE(const int64_t end, output_->Tell());
-  return Place{begin, end - begin};
+  return Extent{begin, end - begin};
 }
 
 }  // namespace feedrail::internal

@@ -13,18 +13,18 @@ namespace feedrail::internal {
 /// thread-safe.
 class SpillFile {
  public:
-  struct Place {
+  struct Extent {
     int64_t offset = 0;
     int64_t size = 0;
   };
 
-  Result<Place> Append(const arrow::RecordBatch& rows);
+  Result<Extent> Append(const arrow::RecordBatch& rows);
 
   /// The block as a view of the file, to copy rows from.
-  Result<BatchPtr> View(Place place) const;
+  Result<BatchPtr> View(Extent extent) const;
 
  private:
-  Result<Place> Write(const arrow::RecordBatch& rows);
+  Result<Extent> Write(const arrow::RecordBatch& rows);
 
   std::shared_ptr<arrow::io::FileOutputStream> output_;
 };

@@ -55,7 +55,7 @@ Result<std::optional<Slab>> Batcher::Collect() {
   while (rows < batch_size_) {
     ARROW_ASSIGN_OR_RAISE(std::optional<Block> part, Take(batch_size_ - rows));
     if (!part) break;
-    // The mark is asked only about the batch's end, which is the end of its last part.
+    // The resume point is asked only about the batch's end, which is the end of its last part.
     slab.block.resume_point = part->resume_point.Advanced(-rows);
     rows += part->num_rows();
     slab.bytes += BytesOf(*part->rows);

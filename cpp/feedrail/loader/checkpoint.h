@@ -20,7 +20,7 @@ struct History {
     bool operator==(const Phase&) const = default;
   };
 
-  Cursors origin = {nullptr};  ///< What the first phase was dealt.
+  Cursors origin = {nullptr};  ///< What the first phase shared out.
   std::vector<Phase> phases;   ///< Before the current one.
 };
 

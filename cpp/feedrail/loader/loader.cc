@@ -11,7 +11,7 @@ namespace {
 /// How long saving a state waits to learn whether another batch follows.
 constexpr Nanos kPeekPatience = 2 * kSecond;
 
-/// A context for counting and dealing, which start no work that outlives the call.
+/// A context for counting and resharding, which start no work that outlives the call.
 StreamContext ScratchContext(const Executable& plan, int64_t epoch, Rank rank,
                              std::shared_ptr<Cancellation> cancellation) {
   StreamContext context =

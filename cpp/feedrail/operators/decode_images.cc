@@ -349,10 +349,10 @@ void Visit(Fields& field, PixelFormat& x) {
 }
 
 void Visit(Fields& field, ImageOptions& x) {
-  field("codec", x.codec, {.is_required = true});
+  field("codec", x.codec, {.is_hashed = false, .is_required = true});
   field("column", x.column);
   field("size", x.size);
-  field("format", x.format, {.is_hashed = false});
+  field("format", x.format, kUnhashed);
   field("mode", x.mode);
   field("concurrency", x.concurrency, {.least = 1, .most = 4096, .is_hashed = false});
   Visit(field, x.errors);

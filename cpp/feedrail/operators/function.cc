@@ -108,8 +108,7 @@ void Visit(Fields& field, ErrorPolicy& x) {
 }
 
 void Visit(Fields& field, FunctionOptions& x) {
-  constexpr FieldRule kUnhashed{.is_hashed = false};
-  field("function", x.function, {.is_required = true});
+  field("function", x.function, {.is_hashed = false, .is_required = true});
   field("kind", x.kind, {.choices = {"map_batches", "map", "flat_map", "filter"}});
   field("name", x.name);
   field("batch_size", x.batch_size, {.least = 1});

@@ -41,7 +41,7 @@ struct Properties {
   /// Which rows come out depends on what else goes in, as with a limit. A train_test_split is then
   /// not moved in front of it.
   Declared<bool> picks_by_position;
-  /// Its order is drawn anew in each epoch.
+  /// Its order, or its choice of rows, is drawn anew in each epoch.
   Declared<bool> draws_order;
   /// A row may come out more than once.
   Declared<bool> repeats_rows;

@@ -2,13 +2,17 @@
 
 #include <algorithm>
 
+#include "feedrail/plan/rewrite/rewrite.h"
 #include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
 
 std::string Outline(const Plan& plan) {
+  Bound tree = TreeOf(plan);
+  DecodeLate(tree);
   std::string text;
-  for (const PlanNode* node = &plan.root();; node = &node->inputs[0].root()) {
+  for (const Bound* bound = &tree;; bound = bound->inputs.data()) {
+    const PlanNode* node = bound->node;
     if (node->inputs.empty()) return node->Show() + text;
     if (node->inputs.size() > 1) {
       return node->Show() + " of " + std::to_string(node->inputs.size()) + " datasets" + text;

@@ -8,7 +8,8 @@
 
 namespace feedrail::internal {
 
-/// "read_parquet -> shard -> shuffle(seed=7)", as far back as there is one input.
+/// "read_parquet -> shard -> shuffle(seed=7)", as far back as there is one input. Images are
+/// shown as decoded where they will be.
 std::string Outline(const Plan& plan);
 
 /// Whether it repeats for ever.

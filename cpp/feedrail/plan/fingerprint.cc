@@ -7,15 +7,17 @@ namespace {
 
 Status HashSteps(const Bound& bound, uint64_t& hash) {
   for (const Bound& input : bound.inputs) ARROW_RETURN_NOT_OK(HashSteps(input, hash));
-  if (bound.read != nullptr) {
-    hash = HashText(bound.read->facts().name, hash);
-    return {};
-  }
   const StepType& type = *bound.node->type;
-  std::any defaults = type.new_options();
-  ARROW_ASSIGN_OR_RAISE(const uint64_t options,
-                        Fields::Fingerprint([&](Fields& field) { bound.node->VisitOptions(field); },
-                                            [&](Fields& field) { type.visit(field, defaults); }));
+  Fields::Visitor given = [&](Fields& field) { bound.node->VisitOptions(field); };
+  Fields::Visitor defaults = [&, options = type.new_options()](Fields& field) mutable {
+    type.visit(field, options);
+  };
+  if (const auto* read = bound.as<FileReadOptions>()) {
+    hash = HashText(read->format->name, hash);
+    given = [read](Fields& field) { read->reader->Copy()->VisitOptions(field); };
+    defaults = [read](Fields& field) { read->format->new_reader()->VisitOptions(field); };
+  }
+  ARROW_ASSIGN_OR_RAISE(const uint64_t options, Fields::Fingerprint(given, defaults));
   hash = Hash(HashText(type.name, hash), options, bound.inputs.size());
   return {};
 }

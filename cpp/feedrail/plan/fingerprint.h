@@ -5,7 +5,7 @@
 namespace feedrail::internal {
 
 /// Tells a plan from those that give other batches: by its steps' hashed options, the seed and the
-/// kind of sharding. A reader counts by its name, since its source has a fingerprint of its own.
+/// kind of sharding. Each source has a fingerprint of its own, for its data and its cuts.
 Result<uint64_t> FingerprintOf(const Bound& root, const std::optional<Sharding>& sharding,
                                uint64_t seed);
 

@@ -2,54 +2,60 @@
 
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 
 namespace feedrail::internal {
 namespace {
 
-/// A step that several others read from is written once.
-struct JsonFormWriter {
-  Result<size_t> Add(const PlanNode& node) {
-    if (const auto found = numbers.find(&node); found != numbers.end()) return found->second;
-    std::vector<size_t> inputs;
-    for (const Plan& input : node.inputs) {
-      ARROW_ASSIGN_OR_RAISE(inputs.emplace_back(), Add(input.root()));
+/// Each step once, after its inputs. A chain may be too long to recurse along.
+std::vector<const PlanNode*> InputsFirst(const Plan& plan) {
+  std::vector<const PlanNode*> nodes;
+  std::set<const PlanNode*> seen;
+  std::vector<std::pair<const PlanNode*, size_t>> path = {{&plan.root(), 0}};
+  while (!path.empty()) {
+    auto& [node, next_input] = path.back();
+    if (next_input == node->inputs.size()) {
+      nodes.push_back(node);
+      path.pop_back();
+    } else if (const PlanNode* input = &node->inputs[next_input++].root();
+               seen.insert(input).second) {
+      path.emplace_back(input, 0);
     }
-    ARROW_ASSIGN_OR_RAISE(const Arguments arguments,
-                          Fields::Write([&](Fields& field) { node.VisitOptions(field); }));
-    std::vector<size_t> own_slots;
-    for (const Slot& slot : arguments.slots) {
-      own_slots.push_back(slots.size());
-      slots.push_back(slot);
-    }
-    steps.push_back({{"step", node.type->name},
-                     {"arguments", *arguments.json},
-                     {"inputs", inputs},
-                     {"slots", own_slots}});
-    return numbers[&node] = steps.size() - 1;
   }
-
-  nlohmann::json steps;
-  std::vector<Slot> slots;
-  std::map<const PlanNode*, size_t> numbers;
-};
+  return nodes;
+}
 
 }  // namespace
 
 Result<PlanJson> ToJsonForm(const Plan& plan) {
-  JsonFormWriter writer;
-  ARROW_RETURN_NOT_OK(writer.Add(plan.root()));
-  return Guarded(
-      [&]() -> Result<PlanJson> { return PlanJson{writer.steps.dump(), std::move(writer.slots)}; });
+  PlanJson form;
+  nlohmann::json steps;
+  std::map<const PlanNode*, size_t> numbers;
+  for (const PlanNode* node : InputsFirst(plan)) {
+    ARROW_ASSIGN_OR_RAISE(const Arguments arguments,
+                          Fields::Write([&](Fields& field) { node->VisitOptions(field); }));
+    numbers[node] = steps.size();
+    nlohmann::json& step = steps.emplace_back(nlohmann::json{{"step", node->type->name},
+                                                             {"arguments", *arguments.json},
+                                                             {"slots", arguments.slots.size()}});
+    for (const Plan& input : node->inputs) step["inputs"].push_back(numbers.at(&input.root()));
+    form.slots.insert(form.slots.end(), arguments.slots.begin(), arguments.slots.end());
+  }
+  form.text = steps.dump();
+  return form;
 }
 
 Result<Plan> FromJsonForm(const PlanJson& form) {
   return Guarded([&]() -> Result<Plan> {
     std::vector<Plan> plans;
+    size_t next_slot = 0;
     for (const nlohmann::json& step : nlohmann::json::parse(form.text)) {
       Arguments arguments{std::make_shared<nlohmann::json>(step.at("arguments"))};
-      for (const size_t slot : step.at("slots")) arguments.slots.push_back(form.slots.at(slot));
+      while (arguments.slots.size() < step.at("slots"))
+        arguments.slots.push_back(form.slots.at(next_slot++));
       std::vector<Plan> inputs;
-      for (const size_t input : step.at("inputs")) inputs.push_back(plans.at(input));
+      for (const size_t input : step.value("inputs", std::vector<size_t>()))
+        inputs.push_back(plans.at(input));
       ARROW_ASSIGN_OR_RAISE(
           Plan plan, Plan::Make(step.at("step").get<std::string>(), arguments, std::move(inputs)));
       plans.push_back(std::move(plan));

@@ -11,7 +11,7 @@ namespace feedrail::internal {
 /// Feedrail, so this is no stored format.
 struct PlanJson {
   /// A list of steps, inputs first: {"step": name, "arguments": {...}, "inputs": [earlier steps],
-  /// "slots": [numbers in `slots`]}.
+  /// "slots": how many of `slots` are its own}.
   std::string text;
   std::vector<Slot> slots;
 };

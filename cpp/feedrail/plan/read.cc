@@ -94,17 +94,17 @@ void Visit(Fields& field, FileReadOptions& x) {
 
 void Visit(Fields& field, SourceOptions& x) {
   field("name", x.name);
-  field("source", x.open, {.is_required = true});
-  field("override_num_blocks", x.override_num_blocks, {.least = 1});
-  field("is_in_memory", x.is_in_memory);
-  field("runs_user_code", x.runs_user_code);
+  field("source", x.open, {.is_hashed = false, .is_required = true});
+  field("override_num_blocks", x.override_num_blocks, {.least = 1, .is_hashed = false});
+  field("is_in_memory", x.is_in_memory, kUnhashed);
+  field("runs_user_code", x.runs_user_code, kUnhashed);
 }
 
 void Visit(Fields& field, RangeOptions& x) {
   field("name", x.name);
-  field("n", x.rows, {.least = 0});
-  field("shape", x.shape);
-  field("override_num_blocks", x.override_num_blocks, {.least = 1});
+  field("n", x.rows, {.least = 0, .is_hashed = false});
+  field("shape", x.shape, kUnhashed);
+  field("override_num_blocks", x.override_num_blocks, {.least = 1, .is_hashed = false});
 }
 
 FEEDRAIL_REGISTER(StepType, kFileReadStep, StepType::MadeBy<FileReadOptions, MakeFileRead>("read"));

@@ -54,6 +54,8 @@ extern const StepType kSplitStep;
 extern const StepType kUnionStep;
 extern const StepType kMixStep;
 
+// Stored states hold hashes of these two texts, so they are defined in released_fingerprint.cc.
+
 /// The shortest text that reads back as the same number, in any locale.
 std::string ShortestText(double value);
 

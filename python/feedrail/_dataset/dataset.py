@@ -158,7 +158,7 @@ class Dataset(Mappable, Decoding, Consumable, Writable):
             rows_per_rank: Each rank stops there, or wraps around to get there. Equal shards need
                 it when a function or a skip changes the number of rows.
         """
-        return self._then("shard", **arguments_of(locals()))
+        return self._then("shard", **arguments_of(Dataset.shard, locals()))
 
     def materialize(self) -> Self:
         """Runs the plan now and keeps its rows, on disk in TMPDIR past the memory limit."""

@@ -71,7 +71,7 @@ class Mappable(Planned):
             on_error: "skip" drops a batch that raises, warns and counts, up to `max_errors` times.
             max_retries: How often a call that raises is repeated first.
         """
-        return apply_function(self, "map_batches", **arguments_of(locals()))
+        return apply_function(self, "map_batches", **arguments_of(Mappable.map_batches, locals()))
 
     @explains_ray_arguments
     def map(
@@ -93,7 +93,7 @@ class Mappable(Planned):
         max_retries: int = 0,
     ) -> Self:
         """Turns each row, a dict, into another. The options are those of `map_batches`."""
-        return apply_function(self, "map", **arguments_of(locals()))
+        return apply_function(self, "map", **arguments_of(Mappable.map, locals()))
 
     @explains_ray_arguments
     def flat_map(
@@ -115,7 +115,7 @@ class Mappable(Planned):
         max_retries: int = 0,
     ) -> Self:
         """Turns each row into the rows that `fn` returns or yields. See `map_batches`."""
-        return apply_function(self, "flat_map", **arguments_of(locals()))
+        return apply_function(self, "flat_map", **arguments_of(Mappable.flat_map, locals()))
 
     @explains_ray_arguments
     def filter(
@@ -141,7 +141,7 @@ class Mappable(Planned):
         An expression such as `pc.field("x") > 0` runs natively, and is far faster. The other
         options are for a function; see `map_batches`.
         """
-        options = arguments_of(locals(), "expr")
+        options = arguments_of(Mappable.filter, locals(), "expr")
         if (fn is None) == (expr is None):
             raise UsageError("filter needs either a function or expr=, and not both.")
         if expr is None and type(fn).__name__ == "Expression":

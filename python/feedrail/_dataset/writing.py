@@ -45,7 +45,7 @@ class Writable(Planned):
                 it, and "overwrite" removes it once the new data is complete.
             storage_options, filesystem: As for the readers.
         """
-        self._write("write_tfrecords", **arguments_of(locals()))
+        self._write("write_tfrecords", **arguments_of(Writable.write_tfrecords, locals()))
 
     @explains_ray_arguments
     def write_parquet(
@@ -68,7 +68,8 @@ class Writable(Planned):
             target_file_size: The size on disk to aim for, in bytes or as "256MiB".
             max_rows_per_file: With neither bound, a file takes 32 MiB of decoded rows.
         """
-        self._write("write_parquet", **arguments_of(locals()))
+        compression = compression or None
+        self._write("write_parquet", **arguments_of(Writable.write_parquet, locals()))
 
     @explains_ray_arguments
     def write_csv(
@@ -99,7 +100,7 @@ class Writable(Planned):
                 formula. Programs then read that text with the apostrophe.
             compression: "gzip", "zstd", "bz2", "lz4" or None.
         """
-        self._write("write_csv", **arguments_of(locals()))
+        self._write("write_csv", **arguments_of(Writable.write_csv, locals()))
 
     @explains_ray_arguments
     def write_json(
@@ -121,7 +122,7 @@ class Writable(Planned):
             non_finite: For NaN and infinity, which JSON lacks: "raise", write "null" in their
                 place, or write them as Python's "literal" words, which strict parsers refuse.
         """
-        self._write("write_json", **arguments_of(locals()))
+        self._write("write_json", **arguments_of(Writable.write_json, locals()))
 
     def _write(
         self,

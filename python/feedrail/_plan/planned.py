@@ -77,7 +77,8 @@ class Planned:
 
     def _objects_of(self, kind: type[T]) -> list[T]:
         """In an order that a pickled copy has too."""
-        return [each for each in self._objects.values() if isinstance(each, kind)]
+        found = {id(each): each for each in self._objects.values() if isinstance(each, kind)}
+        return list(found.values())
 
     def _backend(self) -> str:
         """Where the plan runs: "local" or "ray"."""

@@ -35,7 +35,7 @@ def read_binary_files(
 
     The arguments are those of `read_tfrecords`. Any content will do, so nothing is ever skipped.
     """
-    return read_files("read_binary_files", **locals())
+    return read_files(read_binary_files, locals())
 
 
 @explains_ray_arguments
@@ -111,7 +111,7 @@ def read_webdataset(
     """
     paths = [each for path in path_list(paths) for each in expand_ranges(path)]
     suffixes = _distinct("suffixes", suffixes)
-    return read_files("read_webdataset", **locals())
+    return read_files(read_webdataset, locals())
 
 
 @explains_ray_arguments
@@ -140,4 +140,4 @@ def read_numpy(
     The other arguments are those of `read_tfrecords`.
     """
     arrays = _distinct("arrays", arrays)
-    return read_files("read_numpy", **locals())
+    return read_files(read_numpy, locals())

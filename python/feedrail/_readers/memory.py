@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @explains_ray_arguments
 def range(n: int, *, override_num_blocks: int | None = None) -> Dataset:
     """The numbers from 0 to `n` - 1, in the column `id`."""
-    return Dataset._make("range", **locals())
+    return Dataset._make("range", n=n, override_num_blocks=override_num_blocks)
 
 
 @explains_ray_arguments
@@ -36,7 +36,9 @@ def range_tensor(
 ) -> Dataset:
     """`n` int64 tensors in the column `data`, each filled with its row's number."""
     shape = list(shape) if isinstance(shape, Iterable) else [shape]
-    return Dataset._make("range", name="range_tensor", **locals())
+    return Dataset._make(
+        "range", name="range_tensor", n=n, shape=shape, override_num_blocks=override_num_blocks
+    )
 
 
 @explains_ray_arguments

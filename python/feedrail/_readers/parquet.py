@@ -38,4 +38,4 @@ def read_parquet(
     """
     if columns is not None and not (columns := column_names("columns", columns)):
         schema = pa.schema([])  # To the engine, an empty list means all columns.
-    return read_files("read_parquet", **locals())
+    return read_files(read_parquet, locals())

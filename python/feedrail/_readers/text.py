@@ -117,7 +117,7 @@ def read_csv(
         null_values = [null_values] if isinstance(null_values, str) else list(null_values)
     quote, escape = (None if mark == "" else mark for mark in (quote, escape))
     encoding, column_types = iconv_name(encoding), _schema_of(column_types)
-    return read_files("read_csv", **locals())
+    return read_files(read_csv, locals())
 
 
 @explains_ray_arguments
@@ -142,7 +142,7 @@ def read_json(
     See `read_csv` for the arguments.
     """
     encoding, column_types = iconv_name(encoding), _schema_of(column_types)
-    return read_files("read_json", **locals())
+    return read_files(read_json, locals())
 
 
 @explains_ray_arguments
@@ -167,4 +167,4 @@ def read_text(
     See `read_csv` for the other arguments.
     """
     encoding = iconv_name(encoding)
-    return read_files("read_text", **locals())
+    return read_files(read_text, locals())

@@ -40,4 +40,4 @@ def read_tfrecords(
             and counts, up to `max_errors` times.
         override_num_blocks: Cut the data into about this many splits.
     """
-    return read_files("read_tfrecords", **locals())
+    return read_files(read_tfrecords, locals())

@@ -65,7 +65,9 @@ def read_zarr(
     The other arguments are those of `read_tfrecords`.
     """
 
-    options = arguments_of(locals(), "store", "arrays", "select", "storage_options", "filesystem")
+    options = arguments_of(
+        read_zarr, locals(), "store", "arrays", "select", "storage_options", "filesystem"
+    )
     choice("consolidated", consolidated, (None, True, False))
     columns = _columns(arrays)
     own = dict(select) if isinstance(select, Mapping) else {}

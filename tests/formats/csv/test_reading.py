@@ -219,7 +219,7 @@ def test_skipping_costs_the_bad_rows_alone_and_names_their_lines(splits, save):
         ({"encoding": "klingon"}, ValueError, "encoding 'klingon'"),
         ({"header": 0}, TypeError, "header must be True or False"),
         ({"skip_rows": -1}, ValueError, "skip_rows must be at least 0"),
-        ({"null_values": [1]}, TypeError, "null_values must be strings"),
+        ({"null_values": [1]}, TypeError, "each of null_values must be a string"),
         ({"schema": pa.schema([]), "column_types": {}}, ValueError, "not both"),
         ({"parse_options": None}, TypeError, "use delimiter="),
     ],

@@ -181,7 +181,7 @@ def test_tensors_of_varying_shape_keep_their_shapes(tmp_path):
 
 
 def test_an_unknown_compression_is_refused(tmp_path):
-    with pytest.raises(ValueError, match="'gzip', 'zlib'"):
+    with pytest.raises(ValueError, match="'gzip' or 'zlib'"):
         fr.range(1).write_tfrecords(tmp_path, compression="zstd")
 
 

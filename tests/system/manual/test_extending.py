@@ -18,7 +18,9 @@ EXAMPLES = ROOT / "examples" / "extending"
 
 def test_the_page_quotes_the_examples_as_they_are():
     code = [" ".join(file.read_text().split()) for file in EXAMPLES.glob("*.*")]
-    blocks = re.findall(r"^```(?:cpp|py)\n(.*?)^```", PAGES["architecture.md"].read_text(), re.S | re.M)
+    blocks = re.findall(
+        r"^```(?:cpp|py)\n(.*?)^```", PAGES["architecture.md"].read_text(), re.S | re.M
+    )
     pieces = [" ".join(piece.split()) for block in blocks for piece in block.split("// ...")]
     assert len(blocks) >= 4
     assert [piece for piece in pieces if not any(piece in file for file in code)] == []
@@ -69,7 +71,9 @@ LEFT_OUT = {
 
 def test_an_operator_that_leaves_out_a_property_does_not_compile(tmp_path):
     """The example, once whole and once without each, in one run of the compiler."""
-    includes, body = (EXAMPLES / "sort_within.cc").read_text().split("namespace feedrail::internal {")
+    includes, body = (
+        (EXAMPLES / "sort_within.cc").read_text().split("namespace feedrail::internal {")
+    )
     text = includes
     for name, pattern in {"whole": r"\A", **LEFT_OUT}.items():
         rest, changes = re.subn(pattern, "", body, count=1)
@@ -79,8 +83,19 @@ def test_an_operator_that_leaves_out_a_property_does_not_compile(tmp_path):
     (tmp_path / "all.cc").write_text(text)
 
     commands = json.loads((ROOT / "build/dev/compile_commands.json").read_text())
-    compiler, *flags = shlex.split(next(e for e in commands if "feedrail.dir" in e["command"])["command"])
-    paths = [b for a, b in zip(["", *flags], flags, strict=False) if a == "-isystem" or b[:2] == "-I"]
-    command = [compiler, "-std=c++20", "-fsyntax-only", *(f"-I{p.removeprefix('-I')}" for p in paths)]
-    errors = subprocess.run([*command, "all.cc"], cwd=tmp_path, capture_output=True, text=True).stderr
+    compiler, *flags = shlex.split(
+        next(e for e in commands if "feedrail.dir" in e["command"])["command"]
+    )
+    paths = [
+        b for a, b in zip(["", *flags], flags, strict=False) if a == "-isystem" or b[:2] == "-I"
+    ]
+    command = [
+        compiler,
+        "-std=c++20",
+        "-fsyntax-only",
+        *(f"-I{p.removeprefix('-I')}" for p in paths),
+    ]
+    errors = subprocess.run(
+        [*command, "all.cc"], cwd=tmp_path, capture_output=True, text=True
+    ).stderr
     assert set(re.findall(r"case_(\w+)::", errors)) == set(LEFT_OUT), errors

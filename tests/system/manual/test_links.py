@@ -13,8 +13,8 @@ def anchors_of(page):
 
 @pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
 def test_a_pages_links_lead_to_a_file_and_a_heading(page):
-    broken = []
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    broken, prose = [], re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text())
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         if not target.exists() or (anchor and anchor not in anchors_of(target)):
             broken.append((path, anchor))

@@ -30,6 +30,15 @@ struct BlockRequirements {
   bool fetches = true;               ///< False if rows that are made on a cluster are wanted there.
   bool shuffled_splits = false;      ///< The source is to shuffle each split, with `order`'s key.
 
+  /// For the input of a step that makes new blocks: just what a later shuffle asks of the sources.
+  BlockRequirements OnlyOrder() const {
+    return {.ordering = ordering,
+            .order = order,
+            .window_rows = window_rows,
+            .interleave = interleave,
+            .whole_turns = whole_turns};
+  }
+
   /// For a step with `rows` rows in all, or an unknown number for 0.
   BlockShape Shape(int64_t rows, bool splits_are_chosen) const;
 

@@ -237,12 +237,7 @@ class MixOperator final : public StreamOperator {
     const int64_t rows = std::min(ordering.mix_round_rows,
                                   ordering.block_bytes / std::max<int64_t>(8, size.row_bytes));
     return std::make_shared<MixNode>(
-        lowering.Inputs({.ordering = &ordering,
-                         .order = required.order,
-                         .window_rows = required.window_rows,
-                         .interleave = required.interleave,
-                         .whole_turns = required.whole_turns}),
-        lowering.bound.id,
+        lowering.Inputs(required.OnlyOrder()), lowering.bound.id,
         MixDraws{lowering.bound.schema, options_.weights, lowering.Key(options_.seed),
                  required.Shape(size.rows, false).Fit(rows)});
   }

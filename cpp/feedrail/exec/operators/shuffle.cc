@@ -14,7 +14,7 @@ bool HasWideRows(SizeEstimate size, const OrderingPolicy& ordering) {
 
 /// Shares the rows evenly among the windows, since a short last one would end the epoch on rows
 /// from a few places. The margin allows for an estimate that is a little low.
-WindowSize DefaultWindow(SizeEstimate size, const OrderingPolicy& ordering) {
+WindowedOperator::Size DefaultWindow(SizeEstimate size, const OrderingPolicy& ordering) {
   const int64_t bound = ordering.shuffle.default_window_bytes;
   const int64_t bytes = HasWideRows(size, ordering) ? bound * 2 / 3 : bound;
   const int64_t most = std::clamp<int64_t>(bytes / std::max<int64_t>(1, size.row_bytes), 1,
@@ -55,7 +55,7 @@ std::string DescribeShuffle(const ShuffleStepOptions& options) {
 class ShuffleOperator final : public WindowedOperator {
  public:
   explicit ShuffleOperator(const ShuffleStepOptions& options)
-      : WindowedOperator(options.local ? "local_shuffle" : "shuffle", DescribeShuffle(options), {}),
+      : WindowedOperator(options.local ? "local_shuffle" : "shuffle", DescribeShuffle(options), 0),
         options_(options) {}
 
   Properties properties() const override {
@@ -83,9 +83,9 @@ class ShuffleOperator final : public WindowedOperator {
     }
     const OrderingPolicy& ordering = *lowering.settings.ordering;
     const SizeEstimate size = EstimateSize(input);
-    const WindowSize window = options_.window || options_.by_chunk
-                                  ? WindowSize{options_.window.value_or(0)}
-                                  : DefaultWindow(size, ordering);
+    const WindowedOperator::Size window = options_.window || options_.by_chunk
+                                              ? WindowedOperator::Size{options_.window.value_or(0)}
+                                              : DefaultWindow(size, ordering);
     const BlockRequirements required =
         options_.local ? lowering.NoRequirements() : SpreadInput(key, window.rows, size, ordering);
     return MakeNode(lowering.input(0, required), lowering, window, key);

@@ -24,7 +24,7 @@ constexpr int64_t kMostJoinedArrays = int64_t{1} << 15;
 struct WindowSetup {
   std::shared_ptr<const WindowedOperator> op;
   uint64_t key = 0;
-  WindowSize size;
+  WindowedOperator::Size size;
   int64_t estimated_rows = 0;  ///< Of the input, for naming the memory that a window needs.
   BlockShape shape;
 };
@@ -33,7 +33,7 @@ struct WindowSetup {
 struct WindowState {
   int64_t key = 0;
   int64_t window = 0;
-  bool by_bytes = true;  ///< Whether WindowSize::bytes may end a window.
+  bool by_bytes = true;  ///< Whether Size::bytes may end a window.
   CursorPtr input;
 
   auto fields() { return std::tie(key, window, by_bytes, input); }
@@ -157,6 +157,9 @@ class WindowedNode final : public ChunkedNode {
 
   Result<StreamPtr> OpenState(const CursorPtr& state, const StreamContext& context,
                               Extent extent) const override {
+    if (!KeepsCount() && options_.op->properties().count != CountEffect::kChanges) {
+      return Status::UnknownError("a windowed operator's count must be kKeeps or kChanges.");
+    }
     const auto self = Self<WindowedNode>();
     if (context.dry_run) {
       ARROW_ASSIGN_OR_RAISE(WindowReader reader, OpenReader(state, context));
@@ -218,7 +221,8 @@ class WindowedNode final : public ChunkedNode {
 
   Result<WindowReader> OpenReader(const CursorPtr& cursor, StreamContext context) const {
     WindowState state = DecodeCursor<WindowState>(cursor);
-    context.ordered = context.ordered || options_.size.rows == 0;
+    context.ordered =
+        context.ordered || options_.size.rows == 0 || options_.op->properties().picks_by_position;
     ARROW_ASSIGN_OR_RAISE(StreamPtr stream, input_->Open(state.input, context));
     return WindowReader(std::move(stream), std::move(state), options_, op_, std::move(context));
   }
@@ -309,8 +313,15 @@ class WindowedNode final : public ChunkedNode {
 
 }  // namespace
 
-NodePtr WindowedOperator::MakeNode(NodePtr input, const Lowering& lowering, WindowSize size,
-                                   uint64_t key) const {
+NodePtr WindowedOperator::Lower(const Lowering& lowering) const {
+  // A later shuffle must not change which rows are picked.
+  const BlockRequirements required =
+      properties().picks_by_position ? lowering.NoRequirements() : lowering.required.OnlyOrder();
+  return MakeNode(lowering.input(0, required), lowering, {window_rows_}, lowering.Key());
+}
+
+NodePtr WindowedOperator::MakeNode(NodePtr input, const Lowering& lowering,
+                                   WindowedOperator::Size size, uint64_t key) const {
   const int64_t rows = EstimateSize(lowering.bound.inputs[0]).rows;
   return std::make_shared<WindowedNode>(
       std::move(input), lowering.bound.id,

@@ -7,17 +7,11 @@
 
 namespace feedrail::internal {
 
-/// Where a window ends.
-struct WindowSize {
-  int64_t rows = 0;  ///< 0 for a split at a time.
-  /// Also at this size, except where the ranks' counts must be equal. 0 for no such bound.
-  int64_t bytes = 0;
-};
-
 /// A stream operator that takes a window of rows and flushes the rows that it makes of them.
 ///
 /// One adapter does the rest: cursors, ranks, dry runs, memory, threads and statistics. A state
-/// holds no rows, and resuming makes its window again, so Flush must be a pure function.
+/// holds no rows, and resuming makes its window again, so Flush must be a pure function. Its count
+/// is kKeeps or kChanges.
 class WindowedOperator : public StreamOperator {
  public:
   /// The `rows` of the `blocks`, which have one schema, in the order in which they are to come out.
@@ -26,22 +20,27 @@ class WindowedOperator : public StreamOperator {
     std::vector<RowRef> rows;
   };
 
-  WindowedOperator(std::string name, std::string description, WindowSize size)
-      : StreamOperator(std::move(name), std::move(description)), size_(size) {}
+  WindowedOperator(std::string name, std::string description, int64_t window_rows)
+      : StreamOperator(std::move(name), std::move(description)), window_rows_(window_rows) {}
 
   /// Gets a window as it came, with one row or more. `random_key` is fixed by the seed, the epoch
   /// and the window.
   virtual Result<Output> Flush(Output window, uint64_t random_key) const = 0;
 
-  NodePtr Lower(const Lowering& lowering) const override {
-    return MakeNode(lowering.input(0, lowering.NoRequirements()), lowering, size_, lowering.Key());
-  }
+  NodePtr Lower(const Lowering& lowering) const override;
+
+  struct Size {
+    int64_t rows = 0;  ///< 0 for a split at a time.
+    /// Also end a window at this size, except where the ranks' counts must be equal. 0 for no such
+    /// bound. It depends on the columns that are read, so it may decide no more than the order.
+    int64_t bytes = 0;
+  };
 
  protected:
-  NodePtr MakeNode(NodePtr input, const Lowering& lowering, WindowSize size, uint64_t key) const;
+  NodePtr MakeNode(NodePtr input, const Lowering& lowering, Size size, uint64_t key) const;
 
  private:
-  WindowSize size_;
+  int64_t window_rows_;
 };
 
 }  // namespace feedrail::internal

@@ -116,7 +116,7 @@ class HeldSkips {
 
 Status ReadAll(Assignment& work, const SourceStep& source, const std::vector<SegmentStep>& steps) {
   const TaskRequest& request = work.request();
-  const std::vector<TaskRequest::Part>& parts = request.read.parts;
+  const std::vector<TaskRequest::Range>& parts = request.read.parts;
   StreamContext context = work.context();
   // Short parts wait for storage side by side. A skip in one that is given up would count twice.
   context.read_ahead = parts.size() > 1 && !source.errors.skip;

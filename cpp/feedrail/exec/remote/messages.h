@@ -14,7 +14,7 @@
 namespace feedrail::internal {
 
 struct TaskRequest {
-  struct Part {
+  struct Range {
     SplitRange range;
     int64_t first_rows = 0;  ///< See Recutter.
   };
@@ -31,7 +31,7 @@ struct TaskRequest {
     uint64_t fingerprint = 0;
     ScanVariant variant;
     BlockShape shape;
-    std::vector<Part> parts;
+    std::vector<Range> parts;
   };
   struct Write {
     int op = kNoOperator;

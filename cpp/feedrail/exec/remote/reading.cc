@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kMostPartsInTask = 256;
 
 struct RemotePart {
-  TaskRequest::Part rest;  ///< What no task has returned yet.
+  TaskRequest::Range rest;  ///< What no task has returned yet.
   std::shared_ptr<const Origin> origin;
   Handle paused;
   std::deque<Block> ready;

@@ -167,6 +167,7 @@ Status Scan::Choose(const ScanPlan::RowChoice& choice, const OpenContext& contex
       return {};
     }
     by_source_.push_back(*sampled);
+    opened_.counts = std::make_shared<BlockCounts>();  // Those of all rows no longer hold.
     Request();
   } else if (const auto* filtered = std::get_if<ScanPlan::FilteredRows>(&choice)) {
     const auto counter = std::make_shared<Scan>(*this);

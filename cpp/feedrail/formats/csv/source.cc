@@ -376,13 +376,13 @@ Result<SourcePtr> OpenCsv(FileListPtr files, const CsvOptions& options,
 void Visit(Fields& field, CsvOptions& x) {
   text::VisitTyping(field, x);
   field("delimiter", x.delimiter);
-  field("decimal", x.decimal);
+  field("decimal", x.decimal, kUnhashed);
   field("skip_rows", x.skip_rows, {.least = 0});
   field("header", x.header);
   field("skip_rows_after_header", x.skip_rows_after_header, {.least = 0, .most = 100});
   field("footer", x.footer);
-  field("null_values", x.null_values);
-  field("date_format", x.date_format);
+  field("null_values", x.null_values, kUnhashed);
+  field("date_format", x.date_format, kUnhashed);
   field("quote", x.quote);
   field("escape", x.escape);
   field("drop_empty_lines", x.drop_empty_lines);

@@ -305,7 +305,7 @@ Result<SourcePtr> OpenWholeFiles(FileListPtr files, const WholeFileOptions& opti
 
 }  // namespace
 
-void Visit(Fields& field, WholeFileOptions& x) { field("labels", x.labels); }
+void Visit(Fields& field, WholeFileOptions& x) { field("labels", x.labels, kUnhashed); }
 
 FEEDRAIL_REGISTER(FileFormat, kBinaryFormat,
                   {.name = "binary",

@@ -319,7 +319,7 @@ Result<SourcePtr> OpenNumPy(std::shared_ptr<const FileList> files, const NumPyOp
                                        std::move(info));
 }
 
-void Visit(Fields& field, NumPyOptions& x) { field("arrays", x.arrays); }
+void Visit(Fields& field, NumPyOptions& x) { field("arrays", x.arrays, kUnhashed); }
 
 FEEDRAIL_REGISTER(FileFormat, kNumPyFormat,
                   {.name = "numpy",

@@ -194,8 +194,8 @@ Result<SourcePtr> OpenParquet(std::shared_ptr<const FileList> files, const Parqu
 }
 
 void Visit(Fields& field, ParquetOptions& x) {
-  field("columns", x.columns);
-  field("schema", x.schema);
+  field("columns", x.columns, kUnhashed);
+  field("schema", x.schema, kUnhashed);
   VisitInference(field, x.infer);
 }
 

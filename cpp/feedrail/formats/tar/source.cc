@@ -134,8 +134,8 @@ Result<SourcePtr> OpenWebDataset(std::shared_ptr<const FileList> files,
 }
 
 void Visit(Fields& field, WebDatasetOptions& x) {
-  field("suffixes", x.suffixes);
-  field("decode", x.decode);
+  field("suffixes", x.suffixes, kUnhashed);
+  field("decode", x.decode, kUnhashed);
 }
 
 FEEDRAIL_REGISTER(

@@ -105,7 +105,7 @@ Result<SourcePtr> OpenLines(FileListPtr files, const TextOptions& options,
 
 void Visit(Fields& field, TextOptions& x) {
   field("encoding", x.encoding);
-  field("splittable", x.splittable);
+  field("splittable", x.splittable, kUnhashed);
   field("drop_empty_lines", x.drop_empty_lines);
   field.Require(CheckEncoding(x.encoding));
 }

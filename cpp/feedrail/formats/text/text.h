@@ -32,10 +32,10 @@ Typing TypingOf(const auto& x) {
 
 void VisitTyping(Fields& field, auto& x) {
   field("encoding", x.encoding);
-  field("schema", x.schema);
-  field("column_types", x.column_types);
+  field("schema", x.schema, kUnhashed);
+  field("column_types", x.column_types, kUnhashed);
   VisitInference(field, x.infer);
-  field("splittable", x.splittable);
+  field("splittable", x.splittable, kUnhashed);
   field.Require(CheckEncoding(x.encoding));
   if (x.schema && x.column_types) {
     field.Require(

@@ -307,7 +307,7 @@ Result<std::shared_ptr<const Source>> OpenTFRecords(std::shared_ptr<const FileLi
 }
 
 void Visit(Fields& field, TFRecordOptions& x) {
-  field("schema", x.schema);
+  field("schema", x.schema, kUnhashed);
   VisitInference(field, x.infer);
   field("raw", x.raw);
 }

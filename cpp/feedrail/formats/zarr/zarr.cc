@@ -384,17 +384,17 @@ void Visit(Fields& field, Index& x) {
 void Visit(Fields& field, ZarrArray& x) {
   field("path", x.path);
   field("column", x.column);
-  field("select", x.select);
+  field("select", x.select, kUnhashed);
 }
 
 void Visit(Fields& field, ZarrReadOptions& x) {
-  field("arrays", x.arrays);
-  field("select", x.select);
-  field("consolidated", x.consolidated);
-  field("missing_chunks", x.missing_chunks, {.choices = {"fill", "raise"}});
-  field("forbidden_is_missing", x.forbidden_is_missing);
-  field("decode_cf", x.decode_cf);
-  field("other_codecs", x.other_codecs);
+  field("arrays", x.arrays, kUnhashed);
+  field("select", x.select, kUnhashed);
+  field("consolidated", x.consolidated, kUnhashed);
+  field("missing_chunks", x.missing_chunks, {.is_hashed = false, .choices = {"fill", "raise"}});
+  field("forbidden_is_missing", x.forbidden_is_missing, kUnhashed);
+  field("decode_cf", x.decode_cf, kUnhashed);
+  field("other_codecs", x.other_codecs, kUnhashed);
 }
 
 FEEDRAIL_REGISTER(FileFormat, kZarrFormat,

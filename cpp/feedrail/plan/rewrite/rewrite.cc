@@ -5,12 +5,6 @@
 namespace feedrail::internal {
 namespace {
 
-Bound TreeOf(const Plan& plan) {
-  Bound bound{.node = &plan.root()};
-  for (const Plan& input : plan.root().inputs) bound.inputs.push_back(TreeOf(input));
-  return bound;
-}
-
 /// Removes what only changed the plan's scope.
 void DropScopeSteps(Bound& bound) {
   while (!bound.node->step) bound = Bound(std::move(bound.inputs[0]));
@@ -18,6 +12,12 @@ void DropScopeSteps(Bound& bound) {
 }
 
 }  // namespace
+
+Bound TreeOf(const Plan& plan) {
+  Bound bound{.node = &plan.root()};
+  for (const Plan& input : plan.root().inputs) bound.inputs.push_back(TreeOf(input));
+  return bound;
+}
 
 Result<BoundPlan> Rewrite(const Plan& plan, const Settings& settings,
                           const Cancellation& cancellation) {

@@ -8,6 +8,9 @@ namespace feedrail::internal {
 Result<BoundPlan> Rewrite(const Plan& plan, const Settings& settings,
                           const Cancellation& cancellation);
 
+/// The plan as a tree of Bounds that have only their nodes.
+Bound TreeOf(const Plan& plan);
+
 // The rewrites, in the order in which they are applied. The first two come before binding, and so
 // decide the steps' numbers and the fingerprint.
 

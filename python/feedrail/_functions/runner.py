@@ -122,9 +122,6 @@ class Runner:
         self._concurrency = concurrency or (1 if function.is_class else None)
         self._turns = _Turns(function, self._concurrency)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Runner, (self._function, self._concurrency)
-
     def __call__(self, batch: pa.RecordBatch, call: Call) -> None:
         if self._turns.pid != os.getpid():
             self._turns = _Turns(self._function, self._concurrency)

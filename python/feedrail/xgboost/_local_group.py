@@ -15,13 +15,13 @@ from feedrail.xgboost._worker_group import WorkerGroup
 
 
 @contextlib.contextmanager
-def local_group(job: Job, workers: int, needs: Needs, cores: int) -> Iterator[WorkerGroup]:
+def local_group(job: Job, workers: int, needs: Needs) -> Iterator[WorkerGroup]:
     with (
         # The folder is ours, since a killed trainer cannot remove its own.
         tempfile.TemporaryDirectory(prefix="feedrail-xgboost-", dir=job.temp_folder()) as folder,
-        Pool(workers, needs, cores, [_shard.__name__]) as pool,
+        contextlib.closing(Pool(workers, needs, [_shard.__name__])) as pool,
     ):
-        job = job.on_machine(thread_share(needs, cores, workers), workers, folder)
+        job = job.on_machine(thread_share(needs, workers), workers, folder)
         driver = Driver(job.checkpoint_dir)
 
         def train(rank: int, tracker: Tracker) -> Result | None:

@@ -135,10 +135,8 @@ def _train_here(job: Job, workers: int, cpus: float, retries: int) -> Result:
             f"granted: this process has {cores} CPUs."
         )
     if workers > 1:
-        return run_trainers(
-            job, functools.partial(local_group, job, workers, needs, cores), retries
-        )
-    threads = thread_share(needs, cores, 1) if cpus else None
+        return run_trainers(job, functools.partial(local_group, job, workers, needs), retries)
+    threads = thread_share(needs, 1) if cpus else None
     result = run_trainer(job.on_machine(threads, 1, job.temp_folder()), Driver(job.checkpoint_dir))
     assert result is not None
     return result

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._errors import UsageError
 from ..._printable import printable
@@ -35,11 +35,7 @@ class RuntimeEnv(NamedTuple):
     working_dir: str | None = None
 
     @classmethod
-    def parse(cls, given: object) -> "RuntimeEnv":
-        if given is None:
-            return cls()
-        if not isinstance(given, Mapping):
-            raise TypeError(f"runtime_env must be a dict, not {type(given).__name__}")
+    def parse(cls, given: Mapping[str, Any]) -> "RuntimeEnv":
         if others := [key for key in given if key not in cls._fields]:
             raise UsageError(
                 f"runtime_env takes 'env_vars' and 'working_dir', not {others[0]!r}."

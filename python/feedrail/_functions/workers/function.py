@@ -15,10 +15,10 @@ from ..runner import Function
 from . import arena
 from .arena import Arena
 from .failure import LEAST_RETRIES
-from .handles import Check, Lost, Worker
+from .handles import Check, Lost
 from .hosted import Outcome, Span
 from .pickling import pack_function
-from .pool import Pool, Slot
+from .pool import Pool
 from .resources import Needs, count_workers
 
 _MOST_KEPT_BYTES = 64 << 20  # arenas that have grown past this are not kept for the next batch
@@ -42,9 +42,6 @@ class ProcessRunner:
         # By process, so that a fork of this one starts its own.
         self._locks: dict[int, threading.Lock] = {}
         self._pools: dict[int, tuple[Pool, bytes]] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ProcessRunner, (self._function, self._name, self._needs, self._workers)
 
     def __call__(self, batch: pa.RecordBatch, call: _core.Call) -> None:
         def check() -> None:
@@ -77,9 +74,9 @@ class ProcessRunner:
         function = self._function
         pickled = pack_function(function, self._name)
         modules = [*pickled.modules, *(["pandas"] if function.batch_format == "pandas" else [])]
-        # Again, since the dataset may have been made on another machine.
+        # Again, since the visible GPUs may have changed since the dataset was made.
         size = count_workers(self._name, self._needs, wanted, exact=function.is_class)
-        pool = Pool(size, self._needs, _core.cores(), modules)
+        pool = Pool(size, self._needs, modules)
         weakref.finalize(self, pool.close).atexit = False
         return pool, pickled.data
 
@@ -123,8 +120,6 @@ class _Exchange:
     def __init__(self, pool: Pool, check: Check) -> None:
         self._pool = pool
         self._check = check
-        self._slot: Slot
-        self._worker: Worker
         self._slot, self._worker = pool.borrow(check)
         self._working = False  # on a request of ours
         self._asking = False  # it waits to hear whether to go on

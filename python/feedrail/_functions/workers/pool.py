@@ -61,15 +61,15 @@ def _vacate(slots: Sequence[Slot]) -> None:
 class Pool:
     """`size` workers, which all start when the first is needed. Thread-safe.
 
-    Use it in a `with` block, or call `close`. It belongs to the process that made it.
+    Call `close` when done. It belongs to the process that made it.
     """
 
-    def __init__(self, size: int, needs: Needs, cores: int, modules: Sequence[str] = ()) -> None:
-        """The workers divide `cores` among them, unless `needs` says how many each has."""
+    def __init__(self, size: int, needs: Needs, modules: Sequence[str] = ()) -> None:
+        """The workers divide the cores among them, unless `needs` says how many each has."""
         self.pid = os.getpid()
         self._needs = needs
         self._modules = tuple(modules)
-        self._threads = thread_share(needs, cores, size)
+        self._threads = thread_share(needs, size)
         self._changed = threading.Condition()
         self._closed = False
         with _registry:
@@ -83,17 +83,17 @@ class Pool:
         slots = [] if self._closed else self._slots
         return [(gpu, min(self._needs.num_gpus, 1)) for slot in slots for gpu in slot.devices]
 
-    def run(self, task: Callable[[], T], name: str, check: Check = lambda: None) -> T:
+    def run(self, task: Callable[[], T], name: str) -> T:
         """Calls `task` in an idle worker and returns its result, or raises what it raised.
 
         If the worker dies, or the pool is closed meanwhile, raises a `WorkerError` that begins with
-        `name`; the task is not run again. Ctrl-C, or an exception from `check`, kills the worker.
+        `name`; the task is not run again. Ctrl-C kills the worker.
         """
         pickled = pack(task, name)
-        slot, worker = self.borrow(check, pickled.modules)
+        slot, worker = self.borrow(lambda: None, pickled.modules)
         try:
             worker.send(("run", pickled.data))
-            outcome, value = worker.receive(check)
+            outcome, value = worker.receive(lambda: None)
         except BaseException as error:
             self.discard(slot)
             if isinstance(error, Lost):
@@ -196,12 +196,6 @@ class Pool:
         if self.pid == os.getpid():
             self._closed = True
             self.stop_workers()
-
-    def __enter__(self) -> "Pool":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def shutdown() -> None:

@@ -62,10 +62,10 @@ def count_workers(name: str, needs: Needs, wanted: int, *, exact: bool) -> int:
     return min(room, wanted)
 
 
-def thread_share(needs: Needs, cores: int, workers: int) -> int:
+def thread_share(needs: Needs, workers: int) -> int:
     if needs.num_cpus:
         return max(1, int(needs.num_cpus))
-    share = max(1, cores // workers)
+    share = max(1, _core.cores() // workers)
     ceiling = os.environ.get("OMP_NUM_THREADS", "")
     return min(share, max(1, int(ceiling))) if ceiling.isdecimal() else share
 

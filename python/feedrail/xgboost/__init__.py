@@ -12,6 +12,7 @@ except ModuleNotFoundError as error:
 from feedrail.xgboost._matrix import dmatrix
 from feedrail.xgboost._models import restore_categories
 from feedrail.xgboost._prediction import predict
-from feedrail.xgboost._training import Result, train
+from feedrail.xgboost._trainer import Result
+from feedrail.xgboost._training import train
 
 __all__ = ["Result", "dmatrix", "predict", "restore_categories", "train"]

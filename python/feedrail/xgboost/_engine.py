@@ -1,4 +1,4 @@
-"""What this package needs to know of a dataset beyond its public methods."""
+"""Checks and reads a trainer's datasets, and divides the machine's memory for them."""
 
 import contextlib
 import os
@@ -9,7 +9,6 @@ import pyarrow as pa
 from feedrail import _core
 from feedrail._dataset import Dataset
 from feedrail._errors import UsageError
-from feedrail._report.progress import is_wanted
 
 
 def check_dataset(value: object, name: str) -> None:
@@ -18,20 +17,6 @@ def check_dataset(value: object, name: str) -> None:
             f"{name} must be a feedrail.Dataset, not {type(value).__name__}. Make one with "
             "read_parquet, from_pandas or from_numpy."
         )
-
-
-def known_schema(ds: Dataset) -> pa.Schema | None:
-    """None if finding it out would run a user's function."""
-    return ds._plan.schema()
-
-
-def is_sharded(ds: Dataset) -> bool:
-    return ds._plan.is_sharded
-
-
-def is_cut_in_several_places(ds: Dataset) -> bool:
-    """Whether a shard is several runs of its rows: one from each input, or each repetition."""
-    return ds._plan.has_several_runs
 
 
 def blocks(
@@ -57,7 +42,3 @@ def share(ds: Dataset, threads: int, workers: int) -> Dataset:
     """The dataset, as one of several trainers on this machine should run it."""
     limit = _memory_limit(ds) or _core.memory_share() // 4
     return ds.with_options(threads=threads, memory_limit=max(1, limit // workers))
-
-
-def shows_progress(ds: Dataset) -> bool:
-    return is_wanted(ds._preferences.progress)

@@ -163,7 +163,7 @@ def predict(
     output = None
     # As with any transform, what is wrong with the data is reported when rows are asked for.
     with contextlib.suppress(Error, OSError):
-        if schema := _engine.known_schema(ds):
+        if schema := ds._plan.schema():  # None if finding it out would run a user's function
             used = predictor.features_in(schema).columns_in(schema)
             output = predictor.output_schema(schema)
             ds = ds.select_columns(list(dict.fromkeys(used + kept + margin)))

@@ -74,7 +74,7 @@ class Rows:
 
     def _narrowed(self, ds: Dataset) -> Dataset:
         """Checks the columns, and reads no others, if they are known without running anything."""
-        schema = _engine.known_schema(ds)
+        schema = ds._plan.schema()
         if not schema:
             return ds
         for name in self._roles.others:

@@ -11,6 +11,7 @@ from feedrail._arguments import integer
 from feedrail._dataset import Dataset
 from feedrail._errors import UsageError
 from feedrail._functions.workers.resources import Needs, thread_share
+from feedrail._report.progress import is_wanted
 from feedrail.xgboost import _engine
 from feedrail.xgboost._driver import Driver
 from feedrail.xgboost._local_group import local_group
@@ -19,8 +20,6 @@ from feedrail.xgboost._prediction import load_model
 from feedrail.xgboost._roles import Roles
 from feedrail.xgboost._trainer import Job, Result, run_trainer
 from feedrail.xgboost._worker_group import run_trainers
-
-__all__ = ["Result", "train"]
 
 _XGBOOST_OPTIONS = (
     "callbacks",
@@ -110,7 +109,7 @@ def train(
         checkpoint_dir=_checkpoint_folder(checkpoint_dir),
         resumable=on_ray or checkpoint_dir is not None,
         checkpoint_interval=checkpoint_interval,
-        progress=_engine.shows_progress(ds),
+        progress=is_wanted(ds._preferences.progress),
         options=options,
     )
     if on_ray:
@@ -179,11 +178,11 @@ def _check_datasets(
             )
     for name, each in named.items():
         _engine.check_dataset(each, name)
-        if (workers > 1 or ds._backend() == "ray") and _engine.is_sharded(each):
+        if (workers > 1 or ds._backend() == "ray") and each._plan.is_sharded:
             raise UsageError(
                 f"{name} is sharded, and each worker takes its own shard. Drop shard()."
             )
-        if has_queries and workers > 1 and _engine.is_cut_in_several_places(each):
+        if has_queries and workers > 1 and each._plan.has_several_runs:
             raise UsageError(
                 f"{name} has a union, mix or repeat, each part of which is divided among the "
                 "workers, and that would cut queries in two. Pass all the paths to one reader, or "

@@ -179,9 +179,3 @@ def copy_rows(rows: Rows, picks: Array) -> Rows:
             return pa.RecordBatch.from_arrays(columns, schema=rows.schema)
         null = pa.nulls(1, rows.type)
         return pa.concat_arrays([rows[:0], *(rows.slice(i, 1) if i >= 0 else null for i in picks)])
-
-
-def with_validity(column: pa.Array, valid: Array) -> pa.Array:
-    """A fresh column of fixed-size lists, with null rows where `valid` is false."""
-    validity = None if valid.all() else bitmap(valid)
-    return pa.Array.from_buffers(column.type, len(column), [validity], children=[column.values])

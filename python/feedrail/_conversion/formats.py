@@ -177,16 +177,13 @@ def to_pandas(batch: pa.RecordBatch, names_types: bool = False) -> "pd.DataFrame
             categories = pd.CategoricalDtype(column.dictionary.to_pandas(), kind.ordered)
             columns[field.name] = pd.Categorical.from_codes(np.array(codes), dtype=categories)
             continue
-        if is_pandas_type(kind):
+        if is_pandas_type(kind) or not (pa.types.is_nested(kind) or _differs_from_pyarrow(field)):
             columns[field.name] = column.to_pandas().array.copy()
             continue
         if is_sequence(kind) and mark(field, VALUE) not in (b"tuple", b"list"):
             rows = _array_rows(column, names_types)
-        elif pa.types.is_nested(kind) or holds_arrays(field) or _differs_from_pyarrow(field):
-            rows = to_python(field, column, names_types)
         else:
-            columns[field.name] = column.to_pandas().array.copy()
-            continue
+            rows = to_python(field, column, names_types)
         columns[field.name] = pd.Series(np.fromiter(rows, object, len(rows)), dtype=object)
     return pd.DataFrame(columns, index=pd.RangeIndex(batch.num_rows), copy=False)
 

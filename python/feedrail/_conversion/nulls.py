@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from .arrays import from_flat, with_validity
+from .arrays import bitmap, from_flat
 from .kinds import Array, is_list
 
 
@@ -14,6 +14,15 @@ def _values(column: pa.Array) -> pa.Array:
         return column.values.slice(start, end - start)
     size = column.type.list_size
     return column.values.slice(column.offset * size, len(column) * size)
+
+
+def values_with_nulls(column: pa.Array) -> pa.Array:
+    """The values of fixed-size lists, with nulls in place of those of a null row."""
+    values = _values(column)
+    if not column.null_count:
+        return values
+    is_gone = np.repeat(np.asarray(column.is_null()), column.type.list_size)
+    return values.take(from_flat(np.arange(len(values)), is_gone))
 
 
 def _has_no_value(column: pa.Array) -> Array:
@@ -39,8 +48,9 @@ def restore_null_rows(new: pa.Array, old: pa.Array) -> pa.Array:
         return new
     was_null = np.asarray(old.is_null()) if len(new) == len(old) else old.null_count > 0
     values = restore_null_rows(_values(new), _values(old))
-    rows = pa.Array.from_buffers(new.type, len(new), [None], children=[values])
-    return with_validity(rows, ~(was_null & _has_no_value(new)))
+    is_null = was_null & _has_no_value(new)
+    validity = bitmap(~is_null) if is_null.any() else None
+    return pa.Array.from_buffers(new.type, len(new), [validity], children=[values])
 
 
 def restore_null_floats(new: pa.Array, old: pa.Array) -> pa.Array:
@@ -61,10 +71,7 @@ def restore_null_floats(new: pa.Array, old: pa.Array) -> pa.Array:
         lost = np.isnan(floats) & np.asarray(old.is_null())
         return from_flat(floats, lost) if lost.any() else new
     if isinstance(new.type, pa.FixedSizeListType) and isinstance(old.type, pa.FixedSizeListType):
-        inner = _values(old)
-        if old.null_count:
-            is_gone = np.repeat(np.asarray(old.is_null()), old.type.list_size)
-            inner = inner.take(from_flat(np.arange(len(inner)), is_gone))
+        inner = values_with_nulls(old)
     elif is_list(new.type) and is_list(old.type) and _have_same_lengths(new, old):
         inner = _values(old)
     else:

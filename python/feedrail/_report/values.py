@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .._conversion.kinds import is_json, is_ragged_tensor, is_tensor, storage_type
+from .._conversion.kinds import fixed_shape, is_json, is_ragged_tensor, is_tensor, storage_type
 from .._printable import printable
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
@@ -22,8 +22,7 @@ _SPELLED = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 def type_name(kind: pa.DataType) -> str:
     """As Arrow writes it, without the names that it gives to a list's items."""
     if isinstance(kind, pa.FixedShapeTensorType):
-        shape = [kind.shape[axis] for axis in kind.permutation or range(len(kind.shape))]
-        return f"tensor<{type_name(kind.value_type)}>{shape}"
+        return f"tensor<{type_name(kind.value_type)}>{list(fixed_shape(kind))}"
     if is_tensor(kind):
         values, shape = (field.type for field in storage_type(kind))
         axes = ", ".join("?" * shape.list_size) if hasattr(shape, "list_size") else "..."

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from feedrail import _core
+from feedrail._conversion.nulls import values_with_nulls
 from feedrail._errors import DataError, SchemaError
 from feedrail.xgboost._garbling import UNCERTAIN, Readings
 
@@ -42,14 +44,9 @@ def _width(kind: pa.DataType) -> int | None:
 def _flatten(column: pa.Array) -> pa.Array:
     """A tensor column's values, with nulls in place of those of a null row."""
     column = getattr(column, "storage", column)
-    if not pa.types.is_fixed_size_list(column.type):
-        return column
-    size = column.type.list_size
-    values = column.values.slice(column.offset * size, len(column) * size)
-    if column.null_count:
-        absent = np.repeat(column.is_null().to_numpy(zero_copy_only=False), size)
-        values = values.take(pa.array(np.arange(len(values)), mask=absent))
-    return _flatten(values)
+    return (
+        _flatten(values_with_nulls(column)) if pa.types.is_fixed_size_list(column.type) else column
+    )
 
 
 def find_field(schema: pa.Schema, name: str) -> pa.Field:
@@ -137,7 +134,15 @@ class Features:
             )
         return [offered[name] for name in self.names]
 
-    def encode(self, batch: pa.RecordBatch) -> Matrix:
+    def encode(self, batch: pa.RecordBatch, missing: float) -> Matrix:
+        """With NaN for `missing`, for which XGBoost would also take a category's code."""
+        matrix = self._values(batch)
+        if math.isnan(missing):
+            return matrix
+        numeric = [name not in self.categories for name in self.names]
+        return np.where((matrix == missing) & numeric, np.nan, matrix)
+
+    def _values(self, batch: pa.RecordBatch) -> Matrix:
         if self._plain is not None and batch.schema.equals(self._plain):
             return _stack_flat(batch.select(self.names), batch.num_rows)
         places = self._locate(batch.schema)

@@ -116,12 +116,7 @@ class _Predictor:
         [batch] = table.combine_chunks().to_batches()
         kept = {find_field(batch.schema, name).name: batch[name] for name in self._kept}
         margin = numbers(batch, self._margin, "base margin") if self._margin else None
-        features = self.features_in(batch.schema)
-        matrix = features.encode(batch)
-        if not math.isnan(self._missing):
-            # As in training. XGBoost would also take a category's code for the marker.
-            numeric = [name not in features.categories for name in features.names]
-            matrix = np.where((matrix == self._missing) & numeric, np.nan, matrix)
+        matrix = self.features_in(batch.schema).encode(batch, self._missing)
         return pa.RecordBatch.from_pydict(kept | {_COLUMN: self._run(matrix, margin)})
 
 

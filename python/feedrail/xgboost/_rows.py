@@ -1,7 +1,6 @@
 """Reads a dataset once, and replays its rows as often as XGBoost asks."""
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -121,10 +120,7 @@ class Rows:
                 self.label_digest += int(values.view(np.uint32).sum(dtype=np.uint64))
         if self._features is None:
             self._features = self._roles.features_in(batch.schema)
-        matrix = self._features.encode(batch)
-        if not math.isnan(self._roles.missing):
-            numeric = [name not in self._features.categories for name in self._features.names]
-            matrix = np.where((matrix == self._roles.missing) & numeric, np.nan, matrix)
+        matrix = self._features.encode(batch, self._roles.missing)
         self.has_missing = self.has_missing or bool(np.isnan(matrix.min()))
         self._note_extremes(matrix)
         self._matrix.append(matrix)

@@ -190,6 +190,13 @@ class Consumable(Planned):
         schema = functools.reduce(_core.common_schema, (part.schema for part in parts))
         return pa.Table.from_batches([_core.widen(part, schema) for part in parts], schema)
 
+    def _all(self, limit: int | None) -> pa.Table:
+        most = optional_integer("limit", limit, 0)
+        table = self._head(None if most is None else most + 1)
+        if most is not None and table.num_rows > most:
+            raise UsageError(f"the dataset has more than the limit of {most} rows.")
+        return table
+
     def iter_rows(self) -> Iterator[Row]:
         """Each row as a dict of Python values. Tensors are NumPy arrays."""
         with self._blocks() as blocks:
@@ -199,20 +206,11 @@ class Consumable(Planned):
 
     def take(self, limit: int = 20) -> list[Row]:
         """The first rows, as `iter_rows` gives them."""
-        return [
-            row
-            for block in self._head(integer("limit", limit, 0)).to_batches()
-            for row in _rows(block)
-        ]
+        return _rows_of(self._head(integer("limit", limit, 0)))
 
     def take_all(self, limit: int | None = None) -> list[Row]:
         """Every row. Raises ValueError if there are more than `limit`."""
-        if limit is None:
-            return list(self.iter_rows())
-        rows = self.take(integer("limit", limit, 0) + 1)
-        if len(rows) > limit:
-            raise UsageError(f"the dataset has more than the limit of {limit} rows.")
-        return rows
+        return list(self.iter_rows()) if limit is None else _rows_of(self._all(limit))
 
     def take_batch(self, batch_size: int = 20, *, batch_format: BatchFormat = "numpy") -> Any:
         """The first rows as one batch."""
@@ -231,12 +229,18 @@ class Consumable(Planned):
 
     def schema(self) -> pa.Schema:
         """The columns and their types. After a function with no `schema`, it runs one block."""
-        if (known := self._plan.schema()) is not None:
-            return known
+        return self._schema_when(lambda schema: True)
+
+    def _schema_when(self, is_settled: Callable[[pa.Schema], bool]) -> pa.Schema:
+        """The plan's, or else that of the first block that settles it, or of the last one tried."""
+        if (schema := self._plan.schema()) is not None:
+            return schema
         loader = self._block_loader(False, _core.StatsSlot())
         with contextlib.closing(iter(loader)) as blocks:
-            first = next(blocks, None)
-        return (loader._empty_schema or pa.schema([])) if first is None else first.schema
+            for block in itertools.islice(blocks, _MOST_TRIAL_BLOCKS):
+                if is_settled(schema := block.schema):
+                    break
+        return (loader._empty_schema or pa.schema([])) if schema is None else schema
 
     def columns(self) -> list[str]:
         """The columns' names."""
@@ -248,11 +252,7 @@ class Consumable(Planned):
 
     def to_pandas(self, limit: int | None = None) -> "pd.DataFrame":
         """All rows as one DataFrame. Raises ValueError if there are more than `limit`."""
-        most = optional_integer("limit", limit, 0)
-        table = self._head(None if most is None else most + 1)
-        if most is not None and table.num_rows > most:
-            raise UsageError(f"the dataset has more than the limit of {most} rows.")
-        return _present(table, "pandas")
+        return _present(self._all(limit), "pandas")
 
     @functools.cached_property
     def _stream_schema(self) -> pa.Schema:
@@ -261,19 +261,10 @@ class Consumable(Planned):
         A stream's types cannot widen, so this looks on while a column has held nothing but nulls,
         or holds a function's dicts or tensors, whose keys and shapes may differ later.
         """
-        if (known := self._plan.schema()) is not None:
-            return known
-        loader = self._block_loader(False, _core.StatsSlot())
         by_rows = any(
             each.function.kind in ("map", "flat_map") for each in self._objects_of(Placed)
         )
-        schema = None
-        with contextlib.closing(iter(loader)) as blocks:
-            for block in itertools.islice(blocks, _MOST_TRIAL_BLOCKS):
-                schema = block.schema
-                if not any(_is_unsettled(field, by_rows) for field in schema):
-                    break
-        return schema or loader._empty_schema or pa.schema([])
+        return self._schema_when(lambda schema: not any(_is_unsettled(f, by_rows) for f in schema))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """The Arrow stream protocol, by which DuckDB, polars and pyarrow read the rows."""
@@ -329,6 +320,10 @@ def _is_unsettled(field: pa.Field, by_rows: bool) -> bool:
 
 def _rows(batch: pa.RecordBatch) -> list[Row]:
     return to_rows(to_lists(batch), batch.num_rows)
+
+
+def _rows_of(table: pa.Table) -> list[Row]:
+    return [row for block in table.to_batches() for row in _rows(block)]
 
 
 def _present(table: pa.Table, batch_format: str) -> Any:

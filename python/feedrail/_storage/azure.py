@@ -1,7 +1,6 @@
 """Azure's Blob service."""
 
 import base64
-import binascii
 import email.utils
 import os
 import re
@@ -27,8 +26,7 @@ def azure_storage(options: StorageOptions, host: str) -> _core.Storage:
     access = _AzureAccess(options, host)
     client = new_client(options, access)
     options.refuse_others("Azure", HARMLESS_OPTIONS)
-    native = options.native("abfs://", access.url, has_folders=False)
-    return _core.Storage.python(_BlobStore(client), native, client)
+    return options.storage(_BlobStore(client), "abfs://", access.url, client)
 
 
 def _account_url(account: str, host: str, endpoint: str | None) -> str:
@@ -56,7 +54,7 @@ class _AzureAccess(Access):
         self.url = _account_url(account, host, options.text("endpoint_url"))
         try:
             self._key = base64.b64decode((options.text("account_key") or "").strip(), validate=True)
-        except (binascii.Error, ValueError):
+        except ValueError:
             raise UsageError("storage_options: 'account_key' must be in base 64.") from None
         signature = (options.text("sas_token") or "").strip().removeprefix("?")
         self._signature = quote(signature, safe="%&=:/,")

@@ -15,8 +15,8 @@ from .._errors import UsageError
 from .options import StorageOptions
 from .store import Answering
 
-_CONNECT_TIMEOUT = 10.0
-_READ_TIMEOUT = 30.0
+_CONNECT_S = 10.0
+_READ_S = 30.0
 
 
 class Access(Answering):
@@ -43,17 +43,11 @@ def new_client(
     headers: Mapping[str, str] | None = None,
     ca_bundle: str | None = None,
 ) -> _core.HttpClient:
-    timeouts = [
-        options.seconds(name, f"config_kwargs.{name}") or default
-        for name, default in (
-            ("connect_timeout", _CONNECT_TIMEOUT),
-            ("read_timeout", _READ_TIMEOUT),
-        )
-    ]
+    connect = options.seconds("connect_timeout", "config_kwargs.connect_timeout") or _CONNECT_S
+    read = options.seconds("read_timeout", "config_kwargs.read_timeout") or _READ_S
     # The engine calls the libcurl that pycurl's extension module links.
-    library = _pycurl.__file__
     return _core.HttpClient(
-        library, access, dict(headers or {}), timeouts[0], timeouts[1], *_authorities(ca_bundle)
+        _pycurl.__file__, access, dict(headers or {}), connect, read, *_authorities(ca_bundle)
     )
 
 

@@ -39,8 +39,7 @@ class Root(Portable):
 def _zipped(path: str) -> _core.Storage:
     from .zipped import ZipStore
 
-    native = StorageOptions(None).native(f"{path}/", "", has_folders=True)
-    return _core.Storage.python(ZipStore(path), native)
+    return StorageOptions(None).storage(ZipStore(path), f"{path}/", "")
 
 
 class Files(Portable):

@@ -18,8 +18,7 @@ def gcs_storage(options: StorageOptions) -> _core.Storage:
     client = new_client(options, access)
     options.refuse_others("GCS", (*HARMLESS_OPTIONS, "project"))
     store = BucketStore(client, {"x-goog-if-generation-match": "0"})
-    native = options.native("gs://", access.endpoint, has_folders=False)
-    return _core.Storage.python(store, native, client)
+    return options.storage(store, "gs://", access.endpoint, client)
 
 
 class _GcsAccess(Access):

@@ -150,8 +150,7 @@ def _fsspec_storage(
     scheme = _SYNONYMS.get(names[0], names[0])
     shown = "" if scheme in ("", "http", "abstract") else f"{scheme}://"
     own = options.beside(filesystem.storage_options)
-    native = own.native(shown, filesystem._fs_token, has_folders=scheme not in ("s3", "gs", "abfs"))
-    return _core.Storage.python(FsspecStore(filesystem, timeout), native)
+    return own.storage(FsspecStore(filesystem, timeout), shown, filesystem._fs_token)
 
 
 def _on_filesystem(
@@ -188,10 +187,10 @@ def _arrow_storage(
     from .filesystems import ArrowStore
 
     scheme = {"s3": "s3://", "gcs": "gs://", "abfs": "abfs://"}.get(filesystem.type_name, "")
+    store = ArrowStore(filesystem, timeout, is_cloud=bool(scheme))
     if not scheme:
         # Nothing tells two such filesystems apart, so they share no cache entries.
-        native = options.native("", uuid.uuid4().hex, has_folders=True)
-        return _core.Storage.python(ArrowStore(filesystem, timeout, is_cloud=False), native)
+        return options.storage(store, "", uuid.uuid4().hex)
     settings = filesystem.__reduce__()[1][0]  # The only way to see where it points.
     is_directory_bucket = any(path.partition("/")[0].endswith("--x-s3") for path in paths)
     if scheme == "s3://" and not is_directory_bucket:
@@ -202,5 +201,4 @@ def _arrow_storage(
             return s3_storage(StorageOptions(same | options.given))
     places = ("endpoint_override", "account_name", "blob_storage_authority")
     origin = " ".join(str(settings.get(name)) for name in places)
-    native = options.beside(settings).native(scheme, origin, has_folders=False)
-    return _core.Storage.python(ArrowStore(filesystem, timeout, is_cloud=True), native)
+    return options.beside(settings).storage(store, scheme, origin)

@@ -27,7 +27,7 @@ class StorageOptions:
         retries = self.take("retries", "config_kwargs.retries.max_attempts")
         if retries is not None and (type(retries) is not int or not 0 <= retries < 2**31):
             raise UsageError("storage_options: 'retries' must be a whole number from 0 up.")
-        self.retries: int | None = retries
+        self._retries: int | None = retries
         self._checks_versions = bool(self.take("check_versions", default=True))
 
     def for_others(self) -> dict[str, Any]:
@@ -76,7 +76,10 @@ class StorageOptions:
                     f"{offered}. For more, pass a pyarrow or fsspec filesystem as filesystem=."
                 )
 
-    def native(self, scheme: str, origin: str, *, has_folders: bool) -> _core.StorageOptions:
+    def storage(
+        self, store: object, scheme: str, origin: str, client: _core.HttpClient | None = None
+    ) -> _core.Storage:
+        """The engine's storage on `store`. `scheme` is what messages put before a path."""
         secrets = {
             spelling
             for name, value in self._flat.items()
@@ -85,9 +88,11 @@ class StorageOptions:
             for spelling in _spellings(value)
         }
         ordered = sorted(secrets, key=len, reverse=True)  # One may begin with another.
-        return _core.StorageOptions(
-            scheme, origin, ordered, self.retries, has_folders, self._checks_versions
+        has_folders = scheme not in ("s3://", "gs://", "abfs://")
+        native = _core.StorageOptions(
+            scheme, origin, ordered, self._retries, has_folders, self._checks_versions
         )
+        return _core.Storage.python(store, native, client)
 
 
 def _spellings(secret: str) -> set[str]:

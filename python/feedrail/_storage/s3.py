@@ -27,8 +27,8 @@ def s3_storage(options: StorageOptions) -> _core.Storage:
     access = _S3Access(options, new_client(options, ca_bundle=bundle))
     client = new_client(options, access, ca_bundle=bundle)
     options.refuse_others("S3", HARMLESS_OPTIONS)
-    native = options.native("s3://", access.given_endpoint, has_folders=False)
-    return _core.Storage.python(BucketStore(client, {"if-none-match": "*"}), native, client)
+    store = BucketStore(client, {"if-none-match": "*"})
+    return options.storage(store, "s3://", access.given_endpoint, client)
 
 
 def options_of_arrow_s3(settings: dict[str, Any]) -> dict[str, Any] | None:

@@ -21,7 +21,7 @@ def web_storage(options: StorageOptions) -> _core.Storage:
         headers[name.lower()] = header_text(f"the header {name}", value)
     client = new_client(options, headers=headers)
     options.refuse_others("HTTP", ["anon"])
-    return _core.Storage.python(_WebStore(client), options.native("", "", has_folders=True), client)
+    return options.storage(_WebStore(client), "", "", client)
 
 
 class _WebStore(Store):

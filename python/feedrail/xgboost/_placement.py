@@ -38,7 +38,8 @@ def reserved(wanted: Request, *, shrink: bool) -> Iterator[tuple[Any, Request]]:
                 continue
             now = _feasible(wanted, shrink)  # a node may have gone since
             if not wanted.cpus and cluster.room(now.cpus, now.gpus) >= now.workers:
-                now = now._replace(cpus=_free_share(now) or now.cpus)
+                share = even_share(cluster.free_resources(), now.workers, now.gpus)
+                now = now._replace(cpus=share or now.cpus)
             # Asked again, since it may be this very group that has taken the free CPUs.
             if now != asked and not group.wait(_POLL_S):
                 ray.util.remove_placement_group(group)
@@ -77,12 +78,6 @@ def _release_idle_actors() -> bool:
     for pool in pools:
         pool.release_if_idle()
     return any(not pool.reserved("num_cpus") + pool.reserved("num_gpus") for pool in pools)
-
-
-def _free_share(request: Request) -> float:
-    from ray._private.state import available_resources_per_node
-
-    return even_share(available_resources_per_node().values(), request.workers, request.gpus)
 
 
 def _bundle(request: Request) -> dict[str, float]:

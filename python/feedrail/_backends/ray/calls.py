@@ -7,7 +7,6 @@ and could pair one attempt's description of the outputs with another attempt's r
 import contextlib
 import dataclasses
 import logging
-import pickle
 import threading
 import time
 import uuid
@@ -211,7 +210,7 @@ def _attempt(
     if "problem" in reply:
         raise WorkerError(reply["problem"])
     if "failure" in reply:
-        raise pickle.loads(reply["failure"]).rebuild()
+        raise reply["failure"].rebuild()
 
     outputs: list[Any] = []
     if fetches:
@@ -225,7 +224,7 @@ def _attempt(
         lease.end()
     return Outcome(
         reply["result"],
-        [pickle.loads(error).rebuild() for error in reply["errors"]],
+        [error.rebuild() for error in reply["errors"]],
         outputs,
         lease if reply["is_paused"] else None,
         reply["node"],

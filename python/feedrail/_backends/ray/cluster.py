@@ -52,6 +52,13 @@ def live_nodes() -> list[dict[str, Any]]:
     return [node for node in connect().nodes() if node["Alive"]]
 
 
+def free_resources() -> list[dict[str, float]]:
+    """What each node has left. Ray has no public way to ask."""
+    from ray._private.state import available_resources_per_node
+
+    return list(available_resources_per_node().values())
+
+
 def room(num_cpus: float, num_gpus: float = 0, *, growing: bool = False) -> int:
     """How many such workers the live nodes hold when idle. `growing` counts on the autoscaler."""
     kinds = [_live_groups(), *([_configured_groups()] if growing else [])]

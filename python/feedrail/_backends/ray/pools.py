@@ -144,19 +144,16 @@ class Lease:
         self.actor = member.actor
         self._pool = pool
         self._member = member
-        self._abandon = weakref.finalize(self, _abandon, pool, member, self.job)
-        self._abandon.atexit = False
+        self.abandon = weakref.finalize(self, _abandon, pool, member, self.job)
+        self.abandon.atexit = False
 
     @property
     def node(self) -> str | None:
         return self._member.node
 
     def end(self) -> None:
-        if self._abandon.detach():
+        if self.abandon.detach():
             self._pool.give_back(self._member)
-
-    def abandon(self) -> None:
-        self._abandon()
 
     def lose_actor(self) -> None:
         self._pool.discard(self._member)

@@ -15,7 +15,7 @@ from ... import _core
 from ..._errors import CallStopped, WorkerError
 from ..._functions.workers.fitting import ROUNDING
 from ..._printable import printable
-from .cluster import connect, live_nodes
+from .cluster import connect, free_resources, live_nodes
 from .entry import make_entries
 
 _FRESH_S = 1.0
@@ -194,9 +194,7 @@ class Session:
 
 
 def _most_free_cpus() -> float:
-    from ray._private.state import available_resources_per_node
-
-    return float(max(node.get("CPU", 0) for node in available_resources_per_node().values()))
+    return max(node.get("CPU", 0) for node in free_resources())
 
 
 def _identity(ray: Any) -> tuple[str, str]:

@@ -63,7 +63,7 @@ def serve(message: dict[str, Any], arguments: Sequence[Any]) -> Iterator[Any]:
     try:
         result, errors, outputs, layout, is_paused, image_kinds = _advance(message, arguments)
     except Exception as error:
-        yield {"failure": pickle.dumps(Failure.of(error))}
+        yield {"failure": Failure.of(error)}
         return
     groups: list[list[Any]] = []
     size = 0
@@ -75,7 +75,7 @@ def serve(message: dict[str, Any], arguments: Sequence[Any]) -> Iterator[Any]:
         size += output.size
     yield {
         "result": result,
-        "errors": [pickle.dumps(Failure.of(error)) for error in errors],
+        "errors": [Failure.of(error) for error in errors],
         "layout": layout,
         "is_paused": is_paused,
         "image_kinds": image_kinds,

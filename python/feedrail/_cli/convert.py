@@ -12,6 +12,7 @@ from typing import Any
 from .._core import format_time
 from .._dataset import Dataset
 from .._errors import UsageError
+from .._report.values import counted
 from .arguments import (
     PATH_HELP,
     add_command,
@@ -25,7 +26,7 @@ from .destination import Destination
 from .formats import FORMATS, Name, canonical
 from .keywords import arguments_for, names, parameters_of
 from .opening import opened
-from .terminal import counted, say, say_json
+from .terminal import say, say_json
 
 _EXAMPLES = """\
 feedrail convert export.csv table.parquet

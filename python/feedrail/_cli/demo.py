@@ -49,5 +49,5 @@ def run(options: argparse.Namespace) -> None:
                 flush=True,
             )
         dataset = read_tfrecords(folder).map_batches(normalize)
-        simulate_training(dataset, options, math.ceil(options.rows / options.batch_size))
-    print_report(dataset, options, write_s=write_seconds)
+        stats = simulate_training(dataset, options, math.ceil(options.rows / options.batch_size))
+    print_report(stats, options, write_s=write_seconds)

@@ -13,7 +13,7 @@ from .._errors import SchemaError, UsageError
 from .._report.stats import Stats
 from .._storage import Location
 from .finding import location_of, refusing_wrong_types
-from .formats import FORMATS, Name
+from .formats import Name, is_note
 
 _FOLDER_OPTIONS = ("partition_cols", "target_file_size", "max_rows_per_file")
 
@@ -22,11 +22,6 @@ def check_overwrite(folder: Location) -> None:
     """Refuses a folder from which a writer's mode="overwrite" would remove more than a dataset."""
     if _core.kind_at(folder.storage, folder.paths[0]) == "folder":
         _core.check_writable(folder.storage, folder.paths[0], replaced=True)
-
-
-def _files_in(folder: Location) -> list[str]:
-    entries = _core.FileSet(folder.storage, [folder.paths[0]], ignores_tables=True).entries()
-    return [os.fsdecode(entry[2]) for entry in entries]
 
 
 class Destination:
@@ -76,18 +71,14 @@ class Destination:
             check_overwrite(self._location)
             return
         _core.check_writable(self._storage, self._path, replaced=False)
-        for file in _files_in(self._location):
+        for entry in _core.FileSet(self._storage, [self._path], ignores_tables=True).entries():
+            file = os.fsdecode(entry[2])
             if self._mode == "error":
                 raise FileExistsError(
                     f"{self.shown} already holds data ({file}). Name another folder or a file, or "
                     "pass --overwrite or --mode append."
                 )
-            is_note = FORMATS[written].is_note(os.fsencode(file))
-            if (
-                self._mode == "append"
-                and not is_note
-                and Name.of(file).format not in (written, None)
-            ):
+            if not is_note(entry[2], written) and Name.of(file).format not in (written, None):
                 raise UsageError(
                     f"{self.shown} holds {file}, so adding {written} would mix formats. Pass --to, "
                     "or name another folder."

@@ -4,7 +4,6 @@ import argparse
 import collections
 import contextlib
 import dataclasses
-import importlib
 import json
 import os
 import re
@@ -13,6 +12,8 @@ import zipfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+
+import feedrail
 
 from .. import _core
 from .._dataset import Dataset
@@ -44,8 +45,7 @@ class Input:
 
     @property
     def reader(self) -> Callable[..., Dataset]:
-        package = importlib.import_module("feedrail")
-        reader: Callable[..., Dataset] = getattr(package, FORMATS[self.format].reader)
+        reader: Callable[..., Dataset] = getattr(feedrail, FORMATS[self.format].reader)
         return reader
 
     @property
@@ -124,7 +124,7 @@ def _main_format(files: list[Entry]) -> str | None:
     """The one that the names say of most of the bytes."""
     formats: collections.Counter[str | None] = collections.Counter()
     for _, size, name, *_ in files:
-        formats[Name.of(os.fsdecode(name)).format] += size
+        formats[Name.of(name).format] += size
     return formats.most_common(1)[0][0]
 
 
@@ -156,10 +156,11 @@ def _sort_out(
 ) -> tuple[Finding, list[Entry]]:
     """The files' format, and those of them that its reader will take."""
     kinds = collections.defaultdict(list)
-    for entry in [entry for entry in files if entry[1] > 0]:
-        kinds[Name.of(os.fsdecode(entry[2])).extension].append(entry)
+    for entry in files:
+        if entry[1] > 0:
+            kinds[Name.of(entry[2]).extension].append(entry)
     if not kinds:
-        if named := Name.of(os.fsdecode(files[0][2])).format:
+        if named := Name.of(files[0][2]).format:
             return Finding(named), files
         raise DataError(f"{shown} is empty.")
 
@@ -181,10 +182,7 @@ def _sort_out(
     left_out: set[Entry] = set()
     for group, other in zip(groups, findings, strict=True):
         if isinstance(other, DataError) or other.format != main.format:
-            if (
-                FORMATS[main.format].picks_by_extension
-                and Name.of(os.fsdecode(groups[0][0][2])).format
-            ):
+            if FORMATS[main.format].picks_by_extension and Name.of(groups[0][0][2]).format:
                 left_out.update(group)
                 continue
             first, second = (os.fsdecode(each[0][2]) for each in (groups[0], group))

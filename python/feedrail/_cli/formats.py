@@ -1,7 +1,7 @@
 """The formats that the commands know, and what a file's name says of them."""
 
 import dataclasses
-import posixpath
+import os
 import re
 
 import feedrail
@@ -52,9 +52,9 @@ class Name:
     compression: str | None
 
     @classmethod
-    def of(cls, path: str) -> "Name":
-        base = re.sub(r"[-_.]\d+(-of-\d+)?(?=$|\.[a-z0-9]+$)", "", posixpath.basename(path).lower())
-        _, *endings = base.split(".")
+    def of(cls, path: str | bytes) -> "Name":
+        base = os.path.basename(os.fsdecode(path)).lower()
+        _, *endings = re.sub(r"[-_.]\d+(-of-\d+)?(?=$|\.[a-z0-9]+$)", "", base).split(".")
         compression = _COMPRESSIONS.get(endings[-1]) if endings else None
         if compression:
             endings.pop()

@@ -6,12 +6,12 @@ from typing import Any
 from .. import _core
 from .._core import format_bytes
 from .._dataset import Dataset
-from .._report.values import type_name
+from .._report.values import counted, type_name
 from .._storage import Files
 from .arguments import PATH_HELP, add_command, add_reading_options
 from .finding import Input
 from .opening import opened
-from .terminal import aligned, counted, say, say_json
+from .terminal import aligned, say, say_json
 from .zarr_store import describe
 
 _EXAMPLES = """\

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from .. import _core
 from .._dataset import Dataset
 from .._report.progress import is_wanted
+from .._report.stats import Stats
 from .arguments import positive_integer
 from .terminal import say, say_json
 
@@ -48,7 +49,7 @@ def simulate_training(
     *,
     watch: Callable[[Any], None] | None = None,
     bar: bool = True,
-) -> None:
+) -> Stats:
     """`watch` is given each batch after its step."""
     loader = dataset.with_options(progress=False).iter_batches(batch_size=options.batch_size)
     hide = not (bar and is_wanted(None))
@@ -64,11 +65,10 @@ def simulate_training(
                 time.sleep(options.step_time)
             if watch:
                 watch(batch)
-    dataset._stats.set(loader.stats()._run)
+    return loader.stats()
 
 
-def print_report(dataset: Dataset, options: argparse.Namespace, **facts: Any) -> None:
-    stats = dataset.stats()
+def print_report(stats: Stats, options: argparse.Namespace, **facts: Any) -> None:
     kernels = _core.describe_kernels()
     if options.json:
         say_json({**stats.to_dict(), "kernels": kernels, **facts})

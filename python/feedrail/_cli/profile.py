@@ -34,7 +34,7 @@ def run(options: argparse.Namespace) -> None:
             dataset = dataset.limit(min(options.batches * options.batch_size, 2**62))
         each = source.format == "zarr" or options.each_batch
         meter = Throughput(options.step_time, keep_each=each, print_each=each and not options.json)
-        simulate_training(dataset, options, watch=meter.add, bar=not meter.print_each)
+        stats = simulate_training(dataset, options, watch=meter.add, bar=not meter.print_each)
     if not options.json:
         print(meter.summary())
-    print_report(dataset, options, format=source.format, throughput=meter.to_dict())
+    print_report(stats, options, format=source.format, throughput=meter.to_dict())

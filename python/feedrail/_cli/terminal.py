@@ -53,7 +53,3 @@ def aligned(rows: Iterable[Sequence[str]], right: Collection[int] = ()) -> list[
         return gap + cell if number in right else cell + gap
 
     return ["  ".join(padded(*each) for each in enumerate(row)).rstrip() for row in cells]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -11,7 +11,7 @@ from .._plan.planned import Planned
 from .._printable import printable
 from . import page
 from .markup import Markup, tag
-from .values import preview, type_name
+from .values import counted, preview, type_name
 
 # Gives that many first rows, and the number of all rows if it is known without running.
 Peek = Callable[[int], tuple[pa.Table, int | None]]
@@ -76,11 +76,10 @@ def _content(dataset: Planned, peek: Peek) -> Iterator[Markup]:
     top = tag("tr", *(tag("th", name) for name in header))
     table = tag("table", top, *(tag("tr", *line) for line in cells))
     yield tag("div", table, class_="scroll rows")
-    facts = [f"{len(schema):,} column{'' if len(schema) == 1 else 's'}"]
+    facts = [] if count is None else [counted(count, "row")]
+    facts.append(counted(len(schema), "column"))
     if len(schema) > _COLUMNS:
         facts.append(f"{_COLUMNS} shown")
-    if count is not None:
-        facts.insert(0, f"{count:,} row{'' if count == 1 else 's'}")
     yield _note(", ".join(facts))
 
 

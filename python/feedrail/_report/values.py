@@ -38,6 +38,10 @@ def type_name(kind: pa.DataType) -> str:
     return f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def json_number(number: float) -> float | str:
     return number if math.isfinite(number) else _SPELLED[str(number)]
 

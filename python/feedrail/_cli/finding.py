@@ -156,9 +156,8 @@ def _sort_out(
 ) -> tuple[Finding, list[Entry]]:
     """The files' format, and those of them that its reader will take."""
     kinds = collections.defaultdict(list)
-    for entry in files:
-        if entry[1] > 0:
-            kinds[Name.of(entry[2]).extension].append(entry)
+    for entry in [entry for entry in files if entry[1] > 0]:
+        kinds[Name.of(entry[2]).extension].append(entry)
     if not kinds:
         if named := Name.of(files[0][2]).format:
             return Finding(named), files

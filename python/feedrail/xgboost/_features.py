@@ -44,9 +44,9 @@ def _width(kind: pa.DataType) -> int | None:
 def _flatten(column: pa.Array) -> pa.Array:
     """A tensor column's values, with nulls in place of those of a null row."""
     column = getattr(column, "storage", column)
-    return (
-        _flatten(values_with_nulls(column)) if pa.types.is_fixed_size_list(column.type) else column
-    )
+    if not pa.types.is_fixed_size_list(column.type):
+        return column
+    return _flatten(values_with_nulls(column))
 
 
 def find_field(schema: pa.Schema, name: str) -> pa.Field:

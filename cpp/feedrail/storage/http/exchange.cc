@@ -1,6 +1,5 @@
 #include "feedrail/storage/http/exchange.h"
 
-#include <arrow/util/string.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -278,12 +277,13 @@ void ReplyHeaders::Add(std::string_view name, std::string_view value) {
 }
 
 std::string_view ReplyHeaders::Find(std::string_view name) const {
+  const std::string lower = Lowered(name);
   std::string_view found;
   for (std::string_view rest = lines_; !rest.empty();) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
     rest.remove_prefix(line.size() + 1);
     if (line.size() > name.size() && line[name.size()] == ':' &&
-        arrow::internal::AsciiEqualsCaseInsensitive(line.substr(0, name.size()), name)) {
+        EqualsInAnyCase(line.substr(0, name.size()), lower)) {
       found = line.substr(name.size() + 1);
     }
   }

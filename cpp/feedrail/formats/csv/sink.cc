@@ -3,12 +3,12 @@
 
 #include <algorithm>
 
+#include "feedrail/formats/compress.h"
 #include "feedrail/formats/csv/csv.h"
 #include "feedrail/formats/csv/dialect.h"
 #include "feedrail/formats/csv/formulas.h"
 #include "feedrail/formats/csv/stray_quotes.h"
 #include "feedrail/formats/text/characters.h"
-#include "feedrail/formats/text/output.h"
 #include "feedrail/formats/text/printer.h"
 
 namespace feedrail::internal {
@@ -32,7 +32,7 @@ bool HasNoEmptyValue(const arrow::DataType& type) {
 // none, and takes no lists.
 class CsvWriter final : public FileWriter {
  public:
-  CsvWriter(std::unique_ptr<text::Output> output, const arrow::Schema& schema,
+  CsvWriter(std::unique_ptr<FileOutput> output, const arrow::Schema& schema,
             CsvWriteOptions options)
       : output_(std::move(output)),
         options_(std::move(options)),
@@ -139,7 +139,7 @@ class CsvWriter final : public FileWriter {
     out.replace(row_start, std::string::npos, quoted);
   }
 
-  std::unique_ptr<text::Output> output_;
+  std::unique_ptr<FileOutput> output_;
   CsvWriteOptions options_;
   Dialect dialect_;
   bool has_usual_delimiter_ = IsUsualDelimiter(dialect_.delimiter);
@@ -150,26 +150,26 @@ class CsvWriter final : public FileWriter {
 
 class CsvSink final : public Sink {
  public:
-  CsvSink(CsvWriteOptions options, text::Packing packing)
-      : options_(std::move(options)), packing_(packing) {}
+  CsvSink(CsvWriteOptions options, FileCodec codec)
+      : options_(std::move(options)), codec_(std::move(codec)) {}
 
   std::string name() const override { return "write_csv"; }
 
   std::string extension() const override {
-    return (options_.delimiter == '\t' ? ".tsv" : ".csv") + std::string(packing_.extension);
+    return (options_.delimiter == '\t' ? ".tsv" : ".csv") + codec_.extension;
   }
 
   Result<std::unique_ptr<FileWriter>> Open(std::shared_ptr<arrow::io::OutputStream> stream,
                                            const SchemaPtr& schema) const override {
     if (schema->num_fields() == 0) return SchemaError("CSV cannot hold rows without columns.");
     ARROW_RETURN_NOT_OK(text::CheckPrintable(schema, false));
-    ARROW_ASSIGN_OR_RAISE(auto output, text::Output::Open(std::move(stream), packing_));
+    ARROW_ASSIGN_OR_RAISE(auto output, FileOutput::Open(std::move(stream), codec_));
     return std::make_unique<CsvWriter>(std::move(output), *schema, options_);
   }
 
  private:
   CsvWriteOptions options_;
-  text::Packing packing_;
+  FileCodec codec_;
 };
 
 }  // namespace
@@ -182,8 +182,8 @@ Result<std::shared_ptr<const Sink>> MakeCsvSink(const CsvWriteOptions& options) 
         "for_spreadsheet needs a comma, semicolon, tab or '|' as the delimiter, not ",
         text::Shown({&options.delimiter, 1}), ".");
   }
-  ARROW_ASSIGN_OR_RAISE(const text::Packing packing, text::PackingNamed(options.compression));
-  return std::make_shared<csv::CsvSink>(options, packing);
+  ARROW_ASSIGN_OR_RAISE(const FileCodec codec, FileCodecNamed(options.compression));
+  return std::make_shared<csv::CsvSink>(options, codec);
 }
 
 }  // namespace feedrail::internal

@@ -1,7 +1,7 @@
 #include <arrow/record_batch.h>
 
+#include "feedrail/formats/compress.h"
 #include "feedrail/formats/json/json.h"
-#include "feedrail/formats/text/output.h"
 #include "feedrail/formats/text/printer.h"
 
 namespace feedrail::internal {
@@ -10,7 +10,7 @@ namespace {
 
 class JsonWriter final : public FileWriter {
  public:
-  JsonWriter(std::unique_ptr<text::Output> output, NonFinite non_finite)
+  JsonWriter(std::unique_ptr<FileOutput> output, NonFinite non_finite)
       : output_(std::move(output)), non_finite_(non_finite) {}
 
   Status Write(const arrow::RecordBatch& rows) override {
@@ -26,27 +26,27 @@ class JsonWriter final : public FileWriter {
   Status Finish() override { return output_->Finish(); }
 
  private:
-  std::unique_ptr<text::Output> output_;
+  std::unique_ptr<FileOutput> output_;
   NonFinite non_finite_;
 };
 
 class JsonSink final : public Sink {
  public:
-  JsonSink(text::Packing packing, NonFinite non_finite)
-      : packing_(packing), non_finite_(non_finite) {}
+  JsonSink(FileCodec codec, NonFinite non_finite)
+      : codec_(std::move(codec)), non_finite_(non_finite) {}
 
   std::string name() const override { return "write_json"; }
-  std::string extension() const override { return ".jsonl" + std::string(packing_.extension); }
+  std::string extension() const override { return ".jsonl" + codec_.extension; }
 
   Result<std::unique_ptr<FileWriter>> Open(std::shared_ptr<arrow::io::OutputStream> stream,
                                            const SchemaPtr& schema) const override {
     ARROW_RETURN_NOT_OK(text::CheckPrintable(schema, true));
-    ARROW_ASSIGN_OR_RAISE(auto output, text::Output::Open(std::move(stream), packing_));
+    ARROW_ASSIGN_OR_RAISE(auto output, FileOutput::Open(std::move(stream), codec_));
     return std::make_unique<JsonWriter>(std::move(output), non_finite_);
   }
 
  private:
-  text::Packing packing_;
+  FileCodec codec_;
   NonFinite non_finite_;
 };
 
@@ -54,8 +54,8 @@ class JsonSink final : public Sink {
 }  // namespace json
 
 Result<SinkPtr> MakeJsonSink(const JsonWriteOptions& options) {
-  ARROW_ASSIGN_OR_RAISE(const text::Packing packing, text::PackingNamed(options.compression));
-  return std::make_shared<json::JsonSink>(packing, options.non_finite);
+  ARROW_ASSIGN_OR_RAISE(const FileCodec codec, FileCodecNamed(options.compression));
+  return std::make_shared<json::JsonSink>(codec, options.non_finite);
 }
 
 }  // namespace feedrail::internal

@@ -1,13 +1,12 @@
 #include <arrow/buffer_builder.h>
-#include <arrow/io/interfaces.h>
 #include <arrow/record_batch.h>
-#include <arrow/util/compression.h>
 
-#include <optional>
 #include <utility>
 
+#include "feedrail/core/batches.h"
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/strings.h"
+#include "feedrail/formats/compress.h"
 #include "feedrail/formats/tfrecord/example_encoder.h"
 #include "feedrail/formats/tfrecord/framing.h"
 #include "feedrail/formats/tfrecord/tfrecord.h"
@@ -16,20 +15,10 @@ namespace feedrail::internal {
 namespace tfrecord {
 namespace {
 
-using arrow::util::GZipFormat;
-
-constexpr int64_t kFlushBytes = int64_t{256} << 10;  // Still in cache when the system copies it.
-constexpr int kCompressionLevel = 6;                 // zlib's and TensorFlow's default.
-
 class TFRecordWriter final : public FileWriter {
  public:
-  TFRecordWriter(std::shared_ptr<arrow::io::OutputStream> stream, ExampleEncoder encoder,
-                 std::shared_ptr<arrow::util::Compressor> compressor)
-      : stream_(std::move(stream)),
-        encoder_(std::move(encoder)),
-        compressor_(std::move(compressor)),
-        records_(BufferPool()),
-        compressed_(compressor_ != nullptr ? kFlushBytes : 0) {}
+  TFRecordWriter(std::unique_ptr<FileOutput> output, ExampleEncoder encoder)
+      : output_(std::move(output)), encoder_(std::move(encoder)), records_(BufferPool()) {}
 
   Status Write(const arrow::RecordBatch& rows) override {
     ARROW_RETURN_NOT_OK(encoder_.Load(rows));
@@ -44,7 +33,7 @@ class TFRecordWriter final : public FileWriter {
       encoder_.Write(record + kHeaderBytes);
       Frame(record, length);
       records_.UnsafeAdvance(length + kFramingBytes);
-      if (records_.length() >= kFlushBytes) ARROW_RETURN_NOT_OK(Flush());
+      if (records_.length() >= FileOutput::kFlushBytes) ARROW_RETURN_NOT_OK(Flush());
     }
     encoder_.Unload();
     return {};
@@ -52,67 +41,37 @@ class TFRecordWriter final : public FileWriter {
 
   Status Finish() override {
     ARROW_RETURN_NOT_OK(Flush());
-    for (bool more = compressor_ != nullptr; more;) {
-      ARROW_ASSIGN_OR_RAISE(const auto end, compressor_->End(kFlushBytes, compressed_.data()));
-      ARROW_RETURN_NOT_OK(stream_->Write(compressed_.data(), end.bytes_written));
-      more = end.should_retry;
-    }
-    return {};
+    return output_->Finish();
   }
 
  private:
   Status Flush() {
-    Bytes rest(records_.data(), records_.length());
+    const std::string_view bytes(records_.data_as<char>(), records_.length());
     records_.Rewind(0);
-    if (compressor_ == nullptr) return stream_->Write(rest.data(), std::ssize(rest));
-    while (!rest.empty()) {
-      ARROW_ASSIGN_OR_RAISE(
-          const auto step,
-          compressor_->Compress(std::ssize(rest), rest.data(), kFlushBytes, compressed_.data()));
-      ARROW_RETURN_NOT_OK(stream_->Write(compressed_.data(), step.bytes_written));
-      rest = rest.subspan(step.bytes_read);
-    }
-    return {};
+    return output_->Write(bytes);
   }
 
-  std::shared_ptr<arrow::io::OutputStream> stream_;
+  std::unique_ptr<FileOutput> output_;
   ExampleEncoder encoder_;
-  std::shared_ptr<arrow::util::Compressor> compressor_;
   arrow::BufferBuilder records_;
-  std::vector<uint8_t> compressed_;
 };
 
 class TFRecordSink final : public Sink {
  public:
-  TFRecordSink(std::optional<GZipFormat> compression, bool raw)
-      : compression_(compression), raw_(raw) {}
+  TFRecordSink(FileCodec codec, bool raw) : codec_(std::move(codec)), raw_(raw) {}
 
   std::string name() const override { return "write_tfrecords"; }
+  std::string extension() const override { return ".tfrecord" + codec_.extension; }
 
-  std::string extension() const override {
-    if (!compression_) return ".tfrecord";
-    return compression_ == GZipFormat::GZIP ? ".tfrecord.gz" : ".tfrecord.zlib";
-  }
-
-  Result<std::unique_ptr<FileWriter>> Open(
-      std::shared_ptr<arrow::io::OutputStream> stream,
-      const std::shared_ptr<arrow::Schema>& schema) const override {
+  Result<std::unique_ptr<FileWriter>> Open(std::shared_ptr<arrow::io::OutputStream> stream,
+                                           const SchemaPtr& schema) const override {
     ARROW_ASSIGN_OR_RAISE(auto encoder, ExampleEncoder::Make(*schema, raw_));
-    std::shared_ptr<arrow::util::Compressor> compressor;
-    if (compression_) {
-      arrow::util::GZipCodecOptions options;
-      options.compression_level = kCompressionLevel;
-      options.gzip_format = *compression_;
-      ARROW_ASSIGN_OR_RAISE(const auto codec,
-                            arrow::util::Codec::Create(arrow::Compression::GZIP, options));
-      ARROW_ASSIGN_OR_RAISE(compressor, codec->MakeCompressor());
-    }
-    return std::make_unique<TFRecordWriter>(std::move(stream), std::move(encoder),
-                                            std::move(compressor));
+    ARROW_ASSIGN_OR_RAISE(auto output, FileOutput::Open(std::move(stream), codec_));
+    return std::make_unique<TFRecordWriter>(std::move(output), std::move(encoder));
   }
 
  private:
-  std::optional<GZipFormat> compression_;
+  FileCodec codec_;
   bool raw_;
 };
 
@@ -121,16 +80,16 @@ class TFRecordSink final : public Sink {
 
 Result<SinkPtr> MakeTFRecordSink(const TFRecordWriteOptions& options) {
   const std::string compression = Lowered(options.compression);
-  std::optional<arrow::util::GZipFormat> format;
-  if (compression == "gzip") {
-    format = arrow::util::GZipFormat::GZIP;
-  } else if (compression == "zlib") {
-    format = arrow::util::GZipFormat::ZLIB;
+  FileCodec codec;
+  if (compression == "gzip" || compression == "zlib") {
+    constexpr int kLevel = 6;  // zlib's and TensorFlow's default.
+    const bool is_zlib = compression == "zlib";
+    codec = {arrow::Compression::GZIP, kLevel, is_zlib ? ".zlib" : ".gz", is_zlib};
   } else if (!compression.empty()) {
     return Status::Invalid("compression must be None, 'gzip' or 'zlib' for TFRecord, not ",
                            tfrecord::Quote(compression), ".");
   }
-  return std::make_shared<tfrecord::TFRecordSink>(format, options.raw);
+  return std::make_shared<tfrecord::TFRecordSink>(std::move(codec), options.raw);
 }
 
 }  // namespace feedrail::internal

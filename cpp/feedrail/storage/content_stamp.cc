@@ -6,6 +6,7 @@
 
 #include "feedrail/core/crc32c.h"
 #include "feedrail/core/parallel.h"
+#include "feedrail/core/portions.h"
 #include "feedrail/core/random.h"
 #include "feedrail/storage/session.h"
 #include "feedrail/storage/transfer.h"
@@ -21,11 +22,6 @@ constexpr int64_t kSampledRanges = 192;
 constexpr int kRemoteReadsAtOnce = 16;
 /// A checkpoint may be saved in the grace that a pre-empted machine has.
 constexpr Nanos kLongestSampling = 10 * kSecond;
-
-/// The `index`th of `count` places that are spread evenly over [0, last], both ends among them.
-int64_t SpreadPlace(int64_t index, int64_t count, int64_t last) {
-  return count == 1 ? 0 : static_cast<int64_t>(static_cast<__int128_t>(last) * index / (count - 1));
-}
 
 /// The hash of a file's share of the sample, where that is one of `files`.
 Result<uint64_t> SampleOfFile(const Transfer& transfer, const FileEntry& file, int64_t files) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "feedrail/core/portions.h"
 #include "feedrail/core/random.h"
 
 namespace feedrail::internal {
@@ -98,7 +99,7 @@ class RowSource final : public Source, public std::enable_shared_from_this<RowSo
   int64_t SplitStart(int64_t split) const {
     if (split == 0) return 0;
     if (!split_ends_.empty()) return split_ends_[split - 1];
-    return static_cast<int64_t>(static_cast<__int128_t>(rows_) * split / info_.num_splits);
+    return PortionOf(rows_, split, info_.num_splits);
   }
 
   /// The rest of the split if that is not much more than a block; otherwise an average block,

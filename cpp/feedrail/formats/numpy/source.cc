@@ -7,6 +7,7 @@
 
 #include "feedrail/core/cast.h"
 #include "feedrail/core/parallel.h"
+#include "feedrail/core/portions.h"
 #include "feedrail/core/random.h"
 #include "feedrail/formats/files/names.h"
 #include "feedrail/formats/numpy/checksums.h"
@@ -33,7 +34,7 @@ std::vector<ArrayRows> CutArrays(const Catalog& catalog,
     const int64_t rows = catalog.RowsOf(file);
     const int64_t parts =
         rows == 0 || catalog.IsDeflated(file) ? 1 : std::clamp<int64_t>(parts_of(file), 1, rows);
-    const auto edge = [&](int64_t i) { return static_cast<int64_t>(__int128_t{rows} * i / parts); };
+    const auto edge = [&](int64_t i) { return PortionOf(rows, i, parts); };
     for (int64_t i = 0; i < parts; ++i) splits.push_back({file, edge(i), edge(i + 1) - edge(i)});
   }
   return splits;
@@ -307,7 +308,7 @@ Result<SourcePtr> OpenNumPy(std::shared_ptr<const FileList> files, const NumPyOp
     const int64_t rows = catalog->RowsOf(file);
     if (context.num_splits == 0) return PartsForRows(rows, catalog->BlockRows(file));
     const auto splits_before = [&](int64_t row) {
-      return static_cast<int64_t>(__int128_t{row} * context.num_splits / info.estimated_rows);
+      return PortionOf(context.num_splits, row, info.estimated_rows);
     };
     before += rows;
     return splits_before(before) - splits_before(before - rows);

@@ -13,6 +13,7 @@
 
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/capped_pool.h"
+#include "feedrail/core/portions.h"
 #include "feedrail/formats/parquet/input.h"
 
 namespace feedrail::internal::pq {
@@ -82,8 +83,7 @@ std::map<size_t, std::vector<int>> SampleGroups(const std::vector<RowGroup>& gro
   }
   std::map<size_t, std::vector<int>> sample;
   for (size_t i = 0; i < count; ++i) {
-    const RowGroup& group =
-        *candidates[i * (candidates.size() - 1) / std::max<size_t>(1, count - 1)];
+    const RowGroup& group = *candidates[SpreadPlace(i, count, std::ssize(candidates) - 1)];
     sample[group.file].push_back(group.index);
   }
   return sample;

@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "feedrail/core/portions.h"
 #include "feedrail/formats/parquet/int96.h"
 
 namespace feedrail::internal::pq {
@@ -88,7 +89,7 @@ Result<std::shared_ptr<const Layout>> ReadLayout(std::shared_ptr<const FileList>
   std::vector<size_t> chosen = all;
   if (layout->is_sampled) {
     chosen.resize(policy.sampled_footers);
-    for (size_t& file : chosen) file = file * (all.size() - 1) / (chosen.size() - 1);
+    for (size_t& file : chosen) file = SpreadPlace(file, std::ssize(chosen), std::ssize(all) - 1);
   }
 
   SchemaSet schemas;

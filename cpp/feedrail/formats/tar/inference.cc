@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "feedrail/core/parallel.h"
+#include "feedrail/core/portions.h"
 
 namespace feedrail::internal::tar {
 namespace {
@@ -71,7 +72,7 @@ Result<ShardSummary> InspectShards(const FileList& files, const OpenContext& con
   const int64_t total = std::ssize(files.files);
   const int64_t count = std::min(total, context.ordering->tar.sampled_shards);
   const int64_t budget = context.ordering->tar.sampled_bytes / std::max<int64_t>(1, count);
-  const auto file_at = [&](int64_t i) { return i * (total - 1) / std::max<int64_t>(1, count - 1); };
+  const auto file_at = [&](int64_t i) { return SpreadPlace(i, count, total - 1); };
   std::vector<ShardSummary> parts(count);
   ARROW_RETURN_NOT_OK(ParallelFor(count, ThreadsFor(files, context), [&](int64_t i) {
     const Status status = InspectShard(files, file_at(i), budget, context, parts[i]);

@@ -7,12 +7,12 @@
 #include <utility>
 
 #include "feedrail/core/parallel.h"
+#include "feedrail/core/portions.h"
 #include "feedrail/formats/text/row_reader.h"
 
 namespace feedrail::internal::text {
 namespace {
 
-constexpr int64_t kTextProbesPerThread = 4;  // In a round: bounds the memory of unmerged results.
 constexpr int kRemoteTextProbes = 16;
 
 struct Probe {
@@ -86,12 +86,12 @@ std::vector<Probe> PlanProbes(const FileList& list, int64_t total, bool all,
   }
   const int64_t chosen = std::min(policy.probes, count);
   for (int64_t n = 0; n < chosen; ++n) {
-    const size_t i = filled[n * (count - 1) / std::max<int64_t>(1, chosen - 1)];
+    const size_t i = filled[SpreadPlace(n, chosen, count - 1)];
     const int64_t size = list.files[i].size;
     const int64_t per_file =
         std::clamp<int64_t>(size / policy.probe_bytes, 1, policy.probes / chosen);
     for (int64_t k = 0; k < per_file; ++k) {
-      const int64_t at = k == 0 ? 0 : (size - policy.probe_bytes) * k / (per_file - 1);
+      const int64_t at = SpreadPlace(k, per_file, size - policy.probe_bytes);
       probes.push_back({{i, at, at + policy.probe_bytes}, per_file * policy.probe_bytes, false});
     }
   }
@@ -157,38 +157,35 @@ Result<ProbeResult> ExamineAll(const TextFiles& files, const std::vector<Probe>&
   };
   int64_t unsampled = std::ranges::count_if(files.list().files, &FileEntry::size);
   bool whole = true;
-  const int64_t at_once = kTextProbesPerThread * threads;
-  for (int64_t first = 0; first < std::ssize(probes); first += at_once) {
-    std::vector<ProbeResult> round(std::min(at_once, std::ssize(probes) - first));
-    ARROW_RETURN_NOT_OK(ParallelFor(std::ssize(round), threads, [&](int64_t i) {
-      return examine(probes[first + i], round[i]);
-    }));
-    for (int64_t i = first; ProbeResult& found : round) {
-      Probe probe = probes[i++];
-      const size_t file = probe.range.file;
-      // Its rows may be the lines of one long value. Making sure takes too long to do it always.
-      if (!probe.whole && found.is_in_mid_file &&
-          ChangesTypes(files.format(), *sum.inference, *found.inference)) {
-        probe.range.look_back = files.FullLookBack();
-        ARROW_RETURN_NOT_OK(examine(probe, found = {}));
-      }
-      may_be_cut[file] = found.may_be_cut;
-      strangers.Meet(file, *found.inference);
-      sum.inference->Merge(*found.inference);
-      whole &= found.whole;
-      if (i == std::ssize(probes) || probes[i].range.file != file) {
-        sum.inference->EndFile(std::exchange(whole, true));
-        --unsampled;
-      }
-      sum.complete &= found.complete;
-      sum.rows += found.rows;
-      sum.good_rows += found.good_rows;
-      sum.text_bytes += found.text_bytes;
-      sum.file_bytes += found.file_bytes;
-      sum.longest_spanning_row = std::max(sum.longest_spanning_row, found.longest_spanning_row);
-      sum.first_fault &= found.first_fault;
+  const auto merge = [&](int64_t i, ProbeResult& found) -> Status {
+    Probe probe = probes[i];
+    const size_t file = probe.range.file;
+    // Its rows may be the lines of one long value. Making sure takes too long to do it always.
+    if (!probe.whole && found.is_in_mid_file &&
+        ChangesTypes(files.format(), *sum.inference, *found.inference)) {
+      probe.range.look_back = files.FullLookBack();
+      ARROW_RETURN_NOT_OK(examine(probe, found = {}));
     }
-  }
+    may_be_cut[file] = found.may_be_cut;
+    strangers.Meet(file, *found.inference);
+    sum.inference->Merge(*found.inference);
+    whole &= found.whole;
+    if (i + 1 == std::ssize(probes) || probes[i + 1].range.file != file) {
+      sum.inference->EndFile(std::exchange(whole, true));
+      --unsampled;
+    }
+    sum.complete &= found.complete;
+    sum.rows += found.rows;
+    sum.good_rows += found.good_rows;
+    sum.text_bytes += found.text_bytes;
+    sum.file_bytes += found.file_bytes;
+    sum.longest_spanning_row = std::max(sum.longest_spanning_row, found.longest_spanning_row);
+    sum.first_fault &= found.first_fault;
+    return {};
+  };
+  ARROW_RETURN_NOT_OK(ParallelMerge<ProbeResult>(
+      std::ssize(probes), threads,
+      [&](int64_t i, ProbeResult& found) { return examine(probes[i], found); }, merge));
   if (unsampled > 0) sum.inference->EndFile(false);
   sum.warning = strangers.warning();
   return sum;

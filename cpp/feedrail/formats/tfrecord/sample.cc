@@ -2,17 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <ranges>
 
 #include "feedrail/core/parallel.h"
+#include "feedrail/core/portions.h"
 #include "feedrail/formats/tfrecord/framing.h"
 #include "feedrail/formats/tfrecord/record_reader.h"
 
 namespace feedrail::internal::tfrecord {
 namespace {
 
-constexpr int64_t kSampledRangesPerThread =
-    4;  // In a round: bounds the memory of unmerged profiles.
 constexpr int kRemoteSampledRanges = 32;
 
 /// Where to look, and for how many bytes of content.
@@ -86,7 +86,7 @@ Result<SamplePlan> PlanSample(const std::shared_ptr<const FileList>& files, int6
   const int64_t chosen = std::min(probes, std::ssize(filled));
   plan.plain_budget = policy.probe_bytes;
   for (int64_t n = 0; n < chosen; ++n) {
-    const int64_t i = filled[n * (std::ssize(filled) - 1) / std::max<int64_t>(1, chosen - 1)];
+    const int64_t i = filled[SpreadPlace(n, chosen, std::ssize(filled) - 1)];
     plan.parts[i] = std::min(probes / chosen, files->files[i].size / policy.probe_bytes + 1);
     plan.compressed_budget[i] = std::min(plan.parts[i] * policy.probe_bytes, policy.part_bytes);
   }
@@ -105,30 +105,25 @@ class Sampler {
     double file_bytes = 0;
     const int threads =
         std::max(context_.threads, splits_.files().storage->remote() ? kRemoteSampledRanges : 1);
-    const int64_t at_once = kSampledRangesPerThread * threads;
-    for (int64_t first = 0; first < splits_.size(); first += at_once) {
-      std::vector<SampledRange> ranges(std::min(at_once, splits_.size() - first));
-      ARROW_RETURN_NOT_OK(ParallelFor(std::ssize(ranges), threads,
-                                      [&](int64_t i) { return Read(first + i, ranges[i]); }));
-      for (int64_t i = 0; i < std::ssize(ranges); ++i) {
-        if (StandsOut(ranges[i], sample)) {
-          ARROW_ASSIGN_OR_RAISE(const auto reader, Open(first + i));
-          ARROW_RETURN_NOT_OK(CheckStart(*reader));
-        }
-        sample.profile.Merge(ranges[i].profile, context_.limits.columns);
-        sample.records += ranges[i].records;
-        sample.payload_bytes += ranges[i].payload_bytes;
-        file_bytes += ranges[i].file_bytes;
-        const Split split = splits_.at(first + i);
-        if (options_.schema == nullptr) {
-          ARROW_RETURN_NOT_OK(
-              WithContext(CheckFeatureCount(sample.profile, context_.limits.columns),
-                          splits_.files().Show(split.file)));
-        }
-        if (split.begin == 0 && split.end > 0)
-          opened.emplace_back(split.file, !ranges[i].compressed);
+    const auto merge = [&](int64_t id, const SampledRange& range) -> Status {
+      if (StandsOut(range, sample)) {
+        ARROW_ASSIGN_OR_RAISE(const auto reader, Open(id));
+        ARROW_RETURN_NOT_OK(CheckStart(*reader));
       }
-    }
+      sample.profile.Merge(range.profile, context_.limits.columns);
+      sample.records += range.records;
+      sample.payload_bytes += range.payload_bytes;
+      file_bytes += range.file_bytes;
+      const Split split = splits_.at(id);
+      if (options_.schema == nullptr) {
+        ARROW_RETURN_NOT_OK(WithContext(CheckFeatureCount(sample.profile, context_.limits.columns),
+                                        splits_.files().Show(split.file)));
+      }
+      if (split.begin == 0 && split.end > 0) opened.emplace_back(split.file, !range.compressed);
+      return {};
+    };
+    ARROW_RETURN_NOT_OK(ParallelMerge<SampledRange>(splits_.size(), threads,
+                                                    std::bind_front(&Sampler::Read, this), merge));
     const bool any_plain =
         std::ranges::any_of(opened, [](const auto& file) { return file.second; });
     sample.saw_every_record = plan_.plain_budget == INT64_MAX;

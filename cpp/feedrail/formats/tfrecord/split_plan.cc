@@ -6,16 +6,13 @@
 #include <array>
 #include <numeric>
 
+#include "feedrail/core/portions.h"
 #include "feedrail/core/random.h"
 #include "feedrail/formats/tfrecord/byte_window.h"
 #include "feedrail/formats/tfrecord/framing.h"
 
 namespace feedrail::internal::tfrecord {
 namespace {
-
-int64_t Share(int64_t whole, int64_t numerator, int64_t denominator) {
-  return static_cast<int64_t>(static_cast<__int128_t>(whole) * numerator / denominator);
-}
 
 int64_t PlainBytes(const FileList& files, const std::vector<bool>& may_be_plain) {
   int64_t total = 0;
@@ -41,7 +38,7 @@ Split SplitPlan::at(int64_t id) const {
   const int64_t part = id - first_split_[file];
   const int64_t parts = first_split_[file + 1] - first_split_[file];
   const int64_t size = files_->files[file].size;
-  return {id, file, Share(size, part, parts), Share(size, part + 1, parts)};
+  return {id, file, PortionOf(size, part, parts), PortionOf(size, part + 1, parts)};
 }
 
 uint64_t SplitPlan::Fingerprint() const {
@@ -122,7 +119,7 @@ std::vector<int64_t> ChooseParts(const FileList& files, const std::vector<bool>&
     if (wanted == 0) {
       parts[i] = PartsForBytes(size, split_bytes);
     } else {
-      parts[i] += Share(extra, before + size, total) - Share(extra, before, total);
+      parts[i] += PortionOf(extra, before + size, total) - PortionOf(extra, before, total);
       parts[i] = std::min(parts[i], size / kFramingBytes);
     }
     before += size;

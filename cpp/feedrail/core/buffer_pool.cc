@@ -1,5 +1,6 @@
 #include "feedrail/core/buffer_pool.h"
 
+#include <arrow/buffer.h>
 #include <arrow/memory_pool.h>
 #include <malloc.h>
 #include <pthread.h>
@@ -217,6 +218,10 @@ class RecyclingPool final : public arrow::MemoryPool {
 arrow::MemoryPool* BufferPool() {
   // A sanitizer has to see where each buffer ends, and when it is freed.
   return kIsSanitized ? arrow::system_memory_pool() : &RecyclingPool::Instance();
+}
+
+Result<std::shared_ptr<arrow::Buffer>> NewBuffer(int64_t bytes) {
+  return arrow::AllocateBuffer(bytes, BufferPool());
 }
 
 void BufferPoolLease::Set(int64_t bytes) {

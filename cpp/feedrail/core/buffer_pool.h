@@ -4,6 +4,9 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
+
+#include "feedrail/core/status.h"
 
 namespace feedrail::internal {
 
@@ -12,6 +15,9 @@ namespace feedrail::internal {
 /// Arrow's own allocator is as fast, but holds tens of MiB more, which breaks small memory limits.
 /// Shrinking a buffer is free and returns no memory. It lives for ever and survives a fork.
 arrow::MemoryPool* BufferPool();
+
+/// An uninitialised buffer from that pool.
+Result<std::shared_ptr<arrow::Buffer>> NewBuffer(int64_t bytes);
 
 /// Lets the pool keep more than its small idle stock while a run is in progress.
 class BufferPoolLease {

@@ -35,8 +35,6 @@ struct RowRange {
 constexpr int64_t LengthOf(const RowRef& /*pick*/) { return 1; }
 constexpr int64_t LengthOf(const RowRange& pick) { return pick.length; }
 
-Result<BufferPtr> NewBuffer(int64_t bytes) { return arrow::AllocateBuffer(bytes, BufferPool()); }
-
 template <typename Pick>
 Result<ArrayDataPtr> GatherColumn(const TypePtr& type, const Sources& sources,
                                   std::span<const Pick> picks);

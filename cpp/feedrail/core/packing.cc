@@ -58,8 +58,7 @@ Result<BufferPtr> Pack(const arrow::RecordBatch& rows) {
   const std::vector<size_t> nullable = NullableArrays(rows);
   arrow::io::MockOutputStream counter;
   ARROW_RETURN_NOT_OK(WritePacked(rows, nullable, counter));
-  ARROW_ASSIGN_OR_RAISE(BufferPtr packed,
-                        arrow::AllocateBuffer(counter.GetExtentBytesWritten(), BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(BufferPtr packed, NewBuffer(counter.GetExtentBytesWritten()));
   arrow::io::FixedSizeBufferWriter out(packed);
   ARROW_RETURN_NOT_OK(WritePacked(rows, nullable, out));
   return packed;

@@ -63,8 +63,7 @@ Result<std::unique_ptr<DecompressingStream>> DecompressingStream::Open(
   stream->file_size_ = file_size;
   ARROW_ASSIGN_OR_RAISE(auto codec, arrow::util::Codec::Create(CodecOf(compression)));
   ARROW_ASSIGN_OR_RAISE(stream->decompressor_, codec->MakeDecompressor());
-  ARROW_ASSIGN_OR_RAISE(stream->input_,
-                        arrow::AllocateBuffer(std::min(read_bytes, file_size), BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(stream->input_, NewBuffer(std::min(read_bytes, file_size)));
   return stream;
 }
 

@@ -96,7 +96,7 @@ std::shared_ptr<arrow::Buffer> DiskCache::Get(const std::string& key, int64_t si
       !trailer.ends_with(key)) {
     return nullptr;
   }
-  std::shared_ptr<arrow::Buffer> bytes = arrow::AllocateBuffer(size, BufferPool()).ValueOr(nullptr);
+  std::shared_ptr<arrow::Buffer> bytes = NewBuffer(size).ValueOr(nullptr);
   if (bytes == nullptr || file.ReadAt(0, size, bytes->mutable_data()) != size ||
       trailer != Trailer(key, *bytes)) {
     return nullptr;

@@ -31,7 +31,7 @@ Result<int64_t> PositionedFile::ReadAt(int64_t position, int64_t bytes, bool all
 Result<std::shared_ptr<arrow::Buffer>> PositionedFile::ReadAt(int64_t position, int64_t bytes,
                                                               bool allow_short_read) {
   ARROW_ASSIGN_OR_RAISE(bytes, Available(position, bytes, allow_short_read));
-  ARROW_ASSIGN_OR_RAISE(auto buffer, arrow::AllocateBuffer(bytes, BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(auto buffer, NewBuffer(bytes));
   if (bytes > 0) ARROW_RETURN_NOT_OK(Fill(position, bytes, buffer->mutable_data()));
   return buffer;
 }

@@ -108,9 +108,7 @@ Status ReadContents(const FileList& list, FileNumbers numbers, const ReadContext
 template <typename Offset>
 Result<ArrayPtr> ContentColumn(const FileCatalog& catalog, FileNumbers numbers, const TypePtr& type,
                                const ReadContext& context) {
-  ARROW_ASSIGN_OR_RAISE(
-      const std::shared_ptr<arrow::Buffer> offsets,
-      arrow::AllocateBuffer((std::ssize(numbers) + 1) * sizeof(Offset), BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(const auto offsets, NewBuffer((std::ssize(numbers) + 1) * sizeof(Offset)));
   auto* end = offsets->template mutable_data_as<Offset>();
   *end = 0;
   for (const int64_t file : numbers) {
@@ -121,8 +119,7 @@ Result<ArrayPtr> ContentColumn(const FileCatalog& catalog, FileNumbers numbers, 
     end[1] = end[0] + static_cast<Offset>(catalog.SizeOf(file));
     ++end;
   }
-  ARROW_ASSIGN_OR_RAISE(const std::shared_ptr<arrow::Buffer> data,
-                        arrow::AllocateBuffer(*end, BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(const auto data, NewBuffer(*end));
   ARROW_RETURN_NOT_OK(ReadContents(*catalog.files, numbers, context, data));
   return arrow::MakeArray(
       arrow::ArrayData::Make(type, std::ssize(numbers), {nullptr, offsets, data}, 0));

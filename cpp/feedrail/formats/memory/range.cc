@@ -23,8 +23,7 @@ class RangeStore final : public RowStore {
   Result<BatchPtr> Read(int64_t first, int64_t count,
                         const std::vector<int>& columns) const override {
     if (columns.empty()) return BareRows(count);
-    ARROW_ASSIGN_OR_RAISE(std::shared_ptr<arrow::Buffer> buffer,
-                          arrow::AllocateBuffer(Bytes(first, count), BufferPool()));
+    ARROW_ASSIGN_OR_RAISE(auto buffer, NewBuffer(Bytes(first, count)));
     auto* values = buffer->mutable_data_as<int64_t>();
     if (width_ == 1) {
       std::iota(values, values + count, first);

@@ -153,7 +153,7 @@ Status ArrayBytes::ReadRuns(int64_t offset, int64_t size, int64_t stride, int64_
 
 Result<BufferPtr> ArrayBytes::ReadRows(const Header& header, int64_t first, int64_t count) {
   const int64_t row_bytes = header.data_bytes / header.shape[0];
-  ARROW_ASSIGN_OR_RAISE(BufferPtr rows, arrow::AllocateBuffer(count * row_bytes, BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(BufferPtr rows, NewBuffer(count * row_bytes));
   if (row_bytes == 0) return rows;
   const int64_t step = header.row_step();
   ARROW_RETURN_NOT_OK(ReadRuns(header.data_offset + first * step, count * step,
@@ -174,7 +174,7 @@ Status ArrayBytes::Verify() {
 
 Status ArrayBytes::Hold() {
   if (whole_) return {};
-  ARROW_ASSIGN_OR_RAISE(BufferPtr whole, arrow::AllocateBuffer(place_.size, BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(BufferPtr whole, NewBuffer(place_.size));
   ARROW_RETURN_NOT_OK(Read(0, place_.size, whole->mutable_data()));
   whole_ = std::move(whole);
   stream_.reset();

@@ -201,7 +201,7 @@ Result<ArrayPtr> ArrayFile::Finish(const Column& column, const BufferPtr& elemen
   const int64_t field_bytes =
       std::reduce(field.shape.begin(), field.shape.end(), field.type.size, std::multiplies<>());
   const int64_t bytes = count * column.type.row_elements() * field.type.size;
-  ARROW_ASSIGN_OR_RAISE(BufferPtr values, arrow::AllocateBuffer(bytes, BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(BufferPtr values, NewBuffer(bytes));
   if (bytes > 0) {
     zarr::BoxCopy(box, zarr::StridesOf(shape, header.element_bytes, order),
                   zarr::StridesOf(shape, field_bytes), field_bytes)

@@ -95,8 +95,7 @@ Result<std::shared_ptr<arrow::ArrayData>> DecodeInt96(const arrow::ArrayData& ra
                                                       std::optional<arrow::TimeUnit::type> unit,
                                                       const Calendar& calendar) {
   const int64_t count = raw.offset + raw.length;
-  ARROW_ASSIGN_OR_RAISE(std::shared_ptr<arrow::Buffer> buffer,
-                        arrow::AllocateBuffer(count * sizeof(int64_t), BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(auto buffer, NewBuffer(count * sizeof(int64_t)));
   const std::span ticks(buffer->mutable_data_as<int64_t>(), count);
   std::vector<int16_t> nanos(count);
   for (int64_t i = 0; i < count; ++i) {

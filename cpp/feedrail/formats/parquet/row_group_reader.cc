@@ -29,8 +29,7 @@ constexpr int64_t kLargeDictionaryBytes = int64_t{128} << 10;
 constexpr int64_t kMostGrowth = 2;  // of values decoded ahead, over their dictionary
 
 Result<ArrayPtr> IndexValues(const RangeIndex& index, int64_t first_row, int64_t count) {
-  ARROW_ASSIGN_OR_RAISE(std::shared_ptr<arrow::Buffer> values,
-                        arrow::AllocateBuffer(count * sizeof(int64_t), BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(auto values, NewBuffer(count * sizeof(int64_t)));
   std::generate_n(values->mutable_data_as<int64_t>(), count, [&] { return index.At(first_row++); });
   return std::make_shared<arrow::Int64Array>(count, std::move(values));
 }

@@ -33,7 +33,7 @@ Result<std::unique_ptr<Archive>> Archive::Open(std::shared_ptr<arrow::io::Random
   archive->offset_ = begin;
   const int64_t read_bytes =
       std::min(remote ? kRemoteRead : kLocalRead, std::max(archive->file_size_, kLocalRead));
-  ARROW_ASSIGN_OR_RAISE(archive->buffer_, arrow::AllocateBuffer(read_bytes, BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(archive->buffer_, NewBuffer(read_bytes));
   ARROW_RETURN_NOT_OK(archive->Refill());
   const std::string_view start(archive->buffer_->data_as<char>(), archive->buffer_end_);
   // An intact header wins over a magic number, with which a member's name may start.

@@ -80,8 +80,7 @@ class MemberColumn {
                                             [row = valid_.cbegin()]() mutable { return *row++; });
     }
     if (type_->id() != arrow::Type::INT64) {
-      ARROW_ASSIGN_OR_RAISE(buffers.emplace_back(),
-                            arrow::AllocateBuffer(4 * (rows + 1), BufferPool()));
+      ARROW_ASSIGN_OR_RAISE(buffers.emplace_back(), NewBuffer(4 * (rows + 1)));
       std::ranges::copy(ends_, buffers.back()->mutable_data_as<int32_t>());
     }
     ARROW_ASSIGN_OR_RAISE(buffers.emplace_back(), bytes_.Finish());

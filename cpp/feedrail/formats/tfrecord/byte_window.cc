@@ -49,7 +49,7 @@ Status ByteWindow::MakeRoom(int64_t size) {
   if (size > capacity_ || capacity_ > 8 * std::max(size, read_bytes_)) {
     const int64_t capacity = size + size / 8;
     previous = buffer_;
-    ARROW_ASSIGN_OR_RAISE(buffer_, arrow::AllocateBuffer(capacity + kPadding, BufferPool()));
+    ARROW_ASSIGN_OR_RAISE(buffer_, NewBuffer(capacity + kPadding));
     data_ = buffer_->mutable_data();
     capacity_ = capacity;
   }

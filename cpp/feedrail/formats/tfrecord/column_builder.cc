@@ -68,7 +68,7 @@ Status SetNulls(ArrayData& array, const std::vector<int64_t>& nulls) {
   const int64_t count = std::ranges::lower_bound(nulls, array.length) - nulls.begin();
   if (count == 0 || array.type->id() == Type::NA) return {};
   const int64_t size = arrow::bit_util::BytesForBits(array.length);
-  ARROW_ASSIGN_OR_RAISE(array.buffers[0], arrow::AllocateBuffer(size, BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(array.buffers[0], NewBuffer(size));
   uint8_t* const bits = array.buffers[0]->mutable_data();
   std::memset(bits, 0xFF, size);
   for (int64_t i = 0; i < count; ++i) arrow::bit_util::ClearBit(bits, nulls[i]);
@@ -84,7 +84,7 @@ Result<std::shared_ptr<ArrayData>> Wrap(const std::shared_ptr<arrow::DataType>& 
   if (StorageOf(level)->id() == Type::LIST) {
     ARROW_ASSIGN_OR_RAISE(list->buffers.emplace_back(), Take(offsets, 4 * (length + 1)));
   } else if (StorageOf(level)->id() == Type::LARGE_LIST) {
-    ARROW_ASSIGN_OR_RAISE(auto wide, arrow::AllocateBuffer(8 * (length + 1), BufferPool()));
+    ARROW_ASSIGN_OR_RAISE(auto wide, NewBuffer(8 * (length + 1)));
     for (int64_t i = 0; i <= length; ++i) Store(wide->mutable_data() + 8 * i, OffsetAt(offsets, i));
     list->buffers.push_back(std::move(wide));
   }

@@ -31,8 +31,7 @@ Result<DecodedChunk> SplitVariable(const Bytes& bytes, int64_t count, bool is_te
     return DataError("it does not hold the ", count, " elements that the metadata calls for.");
   }
   at += 4;
-  ARROW_ASSIGN_OR_RAISE(Bytes elements,
-                        arrow::AllocateBuffer(count * sizeof(std::string_view), BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(Bytes elements, NewBuffer(count * sizeof(std::string_view)));
   auto* views = elements->mutable_data_as<std::string_view>();
   for (int64_t i = 0; i < count; ++i) {
     const int64_t length = end - at < 4 ? 0 : arrow::util::SafeLoadAs<uint32_t>(at);
@@ -131,7 +130,7 @@ Result<DecodedChunk> ChunkFormat::DecodeShard(const Bytes& bytes) const {
   ARROW_ASSIGN_OR_RAISE(const ShardIndex index,
                         shard->DecodeIndex(arrow::SliceBuffer(bytes, index_start, index_size)));
   DecodedChunk decoded;
-  ARROW_ASSIGN_OR_RAISE(decoded.elements, arrow::AllocateBuffer(this->bytes(), BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(decoded.elements, NewBuffer(this->bytes()));
   const Shape own_strides = strides();
   Shape target_strides;
   for (const int axis : order) target_strides.push_back(own_strides[axis]);

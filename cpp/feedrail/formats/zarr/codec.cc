@@ -161,7 +161,7 @@ class Blosc final : public Codec {
     if (item == 0 || block <= 0 || block >= size || block % item != 0 || size % item != 0) {
       return false;
     }
-    ARROW_ASSIGN_OR_RAISE(const Bytes piece, arrow::AllocateBuffer(block, BufferPool()));
+    ARROW_ASSIGN_OR_RAISE(const Bytes piece, NewBuffer(block));
     ARROW_ASSIGN_OR_RAISE(const Context context, NewContext());
     for (int64_t offset = 0; offset < size; offset += block) {
       const auto length = static_cast<int32_t>(std::min<int64_t>(block, size - offset));
@@ -260,7 +260,7 @@ Status Output::Check(int64_t claimed) const {
 Result<Bytes> Output::Allocate(int64_t claimed) const {
   ARROW_RETURN_NOT_OK(Check(claimed));
   if (into != nullptr) return std::make_shared<arrow::MutableBuffer>(into, claimed);
-  return arrow::AllocateBuffer(claimed, BufferPool());
+  return NewBuffer(claimed);
 }
 
 std::shared_ptr<const Codec> BuiltInCodec(const std::string& id, int64_t element_size) {

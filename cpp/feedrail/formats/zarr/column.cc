@@ -58,7 +58,7 @@ TypePointer NumberType(ElementKind kind, int64_t size) {
 
 Result<Bytes> WidenSmallFloats(const SmallFloat& format, const arrow::Buffer& elements,
                                int64_t count) {
-  ARROW_ASSIGN_OR_RAISE(Bytes floats, arrow::AllocateBuffer(count * sizeof(float), BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(Bytes floats, NewBuffer(count * sizeof(float)));
   ARROW_RETURN_NOT_OK(InSlices(count, [&](int64_t first, int64_t end) {
     format.Widen(elements.data() + first * format.size(), end - first,
                  floats->mutable_data_as<float>() + first);
@@ -140,7 +140,7 @@ Status AppendUtf8(std::string_view wide, arrow::BufferBuilder& text) {
 
 Result<std::shared_ptr<ArrayData>> Strings(const DataType& stored, const TypePointer& type,
                                            const Bytes& elements, int64_t count) {
-  ARROW_ASSIGN_OR_RAISE(const Bytes offsets, arrow::AllocateBuffer(8 * (count + 1), BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(const Bytes offsets, NewBuffer(8 * (count + 1)));
   auto* ends = offsets->mutable_data_as<int64_t>();
   *ends = 0;
   arrow::BufferBuilder text(BufferPool());
@@ -198,7 +198,7 @@ Status UnpackScaled(const Packing& packing, const arrow::Buffer& elements, int64
 template <typename Real>
 Result<Bytes> UnpackAs(const DataType& type, const Packing& packing, const arrow::Buffer& elements,
                        int64_t count) {
-  ARROW_ASSIGN_OR_RAISE(Bytes reals, arrow::AllocateBuffer(count * sizeof(Real), BufferPool()));
+  ARROW_ASSIGN_OR_RAISE(Bytes reals, NewBuffer(count * sizeof(Real)));
   const auto from = [&]<typename... Choices>() {
     Status status;
     std::ignore =

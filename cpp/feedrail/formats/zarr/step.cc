@@ -300,7 +300,7 @@ class StepReader {
     Bytes& elements = targets_[column].elements;
     if (elements == nullptr) {
       const int64_t size = rows_ * layout_.columns[column]->row_bytes();
-      ARROW_ASSIGN_OR_RAISE(elements, arrow::AllocateBuffer(size, BufferPool()));
+      ARROW_ASSIGN_OR_RAISE(elements, NewBuffer(size));
     }
     return elements->mutable_data();
   }

@@ -8,6 +8,7 @@
 #include "bindings/bytes.h"
 #include "bindings/module.h"
 #include "bindings/waiting.h"
+#include "feedrail/core/batches.h"
 #include "feedrail/formats/content_start.h"
 #include "feedrail/formats/text/encoding.h"
 #include "feedrail/formats/zarr/catalog.h"
@@ -23,7 +24,6 @@ namespace feedrail::internal {
 namespace {
 
 using StoragePtr = std::shared_ptr<Storage>;
-using BufferPtr = std::shared_ptr<arrow::Buffer>;
 
 constexpr int64_t kPieceBytes = int64_t{8} << 20;
 
@@ -57,7 +57,7 @@ using ContentStartFields = std::tuple<BufferPtr, std::string, bool>;
 
 ContentStartFields StartOf(const StoragePtr& storage, const nb::bytes& path, int64_t size,
                            int64_t length) {
-  const FileEntry entry{{path.c_str(), path.size()}, size, ""};
+  const FileEntry entry{FromBytes(path), size};
   return Interruptibly([=](const CancellationPtr&) -> Result<ContentStartFields> {
     ARROW_ASSIGN_OR_RAISE(const auto file, storage->Open(entry, nullptr));
     const Result<ContentStart> start = ReadContentStart(file, size, length);

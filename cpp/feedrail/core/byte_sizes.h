@@ -8,7 +8,6 @@
 
 namespace feedrail::internal {
 
-constexpr int64_t kKiB = int64_t{1} << 10;
 constexpr int64_t kMiB = int64_t{1} << 20;
 
 /// Reads "512MiB", "1.5 GB" or "4096". Units are B, kB, MB, GB, TB and KiB, MiB, GiB, TiB.

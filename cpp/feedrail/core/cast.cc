@@ -73,7 +73,7 @@ class Caster {
     if (arrow::is_list_view(from->id())) return FromViews(*array, type);
     if (IsList(*from) && arrow::is_list_view(type->id())) return ToViews(array, type);
     if (IsList(*from) && IsList(*type)) {
-      ARROW_ASSIGN_OR_RAISE(const ArrayPtr lists, Items(array, WithItems(*from, type->field(0))));
+      ARROW_ASSIGN_OR_RAISE(const ArrayPtr lists, Items(array, WithChildren(from, type->fields())));
       return CastPlain(lists, type, /*integers_may_round=*/false);
     }
     return CastPlain(array, type, casting_ == Casting::kRounding);

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "feedrail/core/json_values.h"
+#include "feedrail/core/nesting.h"
 #include "feedrail/core/tensors.h"
 
 namespace feedrail::internal {
@@ -105,7 +106,7 @@ class TypeMerger {
     const TypePtr& other = second.type();
     if (one->Equals(*other, /*check_metadata=*/true)) return one;
     if (IsJson(*one) || IsJson(*other)) return JsonIfBothFit(first, second);
-    if (IsList(*one) && IsList(*other)) return Lists(*one, *other);
+    if (IsList(*one) && IsList(*other)) return Lists(one, other);
     if (one->id() == Type::STRUCT && other->id() == Type::STRUCT) return Structs(first, second);
     if (one->id() == Type::MAP && other->id() == Type::MAP) return Maps(*one, *other);
     if (HasMark(first, kValueMark) && one->id() == Type::STRUCT && IsList(*other)) {
@@ -132,12 +133,12 @@ class TypeMerger {
     return FitsJson(first) && FitsJson(second) ? arrow::extension::json() : nullptr;
   }
 
-  TypePtr Lists(const arrow::DataType& first, const arrow::DataType& second) const {
-    const FieldPtr items = Fields(first.field(0), second.field(0));
+  TypePtr Lists(const TypePtr& first, const TypePtr& second) const {
+    const FieldPtr items = Fields(first->field(0), second->field(0));
     if (!items) return nullptr;
-    TypePtr same_kind = WithItems(first, items);
-    if (same_kind->Equals(WithItems(second, items))) return same_kind;
-    const bool is_large = first.id() == Type::LARGE_LIST || second.id() == Type::LARGE_LIST;
+    TypePtr same_kind = WithChildren(first, {items});
+    if (same_kind->Equals(WithChildren(second, {items}))) return same_kind;
+    const bool is_large = first->id() == Type::LARGE_LIST || second->id() == Type::LARGE_LIST;
     return is_large ? arrow::large_list(items) : arrow::list(items);
   }
 

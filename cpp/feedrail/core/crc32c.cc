@@ -11,6 +11,7 @@
 #include <wmmintrin.h>
 #elif defined(__aarch64__)
 #include <arm_acle.h>
+#include <arrow/util/ubsan.h>
 #endif
 
 namespace feedrail::internal {
@@ -36,12 +37,7 @@ constexpr auto kTables = [] {
   return tables;
 }();
 
-template <typename T>
-T LoadUnaligned(const uint8_t* data) {
-  T value;
-  std::memcpy(&value, data, sizeof(value));
-  return value;
-}
+using arrow::util::SafeLoadAs;
 
 #if defined(__x86_64__)
 
@@ -57,9 +53,9 @@ template <size_t kThird>
     uint64_t second = 0;
     uint64_t third = 0;
     for (size_t i = 0; i < kThird; i += 8) {
-      crc = _mm_crc32_u64(crc, LoadUnaligned<uint64_t>(data + i));
-      second = _mm_crc32_u64(second, LoadUnaligned<uint64_t>(data + kThird + i));
-      third = _mm_crc32_u64(third, LoadUnaligned<uint64_t>(data + 2 * kThird + i));
+      crc = _mm_crc32_u64(crc, SafeLoadAs<uint64_t>(data + i));
+      second = _mm_crc32_u64(second, SafeLoadAs<uint64_t>(data + kThird + i));
+      third = _mm_crc32_u64(third, SafeLoadAs<uint64_t>(data + 2 * kThird + i));
     }
     const __m128i remainders = _mm_set_epi64x(second, crc);
     const __m128i factors = _mm_set_epi64x(kByOneThird, kByTwoThirds);
@@ -74,7 +70,7 @@ template <size_t kThird>
   uint64_t crc = 0xFFFFFFFF;
   crc = ThreeStreams<512>(crc, data, size);
   crc = ThreeStreams<64>(crc, data, size);
-  for (; size >= 8; data += 8, size -= 8) crc = _mm_crc32_u64(crc, LoadUnaligned<uint64_t>(data));
+  for (; size >= 8; data += 8, size -= 8) crc = _mm_crc32_u64(crc, SafeLoadAs<uint64_t>(data));
   for (; size > 0; ++data, --size) crc = _mm_crc32_u8(crc, *data);
   return ~static_cast<uint32_t>(crc);
 }
@@ -88,7 +84,7 @@ template <size_t kThird>
 #endif
 uint32_t Crc32cHardware(const uint8_t* data, size_t size) {
   uint32_t crc = 0xFFFFFFFF;
-  for (; size >= 8; data += 8, size -= 8) crc = __crc32cd(crc, LoadUnaligned<uint64_t>(data));
+  for (; size >= 8; data += 8, size -= 8) crc = __crc32cd(crc, SafeLoadAs<uint64_t>(data));
   for (; size > 0; ++data, --size) crc = __crc32cb(crc, *data);
   return ~crc;
 }
@@ -100,7 +96,7 @@ uint32_t Crc32cHardware(const uint8_t* data, size_t size) {
 uint32_t Crc32cPortable(const uint8_t* data, size_t size) {
   uint32_t crc = 0xFFFFFFFF;
   for (; size >= 8; data += 8, size -= 8) {
-    const uint64_t word = LoadUnaligned<uint64_t>(data) ^ crc;
+    const uint64_t word = SafeLoadAs<uint64_t>(data) ^ crc;
     crc = 0;
     for (size_t i = 0; i < 8; ++i) crc ^= kTables[7 - i][(word >> (8 * i)) & 0xFF];
   }

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <iterator>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,7 +39,7 @@ template <typename Items, typename Show>
 std::string Listed(const Items& items, const Show& show, size_t most = SIZE_MAX,
                    const std::string& more = ", ...") {
   std::vector<std::string> shown(std::min(items.size(), most));
-  std::transform(items.begin(), items.begin() + shown.size(), shown.begin(), show);
+  std::transform(items.begin(), std::next(items.begin(), shown.size()), shown.begin(), show);
   return arrow::internal::JoinStrings(shown, ", ") + (items.size() > most ? more : "");
 }
 

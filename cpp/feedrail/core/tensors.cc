@@ -16,6 +16,7 @@
 
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/marks.h"
+#include "feedrail/core/nesting.h"
 #include "feedrail/core/strings.h"
 
 namespace feedrail::internal {
@@ -344,13 +345,6 @@ bool IsList(const arrow::DataType& type) {
          type.id() == Type::FIXED_SIZE_LIST;
 }
 
-TypePtr WithItems(const arrow::DataType& list, const FieldPtr& items) {
-  if (list.id() == Type::LIST) return arrow::list(items);
-  if (list.id() == Type::LARGE_LIST) return arrow::large_list(items);
-  return arrow::fixed_size_list(items,
-                                static_cast<const arrow::FixedSizeListType&>(list).list_size());
-}
-
 TypePtr TensorOfAnyRank(const TypePtr& values) {
   return arrow::struct_(
       {arrow::field("data", arrow::list(values)),
@@ -390,7 +384,7 @@ TypePtr WithValues(const TypePtr& type, const TypePtr& values) {
   }
   if (HasAnyRank(*type)) return TensorOfAnyRank(values);
   if (!IsList(*type)) return values;
-  return WithItems(*type, type->field(0)->WithType(WithValues(type->field(0)->type(), values)));
+  return WithChildren(type, {type->field(0)->WithType(WithValues(type->field(0)->type(), values))});
 }
 
 Result<ArrayPtr> ChangeLayout(const ArrayPtr& array, const TypePtr& type) {

@@ -27,9 +27,6 @@ const arrow::extension::VariableShapeTensorType* AsVariableTensor(const arrow::D
 /// Whether it is a list, a large list or a fixed-size list.
 bool IsList(const arrow::DataType& type);
 
-/// A list of the same kind and size, with other items.
-TypePtr WithItems(const arrow::DataType& list, const std::shared_ptr<arrow::Field>& items);
-
 TypePtr TensorOfAnyRank(const TypePtr& values);
 
 /// What a type says about its rows as tensors. Nested lists have an axis each, and a plain value

@@ -10,6 +10,26 @@ using text::Frame;
 
 constexpr std::string_view kSpace = " \t\r\n";
 
+/// The size of the value that `text` begins with, going by brackets alone; nothing if it goes on.
+std::optional<size_t> ValueSize(std::string_view text) {
+  if (text[0] != '{' && text[0] != '[') {
+    const size_t from = text[0] == '"' ? EndOfString(text, 1) : 1;
+    const size_t end = FindAny(text, from, ',', ']', '\n', '\r');
+    return end < text.size() ? std::optional(end) : std::nullopt;
+  }
+  int64_t depth = 0;
+  for (size_t at = 0; (at = FindAny(text, at, '"', '{', '}', '[', ']')) < text.size(); ++at) {
+    if (text[at] == '"') {
+      at = EndOfString(text, at + 1);
+      if (at == text.size()) break;
+    } else {
+      depth += text[at] == '{' || text[at] == '[' ? 1 : -1;
+      if (depth == 0) return at + 1;
+    }
+  }
+  return std::nullopt;
+}
+
 class ValueFramer final : public text::Framer {
  public:
   Frame Next(std::string_view text, bool ended) override {
@@ -57,25 +77,6 @@ size_t EndOfString(std::string_view text, size_t at) {
     at = std::min(at + 2, text.size());
   }
   return at;
-}
-
-std::optional<size_t> ValueSize(std::string_view text) {
-  if (text[0] != '{' && text[0] != '[') {
-    const size_t from = text[0] == '"' ? EndOfString(text, 1) : 1;
-    const size_t end = FindAny(text, from, ',', ']', '\n', '\r');
-    return end < text.size() ? std::optional(end) : std::nullopt;
-  }
-  int64_t depth = 0;
-  for (size_t at = 0; (at = FindAny(text, at, '"', '{', '}', '[', ']')) < text.size(); ++at) {
-    if (text[at] == '"') {
-      at = EndOfString(text, at + 1);
-      if (at == text.size()) break;
-    } else {
-      depth += text[at] == '{' || text[at] == '[' ? 1 : -1;
-      if (depth == 0) return at + 1;
-    }
-  }
-  return std::nullopt;
 }
 
 std::shared_ptr<const text::Layout> LayoutOf(std::string_view head, bool ended, bool must,

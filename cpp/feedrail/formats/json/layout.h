@@ -17,7 +17,4 @@ std::shared_ptr<const text::Layout> LayoutOf(std::string_view head, bool ended, 
 /// that comes first, or of the text's end.
 size_t EndOfString(std::string_view text, size_t at);
 
-/// The size of the value that `text` begins with, going by brackets alone; nothing if it goes on.
-std::optional<size_t> ValueSize(std::string_view text);
-
 }  // namespace feedrail::internal::json

@@ -1,5 +1,6 @@
 #include <arrow/extension/fixed_shape_tensor.h>
 #include <arrow/record_batch.h>
+#include <arrow/util/bit_util.h>
 
 #include <algorithm>
 #include <map>
@@ -39,8 +40,6 @@ std::vector<ArrayRows> CutArrays(const Catalog& catalog,
   }
   return splits;
 }
-
-int64_t PartsForRows(int64_t rows, int64_t most_rows) { return (rows + most_rows - 1) / most_rows; }
 
 class ArrayReader final : public SplitReader {
  public:
@@ -211,8 +210,8 @@ class NumPySource final : public Source {
     std::vector<ArrayRows> splits = CutArrays(*catalog_, [&](size_t file) {
       const int64_t block_rows = catalog_->BlockRows(file);
       const bool scattered = catalog_->AnyArray(file, std::mem_fn(&StoredArray::is_scattered));
-      return PartsForRows(catalog_->RowsOf(file),
-                          scattered ? block_rows : std::min(rows, block_rows));
+      return arrow::bit_util::CeilDiv(catalog_->RowsOf(file),
+                                      scattered ? block_rows : std::min(rows, block_rows));
     });
     return splits.size() > splits_.size() ? splits : splits_;
   }
@@ -306,7 +305,7 @@ Result<SourcePtr> OpenNumPy(std::shared_ptr<const FileList> files, const NumPyOp
   int64_t before = 0;
   std::vector<ArrayRows> splits = CutArrays(*catalog, [&](size_t file) {
     const int64_t rows = catalog->RowsOf(file);
-    if (context.num_splits == 0) return PartsForRows(rows, catalog->BlockRows(file));
+    if (context.num_splits == 0) return arrow::bit_util::CeilDiv(rows, catalog->BlockRows(file));
     const auto splits_before = [&](int64_t row) {
       return PortionOf(context.num_splits, row, info.estimated_rows);
     };

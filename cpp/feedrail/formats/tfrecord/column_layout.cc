@@ -10,6 +10,7 @@
 
 #include "feedrail/core/nesting.h"
 #include "feedrail/core/strings.h"
+#include "feedrail/core/tensors.h"
 #include "feedrail/formats/tfrecord/framing.h"
 
 namespace feedrail::internal::tfrecord {
@@ -19,11 +20,6 @@ using arrow::Type;
 
 constexpr const char* kMarkKey = "tfrecord";
 constexpr const char* kStepsMark = "feature_list";
-
-bool IsLevel(const arrow::DataType& type) {
-  return type.id() == Type::LIST || type.id() == Type::LARGE_LIST ||
-         type.id() == Type::FIXED_SIZE_LIST;
-}
 
 /// -1 for a list of any length.
 int64_t FixedSize(const std::shared_ptr<arrow::DataType>& level) {
@@ -46,7 +42,7 @@ std::optional<Kind> KindFor(const arrow::DataType& type) {
 
 void Unwrap(ColumnLayout& layout) {
   layout.leaf = layout.field->type();
-  while (IsLevel(*StorageOf(layout.leaf))) {
+  while (IsList(*StorageOf(layout.leaf))) {
     layout.levels.push_back(layout.leaf);
     layout.leaf = StorageOf(layout.levels.back())->field(0)->type();
   }
@@ -64,7 +60,7 @@ std::shared_ptr<arrow::Field> MarkAsSteps(const arrow::Field& field) {
 
 bool IsMarkedAsSteps(const arrow::Field& field) {
   return field.HasMetadata() && field.metadata()->Get(kMarkKey).ValueOr("") == kStepsMark &&
-         IsLevel(*StorageOf(field.type()));
+         IsList(*StorageOf(field.type()));
 }
 
 Result<ColumnLayout> ColumnLayout::Make(std::shared_ptr<arrow::Field> field, std::string feature,

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "feedrail/core/capped_pool.h"
+#include "feedrail/core/strings.h"
 #include "feedrail/formats/zarr/json.h"
 #include "feedrail/formats/zarr/metadata.h"
 #include "feedrail/storage/tree.h"
@@ -252,14 +253,9 @@ class MetadataCache {
                                  "there. Check the path and the credentials; a public bucket ",
                                  "needs storage_options={'anon': True}.");
     }
-    std::string found;
-    size_t shown = 0;
-    for (const std::string& name : Suggestions()) {
-      found += shown == 0 ? " The store's arrays include " : ", ";
-      found += "'" + name + "'";
-      if (++shown == kNamesShown) break;
-    }
-    if (!found.empty()) found += '.';
+    const auto quote = [](const std::string& name) { return "'" + name + "'"; };
+    std::string found = Listed(Suggestions(), quote, kNamesShown, "");
+    if (!found.empty()) found = " The store's arrays include " + found + ".";
     if (!is_group) return NotFound(Show(array), ": no Zarr array is there.", found);
     return Status::Invalid(Show(array), " is a Zarr group. Name the arrays to read.", found);
   }

@@ -18,6 +18,7 @@
 
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/marks.h"
+#include "feedrail/core/nesting.h"
 #include "feedrail/core/strings.h"
 #include "feedrail/core/thread_pool.h"
 
@@ -27,7 +28,6 @@ namespace {
 using arrow::ArrayData;
 using arrow::TimeUnit;
 using arrow::util::Float16;
-using TypePointer = std::shared_ptr<arrow::DataType>;
 
 constexpr int64_t kNotATime = std::numeric_limits<int64_t>::min();
 
@@ -49,7 +49,7 @@ Result<Bytes> MakeBitmap(int64_t count, const Bit& bit) {
   return bitmap;
 }
 
-TypePointer NumberType(ElementKind kind, int64_t size) {
+TypePtr NumberType(ElementKind kind, int64_t size) {
   const int rank = std::countr_zero(static_cast<uint64_t>(size));
   if (kind == ElementKind::kInt) return arrow::SignedIntTypes()[rank];
   if (kind == ElementKind::kUInt) return arrow::UnsignedIntTypes()[rank];
@@ -100,7 +100,7 @@ bool MonthsToSeconds(int64_t& time) {
          !__builtin_add_overflow(time, int64_t{86400} * day.time_since_epoch().count(), &time);
 }
 
-Result<std::shared_ptr<ArrayData>> ConvertTimes(const DataType& stored, const TypePointer& type,
+Result<std::shared_ptr<ArrayData>> ConvertTimes(const DataType& stored, const TypePtr& type,
                                                 const Bytes& elements, int64_t count) {
   const std::optional<Clock> clock = ClockOf(stored);
   if (!clock) return ArrayData::Make(type, count, {nullptr, elements}, 0);
@@ -138,7 +138,7 @@ Status AppendUtf8(std::string_view wide, arrow::BufferBuilder& text) {
   return {};
 }
 
-Result<std::shared_ptr<ArrayData>> Strings(const DataType& stored, const TypePointer& type,
+Result<std::shared_ptr<ArrayData>> Strings(const DataType& stored, const TypePtr& type,
                                            const Bytes& elements, int64_t count) {
   ARROW_ASSIGN_OR_RAISE(const Bytes offsets, NewBuffer(8 * (count + 1)));
   auto* ends = offsets->mutable_data_as<int64_t>();
@@ -218,7 +218,7 @@ Result<Bytes> UnpackAs(const DataType& type, const Packing& packing, const arrow
   return reals;
 }
 
-TypePointer ValueType(const DataType& type, const Packing& packing) {
+TypePtr ValueType(const DataType& type, const Packing& packing) {
   if (Unpacks(packing)) {
     // As xarray chooses.
     const bool narrow = type.size <= (type.kind == ElementKind::kFloat ? 4 : 2);
@@ -251,11 +251,9 @@ TypePointer ValueType(const DataType& type, const Packing& packing) {
 }
 
 /// Wraps values in the lists and the tensor type of `type`.
-std::shared_ptr<ArrayData> Nest(const TypePointer& type, int64_t length,
+std::shared_ptr<ArrayData> Nest(const TypePtr& type, int64_t length,
                                 const std::shared_ptr<ArrayData>& values) {
-  const TypePointer& storage = type->id() == arrow::Type::EXTENSION
-                                   ? static_cast<const arrow::ExtensionType&>(*type).storage_type()
-                                   : type;
+  const TypePtr storage = StorageOf(type);
   if (storage->id() != arrow::Type::FIXED_SIZE_LIST) return values;
   const auto& list = static_cast<const arrow::FixedSizeListType&>(*storage);
   return ArrayData::Make(type, length, {nullptr},
@@ -291,7 +289,7 @@ Result<ColumnType> ColumnType::Make(const std::string& name, const ArrayMetadata
       attributes[std::string(kDtypeMark)] = format->name;
     }
   }
-  TypePointer type = column.value_type_ = ValueType(column.stored_, column.packing_);
+  TypePtr type = column.value_type_ = ValueType(column.stored_, column.packing_);
 
   constexpr int64_t kLongestRow = std::numeric_limits<int32_t>::max();
   const bool is_complex = column.stored_.kind == ElementKind::kComplex;

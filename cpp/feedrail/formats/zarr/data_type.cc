@@ -1,6 +1,7 @@
 #include "feedrail/formats/zarr/data_type.h"
 
 #include <arrow/util/base64.h>
+#include <arrow/util/endian.h>
 #include <arrow/util/float16.h>
 #include <arrow/util/utf8.h>
 
@@ -170,11 +171,11 @@ DataType TypeOfSmallFloat(const SmallFloat& format) {
   return {.kind = ElementKind::kFloat, .size = format.size(), .small_float = &format};
 }
 
-template <typename Word, typename Swap>
-void SwapWords(uint8_t* data, int64_t size, Swap swap) {
+template <typename Word>
+void SwapWords(uint8_t* data, int64_t size) {
   for (Word word = 0; size > 0; size -= sizeof word, data += sizeof word) {
     std::memcpy(&word, data, sizeof word);
-    word = swap(word);
+    word = arrow::bit_util::ByteSwap(word);
     std::memcpy(data, &word, sizeof word);
   }
 }
@@ -267,9 +268,9 @@ Result<std::string> ParseElement(const Json& value, const DataType& type) {
 }
 
 void SwapBytes(uint8_t* data, int64_t size, int64_t word_size) {
-  if (word_size == 2) SwapWords<uint16_t>(data, size, [](auto w) { return __builtin_bswap16(w); });
-  if (word_size == 4) SwapWords<uint32_t>(data, size, [](auto w) { return __builtin_bswap32(w); });
-  if (word_size == 8) SwapWords<uint64_t>(data, size, [](auto w) { return __builtin_bswap64(w); });
+  if (word_size == 2) SwapWords<uint16_t>(data, size);
+  if (word_size == 4) SwapWords<uint32_t>(data, size);
+  if (word_size == 8) SwapWords<uint64_t>(data, size);
 }
 
 }  // namespace feedrail::internal::zarr

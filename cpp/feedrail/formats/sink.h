@@ -1,12 +1,13 @@
 #pragma once
 
 #include <arrow/io/type_fwd.h>
-#include <arrow/type_fwd.h>
 
+#include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 
-#include "feedrail/core/status.h"
+#include "feedrail/core/batches.h"
 
 namespace feedrail::internal {
 
@@ -25,18 +26,29 @@ class FileWriter {
 /// A file format to write. Naming, parallelism and publishing are the engine's. Thread-safe.
 class Sink {
  public:
-  virtual ~Sink() = default;
+  using Stream = std::shared_ptr<arrow::io::OutputStream>;
+  using Opened = Result<std::unique_ptr<FileWriter>>;
+
+  /// `open` does the work of Open, on any number of threads at once.
+  Sink(std::string name, std::string extension,
+       std::function<Opened(Stream, const SchemaPtr&)> open)
+      : name_(std::move(name)), extension_(std::move(extension)), open_(std::move(open)) {}
 
   /// The operator's name in statistics: "write_tfrecords".
-  virtual std::string name() const = 0;
+  const std::string& name() const { return name_; }
 
   /// The files' ending, with its dot: ".tfrecord.gz".
-  virtual std::string extension() const = 0;
+  const std::string& extension() const { return extension_; }
 
   /// Starts a file. Fails with SchemaError, naming the column, for a type that it cannot hold.
-  virtual Result<std::unique_ptr<FileWriter>> Open(
-      std::shared_ptr<arrow::io::OutputStream> stream,
-      const std::shared_ptr<arrow::Schema>& schema) const = 0;
+  Opened Open(Stream stream, const SchemaPtr& schema) const {
+    return open_(std::move(stream), schema);
+  }
+
+ private:
+  std::string name_;
+  std::string extension_;
+  std::function<Opened(Stream, const SchemaPtr&)> open_;
 };
 
 using SinkPtr = std::shared_ptr<const Sink>;

@@ -148,34 +148,10 @@ class CsvWriter final : public FileWriter {
   bool spans_lines_ = false;  ///< Of the row that is being written.
 };
 
-class CsvSink final : public Sink {
- public:
-  CsvSink(CsvWriteOptions options, FileCodec codec)
-      : options_(std::move(options)), codec_(std::move(codec)) {}
-
-  std::string name() const override { return "write_csv"; }
-
-  std::string extension() const override {
-    return (options_.delimiter == '\t' ? ".tsv" : ".csv") + codec_.extension;
-  }
-
-  Result<std::unique_ptr<FileWriter>> Open(std::shared_ptr<arrow::io::OutputStream> stream,
-                                           const SchemaPtr& schema) const override {
-    if (schema->num_fields() == 0) return SchemaError("CSV cannot hold rows without columns.");
-    ARROW_RETURN_NOT_OK(text::CheckPrintable(schema, false));
-    ARROW_ASSIGN_OR_RAISE(auto output, FileOutput::Open(std::move(stream), codec_));
-    return std::make_unique<CsvWriter>(std::move(output), *schema, options_);
-  }
-
- private:
-  CsvWriteOptions options_;
-  FileCodec codec_;
-};
-
 }  // namespace
 }  // namespace csv
 
-Result<std::shared_ptr<const Sink>> MakeCsvSink(const CsvWriteOptions& options) {
+Result<SinkPtr> MakeCsvSink(const CsvWriteOptions& options) {
   ARROW_RETURN_NOT_OK(CheckCsvOptions({.delimiter = options.delimiter}));
   if (options.for_spreadsheet && !csv::IsUsualDelimiter(options.delimiter)) {
     return Status::Invalid(
@@ -183,7 +159,14 @@ Result<std::shared_ptr<const Sink>> MakeCsvSink(const CsvWriteOptions& options) 
         text::Shown({&options.delimiter, 1}), ".");
   }
   ARROW_ASSIGN_OR_RAISE(const FileCodec codec, FileCodecNamed(options.compression));
-  return std::make_shared<csv::CsvSink>(options, codec);
+  const auto open = [=](Sink::Stream stream, const SchemaPtr& schema) -> Sink::Opened {
+    if (schema->num_fields() == 0) return SchemaError("CSV cannot hold rows without columns.");
+    ARROW_RETURN_NOT_OK(text::CheckPrintable(schema, false));
+    ARROW_ASSIGN_OR_RAISE(auto output, FileOutput::Open(std::move(stream), codec));
+    return std::make_unique<csv::CsvWriter>(std::move(output), *schema, options);
+  };
+  const char* const extension = options.delimiter == '\t' ? ".tsv" : ".csv";
+  return std::make_shared<Sink>("write_csv", extension + codec.extension, open);
 }
 
 }  // namespace feedrail::internal

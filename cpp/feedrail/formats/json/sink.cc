@@ -30,32 +30,17 @@ class JsonWriter final : public FileWriter {
   NonFinite non_finite_;
 };
 
-class JsonSink final : public Sink {
- public:
-  JsonSink(FileCodec codec, NonFinite non_finite)
-      : codec_(std::move(codec)), non_finite_(non_finite) {}
-
-  std::string name() const override { return "write_json"; }
-  std::string extension() const override { return ".jsonl" + codec_.extension; }
-
-  Result<std::unique_ptr<FileWriter>> Open(std::shared_ptr<arrow::io::OutputStream> stream,
-                                           const SchemaPtr& schema) const override {
-    ARROW_RETURN_NOT_OK(text::CheckPrintable(schema, true));
-    ARROW_ASSIGN_OR_RAISE(auto output, FileOutput::Open(std::move(stream), codec_));
-    return std::make_unique<JsonWriter>(std::move(output), non_finite_);
-  }
-
- private:
-  FileCodec codec_;
-  NonFinite non_finite_;
-};
-
 }  // namespace
 }  // namespace json
 
 Result<SinkPtr> MakeJsonSink(const JsonWriteOptions& options) {
   ARROW_ASSIGN_OR_RAISE(const FileCodec codec, FileCodecNamed(options.compression));
-  return std::make_shared<json::JsonSink>(codec, options.non_finite);
+  const auto open = [=](Sink::Stream stream, const SchemaPtr& schema) -> Sink::Opened {
+    ARROW_RETURN_NOT_OK(text::CheckPrintable(schema, true));
+    ARROW_ASSIGN_OR_RAISE(auto output, FileOutput::Open(std::move(stream), codec));
+    return std::make_unique<json::JsonWriter>(std::move(output), options.non_finite);
+  };
+  return std::make_shared<Sink>("write_json", ".jsonl" + codec.extension, open);
 }
 
 }  // namespace feedrail::internal

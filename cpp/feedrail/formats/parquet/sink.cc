@@ -6,6 +6,8 @@
 #include <parquet/arrow/writer.h>
 #include <parquet/properties.h>
 
+#include <functional>
+
 #include "feedrail/core/batches.h"
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/strings.h"
@@ -85,47 +87,35 @@ class ParquetWriter final : public FileWriter {
   int64_t group_bytes_ = 0;
 };
 
-class ParquetSink final : public Sink {
- public:
-  explicit ParquetSink(arrow::Compression::type codec) : codec_(codec) {}
-
-  std::string name() const override { return "write_parquet"; }
-  std::string extension() const override { return ".parquet"; }
-
-  Result<std::unique_ptr<FileWriter>> Open(std::shared_ptr<arrow::io::OutputStream> stream,
-                                           const SchemaPtr& schema) const override {
-    parquet::WriterProperties::Builder properties;
-    properties.memory_pool(BufferPool())->compression(codec_)->enable_page_checksum();
-    ARROW_RETURN_NOT_OK(StoreFloatsPlain(*schema, properties));
-    auto writer = parquet::arrow::FileWriter::Open(*pq::WritableSchema(*schema), BufferPool(),
-                                                   std::move(stream), properties.build());
-    if (writer.status().IsNotImplemented()) {
-      return SchemaError("Parquet cannot hold one of the columns: ", writer.status().message());
-    }
-    ARROW_RETURN_NOT_OK(writer);
-    ARROW_ASSIGN_OR_RAISE(const auto metadata, FooterMetadata(*schema));
-    ARROW_RETURN_NOT_OK((*writer)->AddKeyValueMetadata(metadata));
-    return std::make_unique<ParquetWriter>(*std::move(writer));
+Sink::Opened OpenParquetWriter(arrow::Compression::type codec, Sink::Stream stream,
+                               const SchemaPtr& schema) {
+  parquet::WriterProperties::Builder properties;
+  properties.memory_pool(BufferPool())->compression(codec)->enable_page_checksum();
+  ARROW_RETURN_NOT_OK(StoreFloatsPlain(*schema, properties));
+  auto writer = parquet::arrow::FileWriter::Open(*pq::WritableSchema(*schema), BufferPool(),
+                                                 std::move(stream), properties.build());
+  if (writer.status().IsNotImplemented()) {
+    return SchemaError("Parquet cannot hold one of the columns: ", writer.status().message());
   }
-
- private:
-  arrow::Compression::type codec_;
-};
+  ARROW_RETURN_NOT_OK(writer);
+  ARROW_ASSIGN_OR_RAISE(const auto metadata, FooterMetadata(*schema));
+  ARROW_RETURN_NOT_OK((*writer)->AddKeyValueMetadata(metadata));
+  return std::make_unique<ParquetWriter>(*std::move(writer));
+}
 
 }  // namespace
 
 Result<SinkPtr> MakeParquetSink(const ParquetWriteOptions& options) {
   const std::string compression = Lowered(options.compression);
-  if (compression.empty() || compression == "none") {
-    return std::make_shared<ParquetSink>(arrow::Compression::UNCOMPRESSED);
-  }
-  const auto codec =
-      arrow::util::Codec::GetCompressionType(compression == "lz4" ? "lz4_raw" : compression);
+  std::string name = compression == "lz4" ? "lz4_raw" : compression;
+  if (name.empty() || name == "none") name = "uncompressed";
+  const auto codec = arrow::util::Codec::GetCompressionType(name);
   if (!codec.ok() || !parquet::IsCodecSupported(*codec)) {
     return Status::Invalid("compression must be 'snappy', 'zstd', 'gzip', 'brotli', 'lz4' or ",
                            "None, not '", compression, "'.");
   }
-  return std::make_shared<ParquetSink>(*codec);
+  return std::make_shared<Sink>("write_parquet", ".parquet",
+                                std::bind_front(OpenParquetWriter, *codec));
 }
 
 }  // namespace feedrail::internal

@@ -3,7 +3,6 @@
 
 #include <utility>
 
-#include "feedrail/core/batches.h"
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/strings.h"
 #include "feedrail/formats/compress.h"
@@ -56,25 +55,6 @@ class TFRecordWriter final : public FileWriter {
   arrow::BufferBuilder records_;
 };
 
-class TFRecordSink final : public Sink {
- public:
-  TFRecordSink(FileCodec codec, bool raw) : codec_(std::move(codec)), raw_(raw) {}
-
-  std::string name() const override { return "write_tfrecords"; }
-  std::string extension() const override { return ".tfrecord" + codec_.extension; }
-
-  Result<std::unique_ptr<FileWriter>> Open(std::shared_ptr<arrow::io::OutputStream> stream,
-                                           const SchemaPtr& schema) const override {
-    ARROW_ASSIGN_OR_RAISE(auto encoder, ExampleEncoder::Make(*schema, raw_));
-    ARROW_ASSIGN_OR_RAISE(auto output, FileOutput::Open(std::move(stream), codec_));
-    return std::make_unique<TFRecordWriter>(std::move(output), std::move(encoder));
-  }
-
- private:
-  FileCodec codec_;
-  bool raw_;
-};
-
 }  // namespace
 }  // namespace tfrecord
 
@@ -89,7 +69,12 @@ Result<SinkPtr> MakeTFRecordSink(const TFRecordWriteOptions& options) {
     return Status::Invalid("compression must be None, 'gzip' or 'zlib' for TFRecord, not ",
                            tfrecord::Quote(compression), ".");
   }
-  return std::make_shared<tfrecord::TFRecordSink>(std::move(codec), options.raw);
+  const auto open = [=](Sink::Stream stream, const SchemaPtr& schema) -> Sink::Opened {
+    ARROW_ASSIGN_OR_RAISE(auto encoder, tfrecord::ExampleEncoder::Make(*schema, options.raw));
+    ARROW_ASSIGN_OR_RAISE(auto output, FileOutput::Open(std::move(stream), codec));
+    return std::make_unique<tfrecord::TFRecordWriter>(std::move(output), std::move(encoder));
+  };
+  return std::make_shared<Sink>("write_tfrecords", ".tfrecord" + codec.extension, open);
 }
 
 }  // namespace feedrail::internal

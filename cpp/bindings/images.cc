@@ -3,8 +3,6 @@
 #include <arrow/c/abi.h>
 #include <nanobind/stl/pair.h>
 
-#include <map>
-
 #include "bindings/module.h"
 #include "feedrail/operators/decode_images.h"
 

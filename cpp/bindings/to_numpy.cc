@@ -12,8 +12,6 @@
 #include <array>
 #include <cstdlib>
 #include <limits>
-#include <numeric>
-#include <optional>
 #include <span>
 
 #include "bindings/dense.h"

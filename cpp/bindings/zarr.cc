@@ -3,7 +3,6 @@
 #include <arrow/buffer.h>
 #include <nanobind/stl/tuple.h>
 
-#include <algorithm>
 #include <cstring>
 
 #include "bindings/module.h"

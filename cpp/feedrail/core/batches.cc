@@ -6,8 +6,6 @@
 #include <arrow/record_batch.h>
 #include <arrow/type.h>
 
-#include <algorithm>
-
 #include "feedrail/core/cast.h"
 #include "feedrail/core/common_type.h"
 #include "feedrail/core/dictionaries.h"

@@ -2,7 +2,6 @@
 
 #include <arrow/record_batch.h>
 
-#include <algorithm>
 #include <cmath>
 
 #include "feedrail/core/batches.h"

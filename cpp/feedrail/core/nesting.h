@@ -5,7 +5,6 @@
 #include <arrow/type_fwd.h>
 
 #include <functional>
-#include <memory>
 #include <string>
 
 #include "feedrail/core/batches.h"

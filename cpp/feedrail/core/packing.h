@@ -3,7 +3,6 @@
 // Rows as bytes for another process, which gets back the same values in the same containers.
 
 #include <cstddef>
-#include <memory>
 #include <vector>
 
 #include "feedrail/core/batches.h"

@@ -10,7 +10,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "feedrail/formats/files/names.h"
+#include "feedrail/core/strings.h"
 
 namespace feedrail::internal {
 namespace {

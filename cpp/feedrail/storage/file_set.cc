@@ -1,6 +1,5 @@
 #include "feedrail/storage/file_set.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "feedrail/core/strings.h"

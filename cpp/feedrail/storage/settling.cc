@@ -2,8 +2,6 @@
 
 #include <arrow/buffer.h>
 
-#include <algorithm>
-
 #include "feedrail/core/parallel.h"
 #include "feedrail/storage/session.h"
 #include "feedrail/storage/walk.h"

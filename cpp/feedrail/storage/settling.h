@@ -2,7 +2,6 @@
 
 // Bringing a write to its end: one's own, or one that was killed or overtaken. See write_records.h.
 
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>

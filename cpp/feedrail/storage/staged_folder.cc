@@ -11,7 +11,6 @@
 #include "feedrail/core/parallel.h"
 #include "feedrail/core/random.h"
 #include "feedrail/storage/destination.h"
-#include "feedrail/storage/published.h"
 #include "feedrail/storage/settling.h"
 
 namespace feedrail::internal {

@@ -2,7 +2,6 @@
 
 #include <arrow/io/type_fwd.h>
 
-#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <optional>

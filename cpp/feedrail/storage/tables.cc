@@ -1,6 +1,5 @@
 #include "feedrail/storage/tables.h"
 
-#include <algorithm>
 #include <array>
 
 #include "feedrail/storage/tree.h"

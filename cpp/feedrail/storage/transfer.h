@@ -2,7 +2,6 @@
 
 #include <arrow/type_fwd.h>
 
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>

@@ -5,7 +5,6 @@
 
 #include <span>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "feedrail/formats/csv/column_inference.h"

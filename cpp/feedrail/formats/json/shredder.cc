@@ -4,7 +4,6 @@
 #include <arrow/type.h>
 #include <arrow/type_traits.h>
 
-#include <algorithm>
 #include <utility>
 
 #include "feedrail/formats/json/layout.h"

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <vector>
 
 #include "feedrail/core/batches.h"
 #include "feedrail/core/cancellation.h"

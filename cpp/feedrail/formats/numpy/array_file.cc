@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "feedrail/core/buffer_pool.h"
-#include "feedrail/formats/files/names.h"
+#include "feedrail/core/strings.h"
 #include "feedrail/formats/numpy/zip_directory.h"
 #include "feedrail/formats/zarr/copy.h"
 

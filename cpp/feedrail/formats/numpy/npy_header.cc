@@ -5,10 +5,9 @@
 #include <algorithm>
 #include <charconv>
 #include <nlohmann/json.hpp>
-#include <optional>
 #include <set>
 
-#include "feedrail/formats/files/names.h"
+#include "feedrail/core/strings.h"
 
 namespace feedrail::internal::npy {
 namespace {

@@ -10,7 +10,7 @@
 #include "feedrail/core/parallel.h"
 #include "feedrail/core/portions.h"
 #include "feedrail/core/random.h"
-#include "feedrail/formats/files/names.h"
+#include "feedrail/core/strings.h"
 #include "feedrail/formats/numpy/checksums.h"
 #include "feedrail/formats/numpy/numpy.h"
 #include "feedrail/storage/content_stamp.h"

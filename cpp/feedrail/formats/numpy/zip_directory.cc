@@ -1,6 +1,6 @@
 #include "feedrail/formats/numpy/zip_directory.h"
 
-#include "feedrail/formats/files/names.h"
+#include "feedrail/core/strings.h"
 
 namespace feedrail::internal::zip {
 namespace {

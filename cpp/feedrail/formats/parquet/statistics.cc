@@ -6,8 +6,6 @@
 #include <parquet/schema.h>
 #include <parquet/statistics.h>
 
-#include <numeric>
-
 namespace feedrail::internal::pq {
 namespace {
 

@@ -12,7 +12,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 #include <span>
 
 #include "feedrail/core/capped_pool.h"

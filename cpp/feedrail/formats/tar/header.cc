@@ -1,6 +1,5 @@
 #include "feedrail/formats/tar/header.h"
 
-#include <algorithm>
 #include <charconv>
 
 #include "feedrail/core/strings.h"

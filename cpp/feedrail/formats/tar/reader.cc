@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "feedrail/core/buffer_pool.h"
-#include "feedrail/formats/files/names.h"
+#include "feedrail/core/strings.h"
 
 namespace feedrail::internal::tar {
 namespace {

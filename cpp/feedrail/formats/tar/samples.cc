@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "feedrail/core/random.h"
-#include "feedrail/formats/files/names.h"
+#include "feedrail/core/strings.h"
 
 namespace feedrail::internal::tar {
 namespace {

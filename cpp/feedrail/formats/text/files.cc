@@ -2,7 +2,6 @@
 
 #include <arrow/io/interfaces.h>
 
-#include <algorithm>
 #include <utility>
 
 #include "feedrail/formats/text/characters.h"

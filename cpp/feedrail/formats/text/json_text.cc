@@ -1,7 +1,5 @@
 #include "feedrail/formats/text/json_text.h"
 
-#include <arrow/util/string.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 

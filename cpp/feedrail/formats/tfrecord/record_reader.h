@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 
 #include "feedrail/formats/source.h"
 #include "feedrail/formats/tfrecord/byte_window.h"

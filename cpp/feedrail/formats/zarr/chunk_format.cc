@@ -3,8 +3,6 @@
 #include <arrow/buffer.h>
 #include <arrow/util/ubsan.h>
 
-#include <algorithm>
-#include <cstring>
 #include <limits>
 #include <string_view>
 #include <utility>

@@ -1,9 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
-#include <string>
-#include <vector>
 
 #include "feedrail/formats/format.h"
 #include "feedrail/formats/zarr/codec.h"

@@ -3,8 +3,6 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
-#include <tuple>
-
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/storage/fork_lock.h"
 

@@ -3,10 +3,8 @@
 #include <arrow/buffer.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <charconv>
-#include <cstdio>
 #include <cstring>
 #include <utility>
 

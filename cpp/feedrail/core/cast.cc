@@ -32,7 +32,7 @@ ArrayPtr WithoutExtension(const ArrayPtr& array) {
 
 /// The same buffers, under a type that differs at most in its fields' names and metadata, or
 /// as a list does from a map.
-std::shared_ptr<arrow::ArrayData> Relabelled(const arrow::ArrayData& data, const TypePtr& type) {
+ArrayDataPtr Relabelled(const arrow::ArrayData& data, const TypePtr& type) {
   auto copy = data.Copy();
   copy->type = type;
   for (int i = 0; i < type->num_fields(); ++i) {

@@ -22,7 +22,7 @@ Result<bool> FollowFirstOrder(const arrow::ArrayVector& chunks) {
   const arrow::Array& first = CategoriesOf(chunks[0]);
   ARROW_ASSIGN_OR_RAISE(const auto unifier, arrow::DictionaryUnifier::Make(first.type()));
   for (const ArrayPtr& chunk : chunks) {
-    std::shared_ptr<arrow::Buffer> numbers;
+    BufferPtr numbers;
     ARROW_RETURN_NOT_OK(unifier->Unify(CategoriesOf(chunk), &numbers));
     const auto places = numbers->span_as<int32_t>().first(CategoriesOf(chunk).length());
     if (!std::ranges::is_sorted(places) || (!places.empty() && places.back() >= first.length())) {

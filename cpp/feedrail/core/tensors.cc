@@ -248,7 +248,7 @@ class TensorLayout {
     return TakeValues(tensors_.values, indices);
   }
 
-  Result<std::shared_ptr<arrow::Buffer>> Validity() const {
+  Result<BufferPtr> Validity() const {
     const auto& rows = tensors_.rows;
     if (std::ranges::all_of(rows, &LooseTensors::Row::is_valid)) return nullptr;
     ARROW_ASSIGN_OR_RAISE(auto bits, arrow::AllocateEmptyBitmap(std::ssize(rows), BufferPool()));

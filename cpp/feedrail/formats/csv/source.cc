@@ -252,7 +252,7 @@ class CsvInference final : public text::TypeInference {
     return by_name_.at(column).has_informal_dates() ? std::optional<int64_t>(4) : std::nullopt;
   }
 
-  Result<Column> Bind(std::shared_ptr<arrow::Field> field, const Column* inferred) const override {
+  Result<Column> Bind(FieldPtr field, const Column* inferred) const override {
     if (inferred == nullptr && !names_.empty()) {
       return SchemaError("the files have no column ", Shown(field->name()), ", but ",
                          Listed(names_, Shown, 30, " and more"), ".");

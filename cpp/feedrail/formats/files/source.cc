@@ -26,7 +26,7 @@ enum class FileColumn : uint8_t { kContent, kLabel, kLabelName, kPath };
 using FileNumbers = std::span<const int64_t>;
 
 struct FileCatalog {
-  std::shared_ptr<const FileList> files;
+  FileListPtr files;
   Labels labels;
   Ceiling file_bytes;
   const OrderingPolicy* ordering;
@@ -92,7 +92,7 @@ struct Splits {
 
 /// Reads the files end to end.
 Status ReadContents(const FileList& list, FileNumbers numbers, const ReadContext& context,
-                    const std::shared_ptr<arrow::Buffer>& out) {
+                    const BufferPtr& out) {
   std::vector<const FileEntry*> entries;
   for (const int64_t number : numbers) entries.push_back(&list.files[number]);
   if (list.storage->remote()) return ReadRemoteFiles(list.storage, entries, context.io, out);

@@ -31,7 +31,7 @@ Result<ArrayPtr> Joined(const arrow::ArrayVector& parts) {
 }
 
 /// Null if no value is.
-Result<std::shared_ptr<arrow::Buffer>> ValidityOfPath(const PathValues& place) {
+Result<BufferPtr> ValidityOfPath(const PathValues& place) {
   arrow::TypedBufferBuilder<bool> valid(BufferPool());
   ARROW_RETURN_NOT_OK(valid.Reserve(place.size()));
   for (int64_t i = 0; i < place.size(); ++i) valid.UnsafeAppend(!place.IsNull(i));

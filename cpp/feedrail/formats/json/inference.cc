@@ -215,8 +215,7 @@ class JsonInference final : public text::TypeInference {
     return root_.FixedBytes(column);
   }
 
-  Result<text::Column> Bind(std::shared_ptr<arrow::Field> field,
-                            const text::Column* inferred) const override {
+  Result<text::Column> Bind(FieldPtr field, const text::Column* inferred) const override {
     const arrow::FieldVector sampled =
         infer_ && inferred == nullptr ? root_.Fields(false) : arrow::FieldVector();
     if (!sampled.empty()) {

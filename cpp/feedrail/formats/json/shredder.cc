@@ -41,8 +41,7 @@ bool IsInferred(const PathValues& place) {
 
 }  // namespace
 
-PathValues::PathValues(std::shared_ptr<arrow::Field> field, const text::Column* column,
-                       std::string path, bool in_object)
+PathValues::PathValues(FieldPtr field, const text::Column* column, std::string path, bool in_object)
     : field(std::move(field)),
       type(StoredType(this->field->type())),
       column(column),

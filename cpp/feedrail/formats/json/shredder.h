@@ -20,8 +20,7 @@ struct PathValues {
   enum Shape : uint8_t { kScalar, kJson, kObject, kList };
 
   /// `column` is null for the rows themselves.
-  PathValues(std::shared_ptr<arrow::Field> field, const text::Column* column, std::string path,
-             bool in_object);
+  PathValues(FieldPtr field, const text::Column* column, std::string path, bool in_object);
 
   int64_t size() const { return std::ssize(cells); }
   bool IsNull(int64_t index) const { return cells[index].data() == nullptr; }
@@ -30,7 +29,7 @@ struct PathValues {
   /// Keeps the first `count` values, also if a later one was left half added.
   void Truncate(int64_t count);
 
-  std::shared_ptr<arrow::Field> field;
+  FieldPtr field;
   TypePtr type;  ///< The field's, or what its extension type stores.
   const text::Column* column;
   std::string path;

@@ -42,7 +42,7 @@ class JsonFormat final : public text::Format {
 }  // namespace
 }  // namespace json
 
-Result<SourcePtr> OpenJson(std::shared_ptr<const FileList> files, const JsonOptions& options,
+Result<SourcePtr> OpenJson(FileListPtr files, const JsonOptions& options,
                            const OpenContext& context) {
   return text::OpenText(std::move(files),
                         std::make_shared<json::JsonFormat>(options.schema == nullptr, context),

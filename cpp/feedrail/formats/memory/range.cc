@@ -44,8 +44,7 @@ class RangeStore final : public RowStore {
   int64_t width_;
 };
 
-Result<OpenSource> MakeRangeSource(const std::shared_ptr<arrow::Field>& field, int64_t width,
-                                   int64_t rows) {
+Result<OpenSource> MakeRangeSource(const FieldPtr& field, int64_t width, int64_t rows) {
   if (rows > std::numeric_limits<int64_t>::max() / 16 / width) {
     return Status::Invalid("a range of ", rows, " rows is too large.");
   }

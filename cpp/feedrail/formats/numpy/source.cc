@@ -272,7 +272,7 @@ Result<SchemaPtr> MergeArraySchemas(const Catalog& catalog) {
 }  // namespace
 }  // namespace npy
 
-Result<SourcePtr> OpenNumPy(std::shared_ptr<const FileList> files, const NumPyOptions& options,
+Result<SourcePtr> OpenNumPy(FileListPtr files, const NumPyOptions& options,
                             const OpenContext& context) {
   using namespace npy;
   const auto catalog = std::make_shared<Catalog>(Catalog{std::move(files), context.ordering});

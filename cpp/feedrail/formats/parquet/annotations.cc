@@ -194,8 +194,7 @@ Result<bool> KnownClasses::Add(const std::map<std::string, ClassNames>& columns,
   return has_news;
 }
 
-Status CheckClassNames(const std::vector<std::shared_ptr<arrow::Schema>>& schemas,
-                       const Limits& limits) {
+Status CheckClassNames(const std::vector<SchemaPtr>& schemas, const Limits& limits) {
   std::vector<std::map<std::string, ClassNames>> classes(schemas.size());
   size_t at = 0;
   KnownClasses known([&](size_t place) { return place == at ? "another" : "one dataset"; },

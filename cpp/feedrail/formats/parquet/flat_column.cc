@@ -28,7 +28,7 @@ constexpr int64_t kMostPadding = int64_t{64} << 10;
 constexpr int64_t kObjectBytes = 2048;  // Of a column and its page reader.
 constexpr int64_t kDiscardBytes = int64_t{64} << 10;
 
-Result<std::shared_ptr<arrow::Buffer>> NewCappedBuffer(int64_t bytes) {
+Result<BufferPtr> NewCappedBuffer(int64_t bytes) {
   return arrow::AllocateBuffer(bytes, CappedPool());
 }
 

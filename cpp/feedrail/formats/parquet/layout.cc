@@ -73,8 +73,7 @@ double StoredBytes(const FileList& list, const std::vector<size_t>& files) {
 
 }  // namespace
 
-Result<std::shared_ptr<const Layout>> ReadLayout(std::shared_ptr<const FileList> files,
-                                                 const ParquetOptions& options,
+Result<std::shared_ptr<const Layout>> ReadLayout(FileListPtr files, const ParquetOptions& options,
                                                  const OpenContext& context) {
   auto layout = std::make_shared<Layout>();
   layout->footers =

@@ -23,7 +23,7 @@ struct StoredSchema {
 };
 
 struct Layout {
-  std::shared_ptr<const FileList> files;
+  FileListPtr files;
   std::unique_ptr<Footers> footers;
   /// Only some footers were read. Each file is then a split, and `rows` an estimate.
   bool is_sampled = false;
@@ -40,8 +40,7 @@ struct Layout {
 };
 
 /// Reads the footers, several at a time.
-Result<std::shared_ptr<const Layout>> ReadLayout(std::shared_ptr<const FileList> files,
-                                                 const ParquetOptions& options,
+Result<std::shared_ptr<const Layout>> ReadLayout(FileListPtr files, const ParquetOptions& options,
                                                  const OpenContext& context);
 
 /// The row groups of a split, given the footer of its file.

@@ -167,7 +167,7 @@ class ParquetSource final : public Source {
 
 }  // namespace
 
-Result<SourcePtr> OpenParquet(std::shared_ptr<const FileList> files, const ParquetOptions& options,
+Result<SourcePtr> OpenParquet(FileListPtr files, const ParquetOptions& options,
                               const OpenContext& context) {
   ARROW_ASSIGN_OR_RAISE(auto layout, pq::ReadLayout(std::move(files), options, context));
   SourceInfo info{.num_splits = layout->CountSplits(),

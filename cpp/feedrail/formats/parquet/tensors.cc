@@ -153,7 +153,7 @@ struct FlatRows {
 };
 
 /// Takes apart lists whose inner levels have these lengths.
-Result<FlatRows> FlattenRows(std::shared_ptr<ArrayData> lists, std::span<const int64_t> inner) {
+Result<FlatRows> FlattenRows(ArrayDataPtr lists, std::span<const int64_t> inner) {
   Sizes offsets(lists->length + 1);
   for (int64_t i = 0; i <= lists->length; ++i) offsets[i] = OffsetOf(*lists, i);
   lists = lists->child_data[0];
@@ -169,7 +169,7 @@ Result<FlatRows> FlattenRows(std::shared_ptr<ArrayData> lists, std::span<const i
   return FlatRows{arrow::MakeArray(lists)->Slice(first, offsets.back()), std::move(offsets)};
 }
 
-Result<std::shared_ptr<arrow::Buffer>> ValidityOfRows(const arrow::Array& rows) {
+Result<BufferPtr> ValidityOfRows(const arrow::Array& rows) {
   if (rows.null_count() == 0) return nullptr;
   return arrow::internal::CopyBitmap(CappedPool(), rows.null_bitmap_data(), rows.offset(),
                                      rows.length());
@@ -199,7 +199,7 @@ Result<ArrayPtr> FixedTensors(const arrow::Array& rows, FlatRows flat,
     }
   }
   ARROW_ASSIGN_OR_RAISE(const auto validity, ValidityOfRows(rows));
-  std::shared_ptr<ArrayData> values = flat.values->data();
+  ArrayDataPtr values = flat.values->data();
   if (validity && size > 0) {
     // A null takes room among tensors, and none among lists.
     const arrow::LargeListArray lists(arrow::large_list(tensor.values), rows.length(),
@@ -229,7 +229,7 @@ Result<ArrayPtr> VariableTensors(const arrow::Array& rows, const FlatRows& flat,
     if (rows.IsValid(row) && size != flat.offsets[row + 1] - flat.offsets[row]) return WrongShape();
   }
   if (flat.offsets.back() > INT32_MAX) return Status::Invalid("a block has 2^31 or more values");
-  const auto narrow = [](const Sizes& numbers) -> Result<std::shared_ptr<arrow::Buffer>> {
+  const auto narrow = [](const Sizes& numbers) -> Result<BufferPtr> {
     arrow::TypedBufferBuilder<int32_t> builder(CappedPool());
     ARROW_RETURN_NOT_OK(builder.Reserve(std::ssize(numbers)));
     for (const int64_t number : numbers) builder.UnsafeAppend(static_cast<int32_t>(number));

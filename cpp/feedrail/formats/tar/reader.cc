@@ -70,7 +70,7 @@ class MemberColumn {
     has_value_ = false;
   }
 
-  Result<std::shared_ptr<arrow::ArrayData>> Finish() {
+  Result<ArrayDataPtr> Finish() {
     const int64_t rows = std::ssize(valid_);
     const int64_t nulls = std::ranges::count(valid_, false);
     arrow::BufferVector buffers(1);

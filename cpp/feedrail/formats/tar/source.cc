@@ -16,8 +16,7 @@ namespace {
 
 class WebDatasetSource final : public Source {
  public:
-  WebDatasetSource(std::shared_ptr<const FileList> files, std::vector<Split> splits,
-                   Columns columns, SourceInfo info)
+  WebDatasetSource(FileListPtr files, std::vector<Split> splits, Columns columns, SourceInfo info)
       : files_(std::move(files)),
         splits_(std::move(splits)),
         columns_(std::make_shared<Columns>(std::move(columns))),
@@ -66,7 +65,7 @@ class WebDatasetSource final : public Source {
     }
   }
 
-  std::shared_ptr<const FileList> files_;
+  FileListPtr files_;
   std::vector<Split> splits_;
   std::shared_ptr<const Columns> columns_;
   SourceInfo info_;
@@ -113,8 +112,8 @@ Result<Columns> ChooseMemberColumns(const WebDatasetOptions& options, const Shar
 }  // namespace
 }  // namespace tar
 
-Result<SourcePtr> OpenWebDataset(std::shared_ptr<const FileList> files,
-                                 const WebDatasetOptions& options, const OpenContext& context) {
+Result<SourcePtr> OpenWebDataset(FileListPtr files, const WebDatasetOptions& options,
+                                 const OpenContext& context) {
   using namespace tar;
   ARROW_RETURN_NOT_OK(CheckPathsAreText(*files, "read a link to it"));
   ARROW_ASSIGN_OR_RAISE(const ShardSummary summary, InspectShards(*files, context));

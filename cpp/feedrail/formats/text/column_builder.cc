@@ -109,7 +109,7 @@ class FixedBuilder final : public ColumnBuilder {
   Result<ArrayPtr> Finish() override {
     const int64_t length = values_.length();
     ARROW_ASSIGN_OR_RAISE(auto values, values_.Finish());
-    std::shared_ptr<arrow::Buffer> valid;
+    BufferPtr valid;
     if (nulls_ > 0)
       valid = arrow::SliceMutableBuffer(valid_, 0, arrow::bit_util::BytesForBits(length));
     return arrow::MakeArray(
@@ -132,7 +132,7 @@ class FixedBuilder final : public ColumnBuilder {
   Notation notation_;
   Read read_;
   arrow::TypedBufferBuilder<T> values_{BufferPool()};
-  std::shared_ptr<arrow::Buffer> valid_;
+  BufferPtr valid_;
   int64_t nulls_ = 0;
 };
 

@@ -84,7 +84,7 @@ class Layout {
 };
 
 struct Column {
-  std::shared_ptr<arrow::Field> field;
+  FieldPtr field;
   Notation notation;
 };
 
@@ -123,8 +123,7 @@ class TypeInference {
   virtual std::optional<int64_t> FixedBytesOf(const std::string& /*column*/) const { return {}; }
 
   /// The column for a field that the user gave; `inferred` is null if the sample lacks it.
-  virtual Result<Column> Bind(std::shared_ptr<arrow::Field> field,
-                              const Column* inferred) const = 0;
+  virtual Result<Column> Bind(FieldPtr field, const Column* inferred) const = 0;
 };
 
 /// Thread-safe. Its methods are only handed layouts and inferences that it made.

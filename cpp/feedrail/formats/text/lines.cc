@@ -45,8 +45,7 @@ class LineInference final : public TypeInference {
     return std::vector<Column>{{arrow::field("text", arrow::utf8())}};
   }
 
-  Result<Column> Bind(std::shared_ptr<arrow::Field> /*field*/,
-                      const Column* /*inferred*/) const override {
+  Result<Column> Bind(FieldPtr /*field*/, const Column* /*inferred*/) const override {
     return Status::Invalid("read_text gives the one column 'text', so it takes no types.");
   }
 };

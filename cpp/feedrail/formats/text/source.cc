@@ -205,9 +205,8 @@ Status ChooseTextColumns(const Sample& sample, const Typing& options, Reading& r
 
 }  // namespace
 
-Result<SourcePtr> OpenText(std::shared_ptr<const FileList> files,
-                           std::shared_ptr<const Format> format, const Typing& options,
-                           const OpenContext& context) {
+Result<SourcePtr> OpenText(FileListPtr files, std::shared_ptr<const Format> format,
+                           const Typing& options, const OpenContext& context) {
   const OrderingPolicy& ordering = *context.ordering;
   ARROW_ASSIGN_OR_RAISE(Encoding encoding, EncodingNamed(options.encoding, options.splittable));
   const auto text_files =

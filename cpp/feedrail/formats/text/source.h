@@ -8,8 +8,7 @@
 namespace feedrail::internal::text {
 
 /// The rows of text files in any format. Hive-style folders become columns.
-Result<SourcePtr> OpenText(std::shared_ptr<const FileList> files,
-                           std::shared_ptr<const Format> format, const Typing& options,
-                           const OpenContext& context);
+Result<SourcePtr> OpenText(FileListPtr files, std::shared_ptr<const Format> format,
+                           const Typing& options, const OpenContext& context);
 
 }  // namespace feedrail::internal::text

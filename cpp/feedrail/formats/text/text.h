@@ -20,8 +20,8 @@ namespace text {
 /// The options that CSV and JSON have in common. See CsvOptions.
 struct Typing {
   std::string encoding;
-  std::shared_ptr<arrow::Schema> schema;
-  std::shared_ptr<arrow::Schema> column_types;
+  SchemaPtr schema;
+  SchemaPtr column_types;
   Infer infer = Infer::kSample;
   bool splittable = false;
 };

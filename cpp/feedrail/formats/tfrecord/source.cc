@@ -255,9 +255,8 @@ int64_t AddFeatureColumn(RecordFiles& dataset, ColumnLayout layout, const Sample
 }  // namespace
 }  // namespace tfrecord
 
-Result<std::shared_ptr<const Source>> OpenTFRecords(std::shared_ptr<const FileList> files,
-                                                    const TFRecordOptions& options,
-                                                    const OpenContext& context) {
+Result<SourcePtr> OpenTFRecords(FileListPtr files, const TFRecordOptions& options,
+                                const OpenContext& context) {
   using namespace tfrecord;
   if (options.raw && options.schema != nullptr) {
     return Status::Invalid("raw=True gives the one column 'bytes', so it takes no schema.");

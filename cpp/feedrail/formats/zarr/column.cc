@@ -100,8 +100,8 @@ bool MonthsToSeconds(int64_t& time) {
          !__builtin_add_overflow(time, int64_t{86400} * day.time_since_epoch().count(), &time);
 }
 
-Result<std::shared_ptr<ArrayData>> ConvertTimes(const DataType& stored, const TypePtr& type,
-                                                const Bytes& elements, int64_t count) {
+Result<ArrayDataPtr> ConvertTimes(const DataType& stored, const TypePtr& type,
+                                  const Bytes& elements, int64_t count) {
   const std::optional<Clock> clock = ClockOf(stored);
   if (!clock) return ArrayData::Make(type, count, {nullptr, elements}, 0);
   auto* times = elements->mutable_data_as<int64_t>();
@@ -138,8 +138,8 @@ Status AppendUtf8(std::string_view wide, arrow::BufferBuilder& text) {
   return {};
 }
 
-Result<std::shared_ptr<ArrayData>> Strings(const DataType& stored, const TypePtr& type,
-                                           const Bytes& elements, int64_t count) {
+Result<ArrayDataPtr> Strings(const DataType& stored, const TypePtr& type, const Bytes& elements,
+                             int64_t count) {
   ARROW_ASSIGN_OR_RAISE(const Bytes offsets, NewBuffer(8 * (count + 1)));
   auto* ends = offsets->mutable_data_as<int64_t>();
   *ends = 0;
@@ -251,8 +251,7 @@ TypePtr ValueType(const DataType& type, const Packing& packing) {
 }
 
 /// Wraps values in the lists and the tensor type of `type`.
-std::shared_ptr<ArrayData> Nest(const TypePtr& type, int64_t length,
-                                const std::shared_ptr<ArrayData>& values) {
+ArrayDataPtr Nest(const TypePtr& type, int64_t length, const ArrayDataPtr& values) {
   const TypePtr storage = StorageOf(type);
   if (storage->id() != arrow::Type::FIXED_SIZE_LIST) return values;
   const auto& list = static_cast<const arrow::FixedSizeListType&>(*storage);
@@ -319,7 +318,7 @@ Result<ColumnType> ColumnType::Make(const std::string& name, const ArrayMetadata
   return column;
 }
 
-Result<std::shared_ptr<ArrayData>> ColumnType::Values(Bytes elements, int64_t count) const {
+Result<ArrayDataPtr> ColumnType::Values(Bytes elements, int64_t count) const {
   if (stored_.big_endian && stored_.word_size() > 1) {
     ARROW_RETURN_NOT_OK(InSlices(count, [&](int64_t first, int64_t end) {
       SwapBytes(elements->mutable_data() + first * stored_.size, (end - first) * stored_.size,
@@ -348,7 +347,7 @@ Result<std::shared_ptr<ArrayData>> ColumnType::Values(Bytes elements, int64_t co
   return ArrayData::Make(value_type_, count, {nullptr, std::move(elements)}, 0);
 }
 
-Result<std::shared_ptr<arrow::Array>> ColumnType::Finish(Bytes elements, int64_t rows) const {
+Result<ArrayPtr> ColumnType::Finish(Bytes elements, int64_t rows) const {
   ARROW_ASSIGN_OR_RAISE(const auto values, Values(std::move(elements), rows * row_elements_));
   return arrow::MakeArray(Nest(field_->type(), rows, values));
 }

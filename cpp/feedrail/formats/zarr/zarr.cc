@@ -112,8 +112,8 @@ void SizeCaches(Layout& layout, const Grid& grid) {
 
 class StepsReader final : public SplitReader {
  public:
-  StepsReader(std::shared_ptr<Shared> shared, std::shared_ptr<arrow::Schema> schema,
-              const Grid& grid, int64_t split, int64_t first_row, ReadContext context)
+  StepsReader(std::shared_ptr<Shared> shared, SchemaPtr schema, const Grid& grid, int64_t split,
+              int64_t first_row, ReadContext context)
       : shared_(std::move(shared)),
         schema_(std::move(schema)),
         grid_(grid),
@@ -149,7 +149,7 @@ class StepsReader final : public SplitReader {
   }
 
   std::shared_ptr<Shared> shared_;
-  std::shared_ptr<arrow::Schema> schema_;
+  SchemaPtr schema_;
   Grid grid_;
   ReadContext context_;
   Io io_;
@@ -306,7 +306,7 @@ uint64_t Fingerprint(const ArrayColumns& columns, const ZarrOptions& options, co
 }
 
 /// Stored objects along the diagonal of each column's selection, which stand for its content.
-std::shared_ptr<const FileList> SampledObjects(const Layout& layout) {
+FileListPtr SampledObjects(const Layout& layout) {
   constexpr int64_t kObjects = 16;
   auto list = std::make_shared<FileList>(FileList{.storage = layout.storage});
   for (const auto& column : layout.columns) {

@@ -116,7 +116,7 @@ TEST_CASE("api: the first bad argument travels down the chain") {
 TEST_CASE("api: bad arguments are refused by name") {
   const Dataset ok = Range(1);
   const std::vector<std::pair<Dataset, std::string>> cases = {
-      {Range(-1), "rows"},
+      {Range(-1), "n must be at least 0"},
       {Range(1, {.override_num_blocks = 0}), "override_num_blocks"},
       {FromArrow(nullptr), "table"},
       {Union({}), "union"},

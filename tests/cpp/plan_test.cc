@@ -109,8 +109,8 @@ class OrderedLoop {
 OrderingPolicy NextOrdering() {
   OrderingPolicy next = CurrentOrdering();
   ++next.version;
-  next.block_bytes = 4096;
-  next.shuffle.fewest_interleaved = 3;
+  next.shuffle.splits_for_ranks = 10;
+  next.shuffle.fewest_interleaved = next.shuffle.most_interleaved = 3;
   return next;
 }
 

@@ -93,9 +93,9 @@ void BindSources(nb::module_& m) {
   m.def(
       "generator_source",
       [](nb::handle open, int64_t shards, const std::string& identity) {
-        const SourcePtr source =
-            std::make_shared<GeneratorSource>(open, shards, HashText(identity));
-        return Slot(std::make_shared<OpenSource>([source](const OpenContext&) { return source; }));
+        return Slot(std::make_shared<OpenSource>(
+            [source = std::make_shared<GeneratorSource>(open, shards, HashText(identity))](
+                const OpenContext&) -> SourcePtr { return source; }));
       },
       "open"_a, "shards"_a, "identity"_a, "It refers to `open` weakly.");
 }

@@ -4,6 +4,9 @@
 #include <arrow/filesystem/mockfs.h>
 #include <arrow/scalar.h>
 #include <arrow/table.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -467,8 +470,16 @@ TEST_CASE("api reads WebDataset shards that tar has made") {
     folder.Write(key + ".cls", key);
     folder.Write(key + ".txt", "row " + key);
   }
-  const std::string pack = "cd '" + folder.path() + "' && tar cf shard.tar [358].*";
-  REQUIRE(std::system(pack.c_str()) == 0);
+  ColumnNames words = {"tar",   "-cf",         folder.path() + "/shard.tar",
+                       "-C",    folder.path(), "3.cls",
+                       "3.txt", "5.cls",       "5.txt",
+                       "8.cls", "8.txt"};
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+  pid_t child = 0;
+  int status = 0;
+  REQUIRE(posix_spawnp(&child, "tar", nullptr, nullptr, arguments.data(), environ) == 0);
+  REQUIRE(waitpid(child, &status, 0) == child && status == 0);
   CHECK(ColumnValues(ReadWebDataset(folder.path()), "cls") == Numbers({3, 5, 8}));
   const auto schema =
       Must(ReadWebDataset(folder.path(), {.suffixes = {"txt"}, .decode = false}).Schema());

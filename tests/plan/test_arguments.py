@@ -59,10 +59,13 @@ def test_a_very_long_chain_is_pickled():
 
 
 def test_a_pickled_copy_lists_the_same_functions():
-    first = fr.range(5).map(dict)
+    first = fr.range(5).map(copy.deepcopy)
     ds = first.union(copy.copy(first), fr.range(5).map(copy.copy))
     for each in (ds, pickle.loads(pickle.dumps(ds))):
-        assert [placed.name for placed in each._objects_of(Placed)] == ["map(dict)", "map(copy)"]
+        assert [placed.name for placed in each._objects_of(Placed)] == [
+            "map(deepcopy)",
+            "map(copy)",
+        ]
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,12 @@ class CastOperator final : public NativeOperator {
 
 }  // namespace
 
-void Visit(Fields& field, CastOptions& x) { field("types", x.types, {.is_required = true}); }
+void Visit(Fields& field, CastOptions& x) {
+  field("types", x.types);
+  for (const auto& [name, type] : x.types) {
+    if (!type) field.Require(Status::Invalid("cast needs types, not null pointers."));
+  }
+}
 
 FEEDRAIL_REGISTER(StepType, kCastStep, StepType::Of<CastOperator, CastOptions>("cast"));
 

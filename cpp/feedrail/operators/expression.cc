@@ -17,7 +17,7 @@ namespace {
 
 using arrow::compute::Expression;
 
-const arrow::FieldRef& TopOfPath(const arrow::FieldRef& ref) {
+arrow::FieldRef TopOfPath(const arrow::FieldRef& ref) {
   return ref.nested_refs() != nullptr ? ref.nested_refs()->front() : ref;
 }
 

@@ -123,7 +123,8 @@ class StackOperator final : public NativeOperator {
 void Visit(Fields& field, StackOptions& x) {
   field("columns", x.columns);
   field("name", x.name);
-  field("dtype", x.type, {.is_required = true});
+  field("dtype", x.type);
+  if (!x.type) field.Require(Status::Invalid("stack_columns needs a type, not a null pointer."));
   if (x.columns.empty()) field.Require(Status::Invalid("stack_columns needs at least one column."));
   if (x.type && !arrow::is_numeric(x.type->id())) {
     field.Require(Status::Invalid("stack_columns needs a numeric dtype, not ", *x.type, "."));

@@ -128,7 +128,7 @@ class Scan::Reader final : public SplitReader {
 
 Result<std::shared_ptr<const Scan>> Scan::Make(OpenedSource opened, const ScanPlan& plan,
                                                const OpenContext& context) {
-  const auto scan = std::make_shared<Scan>();
+  auto scan = std::make_shared<Scan>();
   scan->opened_ = std::move(opened);
   scan->columns_ = plan.columns;
   ARROW_RETURN_NOT_OK(scan->Prune(plan.predicates, context));

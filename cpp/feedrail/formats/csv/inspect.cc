@@ -136,7 +136,7 @@ Result<FirstRows> FindTable(std::string_view head, bool ended, const CsvOptions&
     delimiter = head[at + 4];
     at = line().next;
   }
-  if (options.delimiter) delimiter = *options.delimiter;
+  if (options.delimiter) delimiter = options.delimiter;
   if (!delimiter) return ChooseDelimiter(head, at, ended, dialect);
   dialect.delimiter = *delimiter;
   return ReadTable(head, at, ended, dialect);

@@ -77,12 +77,13 @@ Status PushSplits(Bound& bound) {
   return {};
 }
 
-/// Adds the operators from the source up to `bound`, and returns the source.
-const Bound& CollectSteps(const Bound& bound, std::vector<SegmentStep>& steps) {
-  if (bound.read != nullptr) return bound;
-  const Bound& read = CollectSteps(bound.inputs[0], steps);
+/// Adds the operators from the source up to `bound`, and returns the columns that it reads.
+std::optional<std::vector<std::string>> CollectSteps(const Bound& bound,
+                                                     std::vector<SegmentStep>& steps) {
+  if (bound.read != nullptr) return bound.scan_plan.columns;
+  auto columns = CollectSteps(bound.inputs[0], steps);
   if (bound.op) steps.push_back({.op = bound.op, .id = bound.id, .keep = bound.keep});
-  return read;
+  return columns;
 }
 
 /// Takes the outermost filter that has only native steps between it and a source.
@@ -100,7 +101,7 @@ Status PushFilters(Bound& bound) {
   ARROW_RETURN_NOT_OK(PushColumnsDown(counting, Names()));
   ScanPlan::FilteredRows filtered{.schema = bound.schema};
   CollectSteps(bound, filtered.steps);
-  filtered.counting_columns = CollectSteps(counting, filtered.counting_steps).scan_plan.columns;
+  filtered.counting_columns = CollectSteps(counting, filtered.counting_steps);
   read->scan_plan.row_choices.emplace_back(std::move(filtered));
   for (Bound* between = &bound; between != read; between = between->inputs.data()) {
     between->is_in_source = true;

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <utility>
 
+#include "feedrail/formats/source.h"
 #include "feedrail/stats/task_clock.h"
 
 namespace feedrail::internal {

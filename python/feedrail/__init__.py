@@ -19,10 +19,10 @@ from ._errors import DataError, Error, SchemaError, StorageError, UsageError, Wo
 from ._functions.random import rng
 from ._functions.workers import preload, shutdown
 from ._loader import Loader
+from ._readers.generators import from_generator
 from ._readers.media import read_binary_files, read_images, read_numpy, read_webdataset
 from ._readers.memory import (
     from_arrow,
-    from_generator,
     from_items,
     from_numpy,
     from_pandas,

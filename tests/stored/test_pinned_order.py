@@ -90,8 +90,9 @@ def loader_of(dataset, rank, world, state=None):
 def test_the_order_and_stored_states_are_those_of_the_first_release(name, tmp_path):
     pinned = json.loads(FIXTURE.read_text())[name]
     dataset = PLANS[name](tmp_path)
-    assert digest(dataset.iter_batches(epoch=0)) == pinned["whole"]
-    assert digest(loader_of(dataset, 1, 3)) == pinned["rank 1 of 3"]
+    released = dataset._then("with_options", ordering=1)
+    assert digest(released.iter_batches(epoch=0)) == pinned["whole"]
+    assert digest(loader_of(released, 1, 3)) == pinned["rank 1 of 3"]
     for stored in pinned["states"]:
         assert digest(loader_of(dataset, *stored["resumed as"], stored["state"])) == stored["rest"]
 

@@ -7,7 +7,13 @@ namespace feedrail::internal {
 namespace {
 
 /// Oldest first. A later one is an earlier one with some members changed.
-constexpr std::array kOrderings = {OrderingPolicy()};
+constexpr std::array kOrderings = {OrderingPolicy(), OrderingPolicy{.version = 2,
+                                                                    .draws_pieces = true,
+                                                                    .enters_files = true,
+                                                                    .rows_have_identity = true,
+                                                                    .cuts_by_bytes = true,
+                                                                    .fills_batches = true,
+                                                                    .makes_up_skips = true}};
 
 }  // namespace
 

@@ -15,6 +15,20 @@ namespace feedrail::internal {
 struct OrderingPolicy {
   int version = 1;
 
+  /// A shuffle draws from pieces in proportion, and ranks get their shares by arithmetic. The order
+  /// of a source's rows then follows from its splits' row counts, never from where blocks end.
+  bool draws_pieces = false;
+  /// Parquet is entered at pages, and a plain tar file at any sample.
+  bool enters_files = false;
+  /// train_test_split goes by a row's file and its number there, not by its split.
+  bool rows_have_identity = false;
+  /// Decoders and functions end a block by the bytes that they have made so far.
+  bool cuts_by_bytes = false;
+  /// A function gets its `batch_size` in every call but the last.
+  bool fills_batches = false;
+  /// Under equal shards, repeats take the place of skipped rows.
+  bool makes_up_skips = false;
+
   /// The decoded size that a block aims for.
   int64_t block_bytes = int64_t{4} << 20;
 
@@ -35,6 +49,12 @@ struct OrderingPolicy {
     /// A sharded source that can be cut anywhere gets this many splits to permute, so that a
     /// rank's rows change from epoch to epoch.
     int64_t splits_for_ranks = 256;
+    /// The least that a block aims for, however many streams and inputs divide the window.
+    int64_t smallest_block = int64_t{64} << 10;
+    /// A source up to this size is counted for its ranks, even where estimates would do.
+    int64_t most_counted_bytes = int64_t{4} << 20;
+    /// A filtered source is shared out by estimates only if each rank gets this many pieces.
+    int64_t fewest_filtered_pieces = 8;
     /// The most inputs of a union that take turns at once. Further ones wait for one to end.
     int64_t most_open_inputs = 16;
     /// A chunk of storage stays one block up to this size, so that its batches need no second copy.

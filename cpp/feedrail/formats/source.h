@@ -62,6 +62,7 @@ struct ReadContext {
   /// Whether the reader may keep this many bytes between calls. One that can fetch them again
   /// should ask, and let go of them if not. Null means yes.
   std::function<bool(int64_t bytes)> may_hold;
+  uint64_t epoch_key = 0;  ///< Fixed by the epoch and the repetition, and the same for all splits.
 };
 
 /// Consecutive rows of a split.
@@ -151,6 +152,9 @@ struct ScanRequest {
   std::function<bool(int64_t split, int64_t row)> keeps;
   /// Each split's rows in an order drawn from this key and ReadContext::random_key.
   std::optional<uint64_t> shuffle_key;
+  /// Blocks of about this many decoded bytes, fewer than usual, and buffers to match: many readers
+  /// are open at once. It changes no split.
+  std::optional<int64_t> block_bytes;
 };
 
 /// A dataset's origin, cut into splits that can be read alone. Immutable and thread-safe.
@@ -178,8 +182,14 @@ class Source {
   virtual void Prefetch(int64_t /*split*/, int64_t /*first_row*/,
                         const ReadContext& /*context*/) const {}
 
+  /// The split's rows as far as what is in memory tells: in proportion to its stored bytes, say.
+  /// Asked only where counting is not kFromMetadata. The order of rows depends on it.
+  virtual int64_t EstimateRows(int64_t /*split*/) const {
+    return info().estimated_rows / info().num_splits;
+  }
+
   /// The row counts of the blocks that reading the split yields when no record is skipped, found
-  /// without decoding values.
+  /// without decoding values. With OrderingPolicy::draws_pieces only their sum has to be right.
   virtual Result<std::vector<int64_t>> CountBlocks(int64_t split,
                                                    const ReadContext& context) const = 0;
 

@@ -98,6 +98,10 @@ void Visit(Fields& field, PlanOptions& x) {
   field("cache_dir", x.cache_dir);
   field("cache_limit", x.cache_limit);
   field("limits", x.limits);
+  std::optional<int> version;
+  if (x.ordering != nullptr) version = x.ordering->version;
+  field("ordering", version);
+  if (version && x.ordering == nullptr) x.ordering = FindOrdering(*version);
   field.Require(CheckPlanOptions(x));
 }
 

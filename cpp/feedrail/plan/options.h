@@ -20,9 +20,8 @@ struct PlanOptions {
   std::optional<int64_t> memory_limit;
   std::optional<std::string> cache_dir;
   std::optional<int64_t> cache_limit;
-  std::map<std::string, int64_t> limits;  ///< By Ceiling::option().
-                                          /// For epochs that start afresh. Only tests set it.
-  const OrderingPolicy* ordering = nullptr;
+  std::map<std::string, int64_t> limits;     ///< By Ceiling::option().
+  const OrderingPolicy* ordering = nullptr;  ///< For epochs that start afresh. Only tests set it.
 
   /// These options, with `older`'s wherever they are silent.
   PlanOptions Over(const PlanOptions& older) const;

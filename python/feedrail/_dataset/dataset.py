@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from .. import _core
 from .._arguments import (
-    arguments_of,
     choice,
     column_names,
     explains_ray_arguments,
@@ -26,16 +25,19 @@ from .._plan.rank import rank_for
 from .._plan.tables import InMemory, Tables
 from .._report.progress import showing_job
 from .._storage import Path
+from .choosing import Choosing
 from .consuming import Consumable
 from .decoding import Decoding
 from .mapping import Mappable, expression
+from .sharding import Sharding
+from .shuffling import Shuffling
 from .writing import Writable
 
 if TYPE_CHECKING:
     from pyarrow.compute import Expression
 
 
-class Dataset(Mappable, Decoding, Consumable, Writable):
+class Dataset(Mappable, Decoding, Choosing, Shuffling, Sharding, Consumable, Writable):
     """A lazy, immutable, picklable plan for rows. Nothing is read until they are asked for."""
 
     __module__ = "feedrail"
@@ -108,57 +110,6 @@ class Dataset(Mappable, Decoding, Consumable, Writable):
     def union(self, *others: "Dataset") -> Self:
         """These rows, then those of the others. Columns are matched by name."""
         return self._make("union", _datasets([self, *others]), flattens=True)
-
-    @explains_ray_arguments
-    def shuffle(
-        self, seed: int | None = None, *, window: int | Literal["chunk"] | None = None
-    ) -> Self:
-        """Permutes the splits, then the rows of each window, in another order each epoch.
-
-        Args:
-            seed: None means the plan's seed, so that every rank agrees without being told.
-            window: How many rows are mixed at a time, from 16 or more places; by default
-                about 128 MiB of them. "chunk" mixes within one storage chunk at a time.
-        """
-        if isinstance(window, str):
-            if window != "chunk":
-                raise UsageError(f"window is a number of rows or 'chunk', not {window!r}.")
-            return self._then("shuffle", seed=seed, by_chunk=True)
-        return self._then("shuffle", seed=seed, window=window)
-
-    @explains_ray_arguments
-    def train_test_split(self, test_size: float, *, seed: int | None = None) -> tuple[Self, Self]:
-        """Two datasets with no row in common, the second with about `test_size` of the rows.
-
-        A hash of each row's position in its source decides, so they are the same in every epoch.
-        """
-        if isinstance(test_size, bool) or not isinstance(test_size, int | float | np.number):
-            raise TypeError(f"test_size must be a number between 0 and 1, not {test_size!r}.")
-        train, test = (
-            self._then("train_test_split", test_size=float(test_size), seed=seed, is_test=side)
-            for side in (False, True)
-        )
-        return train, test
-
-    def shard(
-        self,
-        rank: int | None = None,
-        world_size: int | None = None,
-        *,
-        remainder: Literal["drop", "pad", "keep"] = "drop",
-        rows_per_rank: int | None = None,
-    ) -> Self:
-        """This rank's share of the rows. It applies at the source, wherever it is written.
-
-        Args:
-            rank, world_size: By default looked up when iteration starts, in torch.distributed
-                or else in RANK and WORLD_SIZE.
-            remainder: "drop" and "pad" give every rank the same number of rows, by leaving out or
-                repeating fewer than `world_size`. "keep" delivers every row once.
-            rows_per_rank: Each rank stops there, or wraps around to get there. Equal shards need
-                it when a function or a skip changes the number of rows.
-        """
-        return self._then("shard", **arguments_of(Dataset.shard, locals()))
 
     def materialize(self) -> Self:
         """Runs the plan now and keeps its rows, on disk in TMPDIR past the memory limit."""

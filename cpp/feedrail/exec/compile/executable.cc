@@ -9,11 +9,9 @@
 #include "feedrail/exec/compile/explain.h"
 #include "feedrail/exec/compile/local_executor.h"
 #include "feedrail/exec/compile/lower.h"
+#include "feedrail/exec/compile/prepare.h"
 #include "feedrail/exec/operators/block_requirements.h"
 #include "feedrail/exec/operators/equal_shards.h"
-#include "feedrail/operators/projection.h"
-#include "feedrail/plan/rewrite/rewrite.h"
-#include "feedrail/storage/session.h"
 
 namespace feedrail::internal {
 namespace {
@@ -48,12 +46,6 @@ struct Countability {
   }
 };
 
-Status MakeScans(Bound& bound, const OpenContext& context) {
-  for (Bound& input : bound.inputs) ARROW_RETURN_NOT_OK(MakeScans(input, context));
-  if (bound.read == nullptr) return {};
-  return Scan::Make(bound.opened, bound.scan_plan, context).Value(&bound.scan);
-}
-
 /// After a function, such as one that turns paths into images, the rows may be of any size.
 int64_t UsualBlockRows(const Bound& root, const OrderingPolicy& ordering) {
   const int64_t row_bytes = EstimateSize(root).row_bytes;
@@ -79,22 +71,6 @@ Result<CursorPtr> Executable::Start(Rank rank, const StreamContext& context) con
   if (rank.world == 1 && !has_rows_per_rank) return nullptr;
   ShardAssigner assigner{rank.rank, rank.world};
   return root->Reshard({nullptr}, assigner, context);
-}
-
-Result<Plan> PlanFor(const Plan& plan, Purpose purpose) {
-  if (purpose == Purpose::kWrite) return plan.KeepingRemainder();
-  return purpose == Purpose::kCount ? plan.Then(kSelectStep, SelectOptions()) : plan;
-}
-
-Result<BoundPlan> PrepareScans(const Plan& plan, const Settings& settings,
-                               const Cancellation& cancellation) {
-  ARROW_ASSIGN_OR_RAISE(BoundPlan bound, Rewrite(plan, settings, cancellation));
-  const ScopedSession io(settings.cache, cancellation);
-  ARROW_RETURN_NOT_OK(MakeScans(bound.root, {.threads = settings.threads,
-                                             .cancellation = &cancellation,
-                                             .session = io.get(),
-                                             .ordering = settings.ordering}));
-  return bound;
 }
 
 Result<std::shared_ptr<const Executable>> Compile(const Plan& plan,

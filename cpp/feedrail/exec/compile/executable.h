@@ -18,7 +18,6 @@ struct Rank {
 };
 
 class ContentStamper;
-struct BoundPlan;
 
 /// A plan that is ready to run, any number of times. Thread-safe.
 struct Executable {
@@ -53,13 +52,5 @@ Result<std::shared_ptr<const Executable>> Compile(const Plan& plan,
                                                   const Cancellation& cancellation,
                                                   Purpose purpose = Purpose::kRows,
                                                   const OrderingPolicy* ordering = nullptr);
-
-// The steps of Compile that a cluster's workers take too.
-
-Result<Plan> PlanFor(const Plan& plan, Purpose purpose);
-
-/// Rewrites the plan, and makes the scan of each of its sources.
-Result<BoundPlan> PrepareScans(const Plan& plan, const Settings& settings,
-                               const Cancellation& cancellation);
 
 }  // namespace feedrail::internal

@@ -8,8 +8,8 @@
 
 #include "feedrail/core/cast.h"
 #include "feedrail/core/random.h"
-#include "feedrail/exec/compile/executable.h"
 #include "feedrail/exec/compile/lower.h"
+#include "feedrail/exec/compile/prepare.h"
 #include "feedrail/exec/scan/recutter.h"
 #include "feedrail/formats/joint_check.h"
 #include "feedrail/stats/task_clock.h"

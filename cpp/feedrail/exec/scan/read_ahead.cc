@@ -173,6 +173,7 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
                      [this](const Status& error) { return Tolerate(error); },
                      Hash(step_.seed, context_.epoch_key, step_.position_key, range->split),
                      shared_};
+    part->context.epoch_key = context_.epoch_key;
     part->context.may_hold = [this, &part = *part](int64_t bytes) { return MayHold(part, bytes); };
     if (step_.scan->info().runs_user_code) {
       part->own_thread = std::make_unique<ThreadPool>(run_.threads, "feedrail-user", 1);

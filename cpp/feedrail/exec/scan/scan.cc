@@ -208,11 +208,13 @@ void Scan::Add(Stage stage) {
 }
 
 void Scan::Request() {
-  ScanRequest request{
-      .columns = columns_, .split_rows = variant_.split_rows, .shuffle_key = variant_.shuffle_key};
+  ScanRequest request{.columns = columns_,
+                      .split_rows = variant_.split_rows,
+                      .shuffle_key = variant_.shuffle_key,
+                      .block_bytes = variant_.block_bytes};
   adds_paths_ = opened_.adds_paths && (!columns_ || std::erase(*request.columns, kPathColumn) > 0);
   if (!by_source_.empty()) request.keeps = KeepsOf(by_source_);
-  const bool asks = request.columns || request.split_rows || request.shuffle_key || request.keeps;
+  const bool asks = request.columns || variant_ != ScanVariant() || request.keeps;
   source_ = asks ? opened_.source->Serve(request) : nullptr;
   if (!source_) source_ = opened_.source;
   info_ = source_->info();
@@ -311,6 +313,10 @@ Result<std::vector<int64_t>> Scan::CountBlocks(int64_t split, const ReadContext&
     std::erase(blocks, 0);
   }
   return blocks;
+}
+
+int64_t Scan::EstimateRows(int64_t split) const {
+  return IsRead(split) ? source_->EstimateRows(split) : 0;
 }
 
 ReadContext CountingContext(const Cancellation& cancellation, const ErrorPolicy& errors,

@@ -15,6 +15,7 @@ namespace feedrail::internal {
 struct ScanVariant {
   std::optional<int64_t> split_rows;
   std::optional<uint64_t> shuffle_key;
+  std::optional<int64_t> block_bytes;
 
   auto operator<=>(const ScanVariant&) const = default;
 };
@@ -46,6 +47,10 @@ class Scan {
                                             const ReadContext& context) const;
   void Prefetch(int64_t split, int64_t first_row, const ReadContext& context) const;
   Result<std::vector<int64_t>> CountBlocks(int64_t split, const ReadContext& context) const;
+  /// 0 for a split that is not read. It takes a filter to keep every row.
+  int64_t EstimateRows(int64_t split) const;
+  /// Whether a filter on values may leave far fewer rows than that.
+  bool is_filtered() const { return counter_ != nullptr; }
 
  private:
   class Reader;

@@ -34,7 +34,8 @@ class Operator : public Step {
  public:
   virtual CountEffect count_effect() const = 0;
 
-  Properties properties() const final {
+  /// An operator that draws rows by chance, or repeats them, overrides this.
+  Properties properties() const override {
     return {.count = count_effect(),
             .picks_by_position = false,
             .draws_order = false,

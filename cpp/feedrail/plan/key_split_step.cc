@@ -1,0 +1,62 @@
+#include <algorithm>
+
+#include "feedrail/operators/expression.h"
+#include "feedrail/operators/key_split.h"
+#include "feedrail/plan/plan.h"
+
+namespace feedrail::internal {
+namespace {
+
+/// What a key column is called in a step's input. A step that computes it is taken to keep its
+/// name.
+std::string KeyNameBefore(const PlanNode& node, const std::string& name) {
+  const auto* added = node.as<WithColumnOptions>();
+  if (added != nullptr && added->name == name) {
+    const arrow::FieldRef* copied = added->expr->field_ref();
+    if (copied != nullptr && copied->IsName()) return *copied->name();
+  }
+  return node.step ? node.step->PredicateInput(name).value_or(name) : name;
+}
+
+/// The most splits with this seed and these keys that any of the rows have been through. Other
+/// splits do not count, so that they cannot move a key to another side than it has elsewhere.
+int EarlierKeySplits(const std::vector<Plan>& inputs, const std::vector<std::string>& by,
+                     uint64_t seed) {
+  int most = 0;
+  for (const Plan& input : inputs) {
+    const PlanNode& node = input.root();
+    const auto* split = node.as<KeySplitOptions>();
+    const bool is_alike = split != nullptr && split->seed == seed && split->by == by;
+    std::vector<std::string> before = by;
+    for (std::string& name : before) name = KeyNameBefore(node, name);
+    most = std::max(most, EarlierKeySplits(node.inputs, before, seed) + (is_alike ? 1 : 0));
+  }
+  return most;
+}
+
+Result<StepPtr> MakeKeySplit(KeySplitOptions& options, PlanDraft& draft) {
+  if (!(options.test_share > 0 && options.test_share < 1)) {
+    return Status::Invalid("test_size is a share of the rows, above 0 and below 1, not ",
+                           options.test_share);
+  }
+  if (options.by.empty()) return Status::Invalid("by must name at least one column.");
+  if (!options.seed) {
+    ARROW_ASSIGN_OR_RAISE(const Settings settings, Resolve(draft.scope.options));
+    options.seed = settings.seed;
+  }
+  return MakeKeySplitFilter(options, EarlierKeySplits(draft.inputs, options.by, *options.seed));
+}
+
+}  // namespace
+
+void Visit(Fields& field, KeySplitOptions& x) {
+  field("by", x.by);
+  field("test_size", x.test_share);
+  field("seed", x.seed);
+  field("is_test", x.is_test);
+}
+
+FEEDRAIL_REGISTER(StepType, kKeySplitStep,
+                  StepType::MadeBy<KeySplitOptions, MakeKeySplit>("train_test_split_by"));
+
+}  // namespace feedrail::internal

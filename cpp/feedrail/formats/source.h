@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,8 @@ namespace feedrail::internal {
 constexpr int64_t kBlockBytes = int64_t{4} << 20;
 
 class ContentStamper;
+class IndexLog;
+struct FileList;
 
 /// What a format may use while it looks at its files to build a Source. None of it may change
 /// the splits, the blocks or the schema, `skip_errors` aside.
@@ -39,6 +42,8 @@ struct OpenContext {
   /// The limit of the run that opens the source, to size its caches by.
   int64_t memory_limit = int64_t{1} << 30;
   const OrderingPolicy* ordering = &CurrentOrdering();  ///< Never null; outlives the source.
+  /// Set while an index is made to be stored beside the data. Only IndexStore uses it.
+  std::shared_ptr<IndexLog> index_log;
 };
 
 /// What the readers of one source share during one run. Thread-safe.
@@ -120,6 +125,10 @@ struct SourceInfo {
   bool names_own_paths = false;
   /// It honours ScanRequest::keeps, and so reads nothing of the rows that are left out.
   bool can_leave_out_rows = false;
+  /// If set, each row is one of these files, and Source::FilesOf tells which.
+  std::shared_ptr<const FileList> row_files;
+  /// With `row_files`, the columns that take no reading of a file.
+  std::vector<std::string> listed_columns;
   /// It honours ScanRequest::shuffle_key, which costs less than shuffling afterwards.
   bool can_shuffle_splits = false;
   /// What its caches may come to hold. A run counts that against its memory limit.
@@ -145,7 +154,8 @@ struct ScanRequest {
   /// in the schema; there may be none.
   std::optional<std::vector<std::string>> columns;
   /// Splits of about so many rows, so that a small shuffle window draws from all over the source.
-  /// Only for a source in which any row can be reached at little cost.
+  /// Only for a source in which any row can be reached at little cost. Taken in order, the splits
+  /// still hold the same rows in the same order, unless SourceInfo::row_files is set.
   std::optional<int64_t> split_rows;
   /// Only the rows that this accepts, numbered afresh within each split. Call it once for each row,
   /// in order, during Serve, and before cutting by `split_rows`.
@@ -166,6 +176,9 @@ class Source {
 
   /// The file that holds a split, as a user would write it; empty if there is none.
   virtual std::string PathOf(int64_t /*split*/) const { return ""; }
+
+  /// The place of each of a split's rows in SourceInfo::row_files. Valid as long as the source.
+  virtual std::span<const int64_t> FilesOf(int64_t /*split*/) const { return {}; }
 
   /// Null if the source's readers share nothing.
   virtual std::shared_ptr<RunState> NewRunState() const { return nullptr; }
@@ -192,6 +205,11 @@ class Source {
   /// without decoding values. With OrderingPolicy::draws_pieces only their sum has to be right.
   virtual Result<std::vector<int64_t>> CountBlocks(int64_t split,
                                                    const ReadContext& context) const = 0;
+
+  /// Gets from the source's IndexStore, or puts there, all that any cut of this split may need.
+  virtual Status MakeIndex(int64_t split, const ReadContext& context) const {
+    return CountBlocks(split, context).status();
+  }
 
   /// The source as the request wants it, as far as it can do that. Null if it does no part of it.
   virtual std::shared_ptr<const Source> Serve(const ScanRequest& /*request*/) const {

@@ -27,6 +27,8 @@ struct ReadOptions {
   int64_t max_errors = 100;
   /// Cut the data into about this many splits.
   std::optional<int64_t> override_num_blocks = {};
+  /// Add the int64 column "row_id": each row's number in the source.
+  bool include_row_ids = false;
 };
 
 /// Whether types are inferred from a sample spread over the files, or from all rows.
@@ -146,6 +148,7 @@ struct BinaryFileOptions {
 /// What the sources that read no file take.
 struct MemoryOptions {
   std::optional<int64_t> override_num_blocks = {};
+  bool include_row_ids = false;  ///< See ReadOptions.
 };
 
 }  // namespace feedrail

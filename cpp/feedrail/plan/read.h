@@ -103,6 +103,7 @@ struct SourceOptions {
   std::optional<int64_t> override_num_blocks;
   bool is_in_memory = false;
   bool runs_user_code = false;
+  bool include_row_ids = false;
 };
 
 /// The numbers from 0 on, or with a `shape` tensors that are filled with them.
@@ -111,6 +112,7 @@ struct RangeOptions {
   int64_t rows = 0;
   std::optional<std::vector<int64_t>> shape;
   std::optional<int64_t> override_num_blocks;
+  bool include_row_ids = false;
 };
 
 extern const StepType kFileReadStep;

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <optional>
 #include <tuple>
@@ -61,6 +62,15 @@ class Ledger {
 
 }  // namespace
 
+std::string UserCacheFolder(const CacheOptions& options) {
+  if (!options.directory.empty()) return options.directory;
+  // The XDG specification has a relative path ignored.
+  const char* caches = std::getenv("XDG_CACHE_HOME");
+  if (caches != nullptr && caches[0] == '/') return std::string(caches) + "/feedrail";
+  const char* home = std::getenv("HOME");
+  return home != nullptr && home[0] == '/' ? std::string(home) + "/.cache/feedrail" : "";
+}
+
 Result<std::shared_ptr<const DiskCache>> DiskCache::Open(const std::string& folder, int64_t limit) {
   const std::string own = folder + "/feedrail-cache-1";
   std::error_code error;
@@ -103,6 +113,14 @@ std::shared_ptr<arrow::Buffer> DiskCache::Get(const std::string& key, int64_t si
   }
   futimens(file.get(), nullptr);
   return bytes;
+}
+
+std::shared_ptr<arrow::Buffer> DiskCache::GetUpTo(const std::string& key,
+                                                  int64_t most_bytes) const {
+  struct stat found{};
+  if (stat(PathOf(key).c_str(), &found) != 0) return nullptr;
+  const int64_t size = found.st_size - static_cast<int64_t>(sizeof(uint32_t) + key.size());
+  return size >= 0 && size <= most_bytes ? Get(key, size) : nullptr;
 }
 
 void DiskCache::Put(const std::string& key, const arrow::Buffer& bytes) const {

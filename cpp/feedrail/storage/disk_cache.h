@@ -16,6 +16,11 @@ struct CacheOptions {
   int64_t limit = 0;      ///< Bytes; 0 for the default.
 };
 
+/// The user's folder for what can be made again: `options.directory` if that is set, else
+/// $XDG_CACHE_HOME/feedrail, else ~/.cache/feedrail. It need not exist or be writable. Empty if the
+/// user has no home.
+std::string UserCacheFolder(const CacheOptions& options);
+
 /// Byte strings by key, in a local folder that any number of threads and processes may share.
 ///
 /// An entry holds its key and a checksum, so one that is half written, by a live process or a
@@ -31,6 +36,8 @@ class DiskCache {
 
   /// Null unless an intact entry of `size` bytes is there.
   std::shared_ptr<arrow::Buffer> Get(const std::string& key, int64_t size) const;
+  /// The same for an entry of any size up to `most_bytes`.
+  std::shared_ptr<arrow::Buffer> GetUpTo(const std::string& key, int64_t most_bytes) const;
 
   /// A failure, such as a full disk, only leaves the entry absent.
   void Put(const std::string& key, const arrow::Buffer& bytes) const;

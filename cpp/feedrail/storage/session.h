@@ -58,6 +58,7 @@ class IoSession {
   /// Counts bytes that are being fetched, or wait to be used, against the memory limit.
   void Hold(int64_t change);
 
+  const CacheOptions& cache_options() const { return options_.cache; }
   bool caches() const { return !options_.cache.directory.empty(); }
   /// Only if caches(). The folder is made on first use.
   Result<std::shared_ptr<const DiskCache>> Cache();

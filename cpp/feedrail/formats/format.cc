@@ -11,6 +11,7 @@ void VisitErrorPolicy(Fields& field, OnError& on_error, int64_t& max_errors) {
 
 void Visit(Fields& field, ReadOptions& x) {
   field("include_paths", x.include_paths, kUnhashed);
+  field("include_row_ids", x.include_row_ids, kUnhashed);
   VisitErrorPolicy(field, x.on_error, x.max_errors);
   field("override_num_blocks", x.override_num_blocks, {.least = 1, .is_hashed = false});
 }

@@ -27,9 +27,18 @@ Result<DataFiles> ListDataFiles(const FileReadOptions& read, const OpenContext& 
   return data;
 }
 
+Result<OpenedSource> WithRowIds(OpenedSource opened, bool are_wanted) {
+  opened.adds_row_ids = are_wanted;
+  if (!are_wanted || !opened.schema) return opened;
+  ARROW_RETURN_NOT_OK(CheckLacksRowIds(*opened.schema));
+  opened.schema = *opened.schema->AddField(opened.schema->num_fields(),
+                                           arrow::field(kRowIdColumn, arrow::int64()));
+  return opened;
+}
+
 Result<OpenedSource> OpenDataFiles(const FileReadOptions& read, const OpenContext& context) {
   ARROW_ASSIGN_OR_RAISE(DataFiles data, ListDataFiles(read, context));
-  OpenedSource opened{.notes = std::move(data.notes)};
+  OpenedSource opened{.notes = std::move(data.notes), .files = data.files};
   ARROW_ASSIGN_OR_RAISE(opened.source, read.reader->Open(std::move(data.files), context));
   const SourceInfo& info = opened.source->info();
   opened.schema = info.schema;
@@ -50,10 +59,11 @@ Result<StepPtr> MakeFileRead(FileReadOptions& read, PlanDraft& /*draft*/) {
   read.files->AddOptions(read.format->listing);
   return std::make_shared<ReadStep>(
       ReadStep::Facts{std::string(read.format->reader), read.files->Describe(), errors},
-      [read, errors](OpenContext context) {
+      [read, errors](OpenContext context) -> Result<OpenedSource> {
         context.skip_errors = errors.skip;
         context.num_splits = read.reader->common().override_num_blocks.value_or(0);
-        return OpenDataFiles(read, context);
+        ARROW_ASSIGN_OR_RAISE(OpenedSource opened, OpenDataFiles(read, context));
+        return WithRowIds(std::move(opened), read.reader->common().include_row_ids);
       });
 }
 
@@ -65,7 +75,8 @@ Result<StepPtr> MakeSourceRead(SourceOptions& read, PlanDraft& /*draft*/) {
       [read](OpenContext context) -> Result<OpenedSource> {
         context.num_splits = read.override_num_blocks.value_or(0);
         ARROW_ASSIGN_OR_RAISE(const SourcePtr source, (*read.open)(context));
-        return OpenedSource{.source = source, .schema = source->info().schema};
+        return WithRowIds({.source = source, .schema = source->info().schema},
+                          read.include_row_ids);
       });
 }
 
@@ -74,10 +85,16 @@ Result<StepPtr> MakeRangeRead(RangeOptions& range, PlanDraft& draft) {
                                                      : MakeRange(range.rows));
   SourceOptions read{range.name, std::make_shared<OpenSource>(std::move(open)),
                      range.override_num_blocks};
+  read.include_row_ids = range.include_row_ids;
   return MakeSourceRead(read, draft);
 }
 
 }  // namespace
+
+Status CheckLacksRowIds(const arrow::Schema& schema) {
+  if (schema.GetAllFieldIndices(kRowIdColumn).empty()) return {};
+  return SchemaError("include_row_ids adds a column 'row_id', but the data already has one.");
+}
 
 void Visit(Fields& field, FileReadOptions& x) {
   std::string reader(x.format != nullptr ? x.format->reader : "");
@@ -96,6 +113,7 @@ void Visit(Fields& field, SourceOptions& x) {
   field("name", x.name);
   field("source", x.open, {.is_hashed = false, .is_required = true});
   field("override_num_blocks", x.override_num_blocks, {.least = 1, .is_hashed = false});
+  field("include_row_ids", x.include_row_ids, kUnhashed);
   field("is_in_memory", x.is_in_memory, kUnhashed);
   field("runs_user_code", x.runs_user_code, kUnhashed);
 }
@@ -105,6 +123,7 @@ void Visit(Fields& field, RangeOptions& x) {
   field("n", x.rows, {.least = 0, .is_hashed = false});
   field("shape", x.shape, kUnhashed);
   field("override_num_blocks", x.override_num_blocks, {.least = 1, .is_hashed = false});
+  field("include_row_ids", x.include_row_ids, kUnhashed);
 }
 
 FEEDRAIL_REGISTER(StepType, kFileReadStep, StepType::MadeBy<FileReadOptions, MakeFileRead>("read"));
@@ -125,16 +144,25 @@ Result<OpenedSource> ReadStep::Get(const Settings& settings,
                                    const Cancellation& cancellation) const {
   const std::scoped_lock lock(mutex_);
   OpenedSource& kept = opened_[{settings.limits, settings.ordering->version}];
-  if (kept.source) return kept;
+  if (!kept.source) {
+    ARROW_ASSIGN_OR_RAISE(kept, OpenWith(settings, cancellation, nullptr));
+  }
+  return kept;
+}
+
+Result<OpenedSource> ReadStep::OpenWith(const Settings& settings, const Cancellation& cancellation,
+                                        std::shared_ptr<IndexLog> index_log) const {
   const ScopedSession io(settings.cache, cancellation);
   const OpenContext context{.threads = settings.threads,
                             .cancellation = &cancellation,
                             .session = io.get(),
                             .limits = settings.limits,
                             .memory_limit = settings.memory_limit,
-                            .ordering = settings.ordering};
-  ARROW_ASSIGN_OR_RAISE(kept, Guarded([&] { return open_(context); }));
-  return kept;
+                            .ordering = settings.ordering,
+                            .index_log = std::move(index_log)};
+  ARROW_ASSIGN_OR_RAISE(OpenedSource opened, Guarded([&] { return open_(context); }));
+  opened.ordering = settings.ordering;
+  return opened;
 }
 
 }  // namespace feedrail::internal

@@ -29,11 +29,18 @@ struct OpenedSource {
   SourcePtr source;
   std::set<std::string> notes;  ///< See DataFiles.
   bool adds_paths = false;      ///< The scan stage is to add kPathColumn.
-  SchemaPtr schema;             ///< With that column. Null if only reading can tell.
+  bool adds_row_ids = false;    ///< And kRowIdColumn.
+  SchemaPtr schema;             ///< With those columns. Null if only reading can tell.
+  FileListPtr files;            ///< Null if it reads none.
+  const OrderingPolicy* ordering = &CurrentOrdering();
   std::shared_ptr<BlockCounts> counts = std::make_shared<BlockCounts>();
 };
 
 constexpr const char* kPathColumn = "path";
+constexpr const char* kRowIdColumn = "row_id";
+
+/// Fails if kRowIdColumn cannot be added to these columns.
+Status CheckLacksRowIds(const arrow::Schema& schema);
 
 /// The first step of a plan. It opens its source when that is first needed, and then keeps it.
 class ReadStep final : public Step {
@@ -53,6 +60,10 @@ class ReadStep final : public Step {
   const Facts& facts() const { return facts_; }
 
   Result<OpenedSource> Get(const Settings& settings, const Cancellation& cancellation) const;
+
+  /// Opens the source afresh, and does not keep it. See OpenContext::index_log.
+  Result<OpenedSource> OpenWith(const Settings& settings, const Cancellation& cancellation,
+                                std::shared_ptr<IndexLog> index_log) const;
 
   OperatorInfo info() const override {
     return {.name = facts_.name,

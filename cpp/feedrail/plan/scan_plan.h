@@ -32,10 +32,10 @@ struct SplitSide {
 
 /// All that the rewrites ask of one source. The scan stage carries it out.
 struct ScanPlan {
-  /// The rows on one side of a split, chosen by their position. Timed as operator `op`.
+  /// The rows on one side of a split, chosen by their identity or position. Timed as operator `op`.
   struct SampledRows {
     SplitSide side;
-    uint64_t position_key = 0;
+    uint64_t position_key = 0;  ///< Tells sources apart where no file's name does.
     int op = kNoOperator;
   };
 

@@ -19,24 +19,39 @@ if TYPE_CHECKING:
 
 
 @explains_ray_arguments
-def range(n: int, *, override_num_blocks: int | None = None) -> Dataset:
-    """The numbers from 0 to `n` - 1, in the column `id`."""
-    return Dataset._make("range", n=n, override_num_blocks=override_num_blocks)
-
-
-@explains_ray_arguments
-def range_tensor(
-    n: int, shape: Sequence[int] = (1,), *, override_num_blocks: int | None = None
+def range(
+    n: int, *, include_row_ids: bool = False, override_num_blocks: int | None = None
 ) -> Dataset:
-    """`n` int64 tensors in the column `data`, each filled with its row's number."""
-    shape = list(shape) if isinstance(shape, Iterable) else [shape]
+    """The numbers from 0 to `n` - 1, in the column `id`."""
     return Dataset._make(
-        "range", name="range_tensor", n=n, shape=shape, override_num_blocks=override_num_blocks
+        "range", n=n, include_row_ids=include_row_ids, override_num_blocks=override_num_blocks
     )
 
 
 @explains_ray_arguments
-def from_items(items: Iterable[Any], *, override_num_blocks: int | None = None) -> Dataset:
+def range_tensor(
+    n: int,
+    shape: Sequence[int] = (1,),
+    *,
+    include_row_ids: bool = False,
+    override_num_blocks: int | None = None,
+) -> Dataset:
+    """`n` int64 tensors in the column `data`, each filled with its row's number."""
+    shape = list(shape) if isinstance(shape, Iterable) else [shape]
+    return Dataset._make(
+        "range",
+        name="range_tensor",
+        n=n,
+        shape=shape,
+        include_row_ids=include_row_ids,
+        override_num_blocks=override_num_blocks,
+    )
+
+
+@explains_ray_arguments
+def from_items(
+    items: Iterable[Any], *, include_row_ids: bool = False, override_num_blocks: int | None = None
+) -> Dataset:
     """A row for each dict. Any other item goes into the column `item`."""
     if isinstance(items, Mapping | str | bytes):
         raise TypeError(f"from_items takes a list of rows, not a {type(items).__name__}.")
@@ -44,11 +59,15 @@ def from_items(items: Iterable[Any], *, override_num_blocks: int | None = None) 
     rows = [
         results.copy_row(each if isinstance(each, Mapping) else {"item": each}) for each in items
     ]
-    return _from_tables("from_items", results.from_rows(rows), pa.table, override_num_blocks)
+    return _from_tables(
+        "from_items", results.from_rows(rows), pa.table, override_num_blocks, include_row_ids
+    )
 
 
 @explains_ray_arguments
-def from_numpy(ndarrays: Any, *, override_num_blocks: int | None = None) -> Dataset:
+def from_numpy(
+    ndarrays: Any, *, include_row_ids: bool = False, override_num_blocks: int | None = None
+) -> Dataset:
     """The rows of an array, as the column `data`, or of a dict of arrays.
 
     A list of either gives a block each. The arrays are not copied, so do not change them.
@@ -62,12 +81,15 @@ def from_numpy(ndarrays: Any, *, override_num_blocks: int | None = None) -> Data
         columns = arrays if isinstance(arrays, Mapping) else {"data": arrays}
         return pa.Table.from_batches([Results().from_batch(columns)])
 
-    return _from_tables("from_numpy", ndarrays, table, override_num_blocks)
+    return _from_tables("from_numpy", ndarrays, table, override_num_blocks, include_row_ids)
 
 
 @explains_ray_arguments
 def from_pandas(
-    dfs: "pd.DataFrame | Sequence[pd.DataFrame]", *, override_num_blocks: int | None = None
+    dfs: "pd.DataFrame | Sequence[pd.DataFrame]",
+    *,
+    include_row_ids: bool = False,
+    override_num_blocks: int | None = None,
 ) -> Dataset:
     """The rows of a DataFrame, and its index if that has a name. A list gives a block each."""
 
@@ -76,11 +98,13 @@ def from_pandas(
             raise TypeError(f"from_pandas takes a DataFrame, not {type(frame).__name__}.")
         return pa.Table.from_batches([Results().from_batch(frame)])
 
-    return _from_tables("from_pandas", dfs, table, override_num_blocks)
+    return _from_tables("from_pandas", dfs, table, override_num_blocks, include_row_ids)
 
 
 @explains_ray_arguments
-def from_arrow(tables: Any, *, override_num_blocks: int | None = None) -> Dataset:
+def from_arrow(
+    tables: Any, *, include_row_ids: bool = False, override_num_blocks: int | None = None
+) -> Dataset:
     """The rows of a table, or of anything with `__arrow_c_stream__`, which is read now.
 
     That includes DuckDB relations and polars frames. A list of them gives a block each. A Hugging
@@ -88,13 +112,20 @@ def from_arrow(tables: Any, *, override_num_blocks: int | None = None) -> Datase
     """
     if is_hugging_face(tables, "IterableDataset"):
         return from_generator(
-            batches_of_iterable, [tables], override_num_blocks=override_num_blocks
+            batches_of_iterable,
+            [tables],
+            include_row_ids=include_row_ids,
+            override_num_blocks=override_num_blocks,
         )
-    return _from_tables("from_arrow", tables, table_of, override_num_blocks)
+    return _from_tables("from_arrow", tables, table_of, override_num_blocks, include_row_ids)
 
 
 def _from_tables(
-    name: str, data: Any, table: Callable[[Any], pa.Table], override_num_blocks: int | None
+    name: str,
+    data: Any,
+    table: Callable[[Any], pa.Table],
+    override_num_blocks: int | None,
+    include_row_ids: bool = False,
 ) -> Dataset:
     is_list = isinstance(data, list | tuple)
     tables = [table(part) for part in (data if is_list else [data])]
@@ -102,6 +133,7 @@ def _from_tables(
         "source",
         name=name,
         source=Tables(tables, is_list),
+        include_row_ids=include_row_ids,
         override_num_blocks=override_num_blocks,
         is_in_memory=True,
     )

@@ -21,6 +21,7 @@ def read_tfrecords(
     storage_options: Mapping[str, Any] | None = None,
     filesystem: Any = None,
     include_paths: bool = False,
+    include_row_ids: bool = False,
     on_error: Literal["raise", "skip"] = "raise",
     max_errors: int | None = 100,
     override_num_blocks: int | None = None,
@@ -36,6 +37,7 @@ def read_tfrecords(
         storage_options: fsspec's keys for an object store, such as `anon` and `endpoint_url`.
         filesystem: A pyarrow or fsspec filesystem that holds the paths.
         include_paths: Add the column `path`.
+        include_row_ids: Add the int64 column `row_id`: each row's number in the source.
         on_error: "skip" drops a bad record, or the rest of a file whose framing is lost, warns
             and counts, up to `max_errors` times.
         override_num_blocks: Cut the data into about this many splits.

@@ -52,15 +52,15 @@ def test_only_the_files_that_are_needed_are_read(tmp_path):
     assert len(paths.take_all()) == 200 and paths.stats().to_dict()["io"]["requests"] == 0
 
 
-def test_a_split_has_the_same_sides_as_that_of_any_other_source(tmp_path):
+def test_a_split_has_the_same_sides_as_that_of_files_of_one_row(tmp_path):
     def sides(ds):
         train, test = ds.train_test_split(0.5, seed=3)
         return [side.take_all() for side in (*train.train_test_split(0.5), test)]
 
     write(tmp_path, {f"{n:03}": b"%d" % n for n in range(90)})
-    rows = fr.read_binary_files(tmp_path).to_arrow()
+    lines = fr.read_text(tmp_path).map(lambda row: {"bytes": row["text"].encode()})
     files = fr.read_binary_files(tmp_path, override_num_blocks=3)
-    assert sides(files) == sides(fr.from_arrow(rows, override_num_blocks=3))
+    assert sides(files) == sides(lines)
 
 
 def test_a_file_that_changed_after_listing_is_an_error(tmp_path):

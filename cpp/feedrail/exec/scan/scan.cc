@@ -1,16 +1,15 @@
 #include "feedrail/exec/scan/scan.h"
 
-#include <arrow/array/util.h>
 #include <arrow/record_batch.h>
-#include <arrow/scalar.h>
 
 #include <algorithm>
 #include <numeric>
 
-#include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/random.h"
+#include "feedrail/exec/scan/path_filters.h"
+#include "feedrail/exec/scan/row_numbers.h"
+#include "feedrail/formats/files/identity.h"
 #include "feedrail/formats/pruning.h"
-#include "feedrail/stats/task_clock.h"
 #include "feedrail/storage/session.h"
 
 namespace feedrail::internal {
@@ -18,6 +17,10 @@ namespace {
 
 int64_t ShareOfRows(int64_t rows, double share) {
   return static_cast<int64_t>(share * static_cast<double>(rows));
+}
+
+double ShareOfSide(const SplitSide& side) {
+  return side.is_test ? side.test_share : 1 - side.test_share;
 }
 
 /// Whether a row passes all the samples, each of which numbers the rows that the one before left.
@@ -33,136 +36,83 @@ std::function<bool(int64_t, int64_t)> KeepsOf(const std::vector<ScanPlan::Sample
 
 }  // namespace
 
-class Scan::Reader final : public SplitReader {
- public:
-  Reader(const Scan& scan, int64_t split, int64_t first_row, const ReadContext& context)
-      : scan_(scan),
-        split_(split),
-        first_row_(first_row),
-        context_(context),
-        path_(scan.PathOf(split)),
-        next_rows_(scan.stages_.size()) {
-    if (!scan.drops_rows()) return;
-    // Whoever read the rows before `first_row` has dealt with their errors.
-    context_.tolerate = [this, &context](const Status& error) {
-      return next_rows_[scan_.last_filter_] < first_row_ ? Status() : context.tolerate(error);
-    };
-  }
-
-  /// Where rows are numbered afresh, only reading from the start tells where a number lies.
-  Status Start() {
-    return scan_.source_->Open(split_, scan_.drops_rows() ? 0 : first_row_, context_)
-        .Value(&inner_);
-  }
-
-  Result<std::optional<SourceBlock>> Next() override {
-    while (inner_) {
-      ARROW_RETURN_NOT_OK(context_.cancellation->Check());
-      ARROW_ASSIGN_OR_RAISE(std::optional<SourceBlock> block, inner_->Next());
-      if (!block) break;
-      ARROW_RETURN_NOT_OK(SetColumns(block->rows));
-      ARROW_RETURN_NOT_OK(ChooseRows(*block));
-      const int64_t passed = std::max<int64_t>(0, first_row_ - block->first_row);
-      if (passed >= block->rows->num_rows()) continue;
-      return passed == 0 ? block : SourceBlock{block->rows->Slice(passed), first_row_};
-    }
-    return std::nullopt;
-  }
-
-  int64_t HeldBytes() const override { return inner_ ? inner_->HeldBytes() : 0; }
-
- private:
-  Status SetColumns(BatchPtr& rows) const {
-    if (scan_.projection_)
-      ARROW_RETURN_NOT_OK(rows->SelectColumns(*scan_.projection_).Value(&rows));
-    if (!scan_.adds_paths_) return {};
-    ARROW_ASSIGN_OR_RAISE(
-        const ArrayPtr paths,
-        arrow::MakeArrayFromScalar(arrow::StringScalar(path_), rows->num_rows(), BufferPool()));
-    return rows->AddColumn(rows->num_columns(), kPathColumn, paths).Value(&rows);
-  }
-
-  Status ChooseRows(SourceBlock& block) {
-    TaskClock* unrecorded = TaskClock::Current();
-    for (size_t i = 0; i < scan_.stages_.size() && block.rows->num_rows() > 0; ++i) {
-      if (const auto* end = std::get_if<End>(&scan_.stages_[i])) {
-        if (split_ != end->split || block.first_row + block.rows->num_rows() < end->row) continue;
-        block.rows = block.rows->Slice(0, std::max<int64_t>(0, end->row - block.first_row));
-        inner_.reset();
-        continue;
-      }
-      if (TaskClock* clock = std::exchange(unrecorded, nullptr)) {
-        clock->CountOutput(clock->running(), block.rows->num_rows(), BytesOf(*block.rows));
-      }
-      ARROW_ASSIGN_OR_RAISE(block.rows, Filter(scan_.stages_[i], block));
-      block.first_row = std::exchange(next_rows_[i], next_rows_[i] + block.rows->num_rows());
-    }
-    return {};
-  }
-
-  Result<BatchPtr> Filter(const Stage& stage, SourceBlock& block) const {
-    if (const auto* filtered = std::get_if<ScanPlan::FilteredRows>(&stage)) {
-      ARROW_ASSIGN_OR_RAISE(KeyedRows kept,
-                            RunSegment(filtered->steps, {std::move(block.rows)},
-                                       {.cancellation = context_.cancellation, .path = path_}));
-      return std::move(kept.rows);
-    }
-    const auto& [side, position_key, op] = std::get<ScanPlan::SampledRows>(stage);
-    const TaskClock::Scope timed(op);
-    ARROW_ASSIGN_OR_RAISE(BatchPtr kept,
-                          side.Filter(block.rows, {Hash(position_key, split_), block.first_row}));
-    if (TaskClock* clock = TaskClock::Current()) {
-      clock->CountOutput(op, kept->num_rows(), BytesOf(*kept));
-    }
-    return kept;
-  }
-
-  const Scan& scan_;
-  int64_t split_;
-  int64_t first_row_;
-  ReadContext context_;
-  std::string path_;
-  std::vector<int64_t> next_rows_;  ///< The number that each stage gives its next row.
-  std::unique_ptr<SplitReader> inner_;
-};
-
 Result<std::shared_ptr<const Scan>> Scan::Make(OpenedSource opened, const ScanPlan& plan,
                                                const OpenContext& context) {
   auto scan = std::make_shared<Scan>();
   scan->opened_ = std::move(opened);
+  scan->plan_ = std::make_shared<ScanPlan>(plan);
   scan->columns_ = plan.columns;
-  ARROW_RETURN_NOT_OK(scan->Prune(plan.predicates, context));
+  scan->threads_ = context.threads;
+  if (context.session) scan->cache_ = context.session->cache_options();
   scan->Request();
-  for (const ScanPlan::RowChoice& choice : plan.row_choices) {
-    ARROW_RETURN_NOT_OK(scan->Choose(choice, context));
-  }
+  ARROW_RETURN_NOT_OK(scan->Select(context));
   return scan;
 }
 
-Status Scan::Prune(std::vector<Predicate> predicates, const OpenContext& context) {
-  const Source& source = *opened_.source;
-  for (Predicate& predicate : predicates) {
-    // A union may have widened a column, which can round its values.
-    std::erase_if(predicate.columns, [&](const auto& names) {
-      const auto stored = source.info().schema->GetFieldByName(names.second);
-      const auto filtered = predicate.schema->GetFieldByName(names.first);
-      return !stored || !filtered || !stored->type()->Equals(filtered->type());
-    });
-    ARROW_ASSIGN_OR_RAISE(
-        const std::vector<bool> possible,
-        SplitsThatMayMatch(source, *predicate.expression, predicate.columns, context));
-    for (size_t split = 0; split < possible.size(); ++split) {
-      if (possible[split]) continue;
-      pruned_.resize(possible.size());
-      pruned_[split] = true;
-    }
+Status Scan::Select(const OpenContext& context) {
+  const bool chooses = !plan_->predicates.empty() || !plan_->row_choices.empty();
+  if (chooses && info_.row_files && opened_.ordering->rows_have_identity) {
+    kept_files_.emplace(info_.row_files->files.size(), true);
+  }
+  for (const Predicate& predicate : plan_->predicates) {
+    ARROW_RETURN_NOT_OK(Prune(predicate, context));
+  }
+  auto choice = plan_->row_choices.begin();
+  while (kept_files_ && choice != plan_->row_choices.end() && ChooseFiles(*choice)) ++choice;
+  if (kept_files_) {
+    Request();
+  } else {
+    Describe();
+  }
+  for (; choice != plan_->row_choices.end(); ++choice) {
+    ARROW_RETURN_NOT_OK(Choose(*choice, context));
   }
   return {};
+}
+
+Status Scan::Prune(Predicate predicate, const OpenContext& context) {
+  const bool knows_paths = adds_paths_ && opened_.ordering->draws_pieces;
+  // A union may have widened a column, which can round its values.
+  std::erase_if(predicate.columns, [&](const auto& names) {
+    const arrow::Schema& known =
+        knows_paths && names.second == kPathColumn ? *opened_.schema : *source_->info().schema;
+    const auto stored = known.GetFieldByName(names.second);
+    const auto filtered = predicate.schema->GetFieldByName(names.first);
+    return !stored || !filtered || !stored->type()->Equals(filtered->type());
+  });
+  if (kept_files_) return RuleOutFiles(*opened_.source, predicate, context, *kept_files_);
+  ARROW_ASSIGN_OR_RAISE(const std::vector<bool> possible,
+                        knows_paths ? SplitsThatMayMatchWithPaths(*source_, predicate, context)
+                                    : SplitsThatMayMatch(*source_, *predicate.expression,
+                                                         predicate.columns, context));
+  for (size_t split = 0; split < possible.size(); ++split) {
+    if (possible[split]) continue;
+    pruned_.resize(possible.size());
+    pruned_[split] = true;
+  }
+  return {};
+}
+
+bool Scan::ChooseFiles(const ScanPlan::RowChoice& choice) {
+  std::vector<bool>& kept = *kept_files_;
+  if (const auto* sampled = std::get_if<ScanPlan::SampledRows>(&choice)) {
+    const std::vector<uint64_t> identities = FileIdentities(*info_.row_files);
+    for (size_t file = 0; file < kept.size(); ++file) {
+      kept[file] = kept[file] && sampled->side.Holds({identities[file], 0});
+    }
+    return true;
+  }
+  const auto* first = std::get_if<ScanPlan::FirstRows>(&choice);
+  if (first == nullptr) return false;
+  int64_t left = first->rows;
+  for (auto&& is_kept : kept) is_kept = is_kept && left-- > 0;
+  return true;
 }
 
 Status Scan::Choose(const ScanPlan::RowChoice& choice, const OpenContext& context) {
   if (const auto* sampled = std::get_if<ScanPlan::SampledRows>(&choice)) {
     if (!stages_.empty() || !pruned_.empty() || !info_.can_leave_out_rows) {
+      if (opened_.ordering->rows_have_identity) Number();
       Add(*sampled);
       return {};
     }
@@ -175,7 +125,6 @@ Status Scan::Choose(const ScanPlan::RowChoice& choice, const OpenContext& contex
     counter->Request();
     counter->Add(ScanPlan::FilteredRows{filtered->counting_steps});
     counter_ = counter;
-    filtered_counts_ = std::make_shared<BlockCounts>();
     Add(*filtered);
   } else {
     const int64_t rows = std::get<ScanPlan::FirstRows>(choice).rows;
@@ -195,45 +144,66 @@ void Scan::Add(Stage stage) {
     info_.num_splits = end->split + 1;
     info_.estimated_rows = end->rows;
   } else if (const auto* sampled = std::get_if<ScanPlan::SampledRows>(&stage)) {
-    const double share = sampled->side.test_share;
-    info_.estimated_rows =
-        ShareOfRows(info_.estimated_rows, sampled->side.is_test ? share : 1 - share);
+    info_.estimated_rows = ShareOfRows(info_.estimated_rows, ShareOfSide(sampled->side));
+    sampling_stages_ = stages_.size() + 1;
   } else {
+    has_filter_ = true;
     info_.schema = std::get<ScanPlan::FilteredRows>(stage).schema;
     info_.counting = std::max(info_.counting, SourceInfo::Counting::kByScanning);
   }
   info_.can_shuffle_splits = false;
-  if (!std::holds_alternative<End>(stage)) last_filter_ = static_cast<int>(stages_.size());
   stages_.push_back(std::move(stage));
 }
 
 void Scan::Request() {
-  ScanRequest request{.columns = columns_,
+  source_columns_ = columns_;
+  const auto is_wanted = [&](const char* added) {
+    return !columns_ || std::erase(*source_columns_, added) > 0;
+  };
+  adds_paths_ = opened_.adds_paths && is_wanted(kPathColumn);
+  adds_row_ids_ = opened_.adds_row_ids && is_wanted(kRowIdColumn);
+  ScanRequest request{.columns = source_columns_,
                       .split_rows = variant_.split_rows,
                       .shuffle_key = variant_.shuffle_key,
                       .block_bytes = variant_.block_bytes};
-  adds_paths_ = opened_.adds_paths && (!columns_ || std::erase(*request.columns, kPathColumn) > 0);
   if (!by_source_.empty()) request.keeps = KeepsOf(by_source_);
+  if (kept_files_) {
+    request.keeps = [this](int64_t split, int64_t row) -> bool {
+      return (*kept_files_)[opened_.source->FilesOf(split)[row]];
+    };
+  }
   const bool asks = request.columns || variant_ != ScanVariant() || request.keeps;
   source_ = asks ? opened_.source->Serve(request) : nullptr;
   if (!source_) source_ = opened_.source;
-  info_ = source_->info();
+  const bool had_numbers = std::exchange(numbers_, nullptr) != nullptr;
+  if (had_numbers || (adds_row_ids_ && !source_->info().row_files)) Number();
+  Describe();
+}
 
+void Scan::Number() {
+  if (numbers_) return;
+  numbers_ = std::make_shared<RowNumbers>(opened_, source_, variant_.split_rows.value_or(0));
+}
+
+void Scan::Describe() {
+  info_ = source_->info();
   projection_.reset();
-  if (request.columns && *request.columns != info_.schema->field_names()) {
+  if (source_columns_ && *source_columns_ != info_.schema->field_names()) {
     arrow::FieldVector fields;
     projection_.emplace();
-    for (const std::string& name : *request.columns) {
+    for (const std::string& name : *source_columns_) {
       fields.push_back(
           info_.schema->field(projection_->emplace_back(info_.schema->GetFieldIndex(name))));
     }
     info_.schema = arrow::schema(std::move(fields), info_.schema->metadata());
   }
-  if (adds_paths_) {
-    info_.schema = *info_.schema->AddField(info_.schema->num_fields(),
-                                           arrow::field(kPathColumn, arrow::utf8()));
-  }
-  if (adds_paths_ || !pruned_.empty()) info_.can_shuffle_splits = false;
+  const auto append = [&](const char* name) {
+    info_.schema =
+        *info_.schema->AddField(info_.schema->num_fields(), opened_.schema->GetFieldByName(name));
+  };
+  if (adds_paths_) append(kPathColumn);
+  if (adds_row_ids_ && info_.schema) append(kRowIdColumn);
+  if (adds_paths_ || adds_row_ids_ || !pruned_.empty()) info_.can_shuffle_splits = false;
   if (!pruned_.empty()) {
     const auto kept = static_cast<double>(std::ssize(pruned_) - pruned_splits());
     info_.estimated_rows =
@@ -243,33 +213,44 @@ void Scan::Request() {
 }
 
 std::shared_ptr<const Scan> Scan::With(ScanVariant variant) const {
-  // All but a filter know their rows by the splits' numbers.
-  const auto is_filter = [](const Stage& stage) {
-    return std::holds_alternative<ScanPlan::FilteredRows>(stage);
-  };
-  if (!pruned_.empty() || !std::ranges::all_of(stages_, is_filter)) variant.split_rows.reset();
+  const bool has_end = std::ranges::any_of(
+      stages_, [](const Stage& stage) { return std::holds_alternative<End>(stage); });
+  // Files are spread over their pieces, so those have no first rows. Without identities, a sample
+  // knows its rows by the splits' numbers.
+  const bool keeps_cut = opened_.ordering->rows_have_identity
+                             ? has_end && info_.row_files
+                             : has_end || sampling_stages_ > 0 || !pruned_.empty();
+  if (keeps_cut) variant.split_rows.reset();
   const auto scan = std::make_shared<Scan>(*this);
   if (variant == variant_) return scan;
   scan->variant_ = variant;
   scan->Request();
-  if (counter_) scan->counter_ = counter_->With(variant);
+  const bool is_recut =
+      variant.split_rows != variant_.split_rows &&
+      (variant_.split_rows || scan->source_->info().num_splits != source_->info().num_splits);
+  if (!is_recut || !opened_.ordering->rows_have_identity || info_.row_files ||
+      (!has_end && plan_->predicates.empty())) {
+    if (counter_) scan->counter_ = counter_->With(variant);
+    return scan;
+  }
+  scan->pruned_.clear();
+  scan->stages_.clear();
+  scan->sampling_stages_ = 0;
+  scan->has_filter_ = false;
+  scan->counter_.reset();
+  const Cancellation never;
+  const ScopedSession io(cache_, never);
+  scan->failure_ = scan->Select({.threads = threads_,
+                                 .cancellation = &never,
+                                 .session = io.get(),
+                                 .ordering = opened_.ordering});
+  if (!scan->failure_.ok()) scan->pruned_.clear();
   return scan;
 }
 
 bool Scan::IsRead(int64_t split) const {
   return (pruned_.empty() || !pruned_[split]) &&
          (opened_.notes.empty() || !opened_.notes.contains(PathOf(split)));
-}
-
-Result<std::unique_ptr<SplitReader>> Scan::Open(int64_t split, int64_t first_row,
-                                                const ReadContext& context) const {
-  const bool is_read = IsRead(split);
-  if (is_read && stages_.empty() && !projection_ && !adds_paths_) {
-    return source_->Open(split, first_row, context);
-  }
-  auto reader = std::make_unique<Reader>(*this, split, first_row, context);
-  if (is_read) ARROW_RETURN_NOT_OK(reader->Start());
-  return reader;
 }
 
 void Scan::Prefetch(int64_t split, int64_t first_row, const ReadContext& context) const {
@@ -287,6 +268,7 @@ Result<std::vector<int64_t>> Scan::CountByReading(int64_t split, const ReadConte
 }
 
 Result<std::vector<int64_t>> Scan::CountBlocks(int64_t split, const ReadContext& context) const {
+  ARROW_RETURN_NOT_OK(failure_);
   if (!IsRead(split)) return std::vector<int64_t>();
   const auto count = [&] {
     return counter_ ? counter_->CountByReading(split, context)
@@ -297,26 +279,39 @@ Result<std::vector<int64_t>> Scan::CountBlocks(int64_t split, const ReadContext&
                         info_.counting == SourceInfo::Counting::kByScanning
                             ? known.Get(variant_.split_rows.value_or(0), split, count)
                             : count());
-  for (const Stage& stage : std::span(stages_).subspan(counter_ ? counter_->stages_.size() : 0)) {
-    const auto* sampled = std::get_if<ScanPlan::SampledRows>(&stage);
-    int64_t row = 0;
-    for (int64_t& rows : blocks) {
-      const int64_t first = std::exchange(row, row + rows);
-      if (sampled != nullptr) {
-        const uint64_t key = Hash(sampled->position_key, split);
-        rows = 0;
-        for (int64_t at = first; at < row; ++at) rows += sampled->side.Holds({key, at}) ? 1 : 0;
-      } else if (const End& end = std::get<End>(stage); split == end.split) {
-        rows = std::clamp<int64_t>(end.row - first, 0, rows);
-      }
+  if (!counter_ && sampling_stages_ > 0) ARROW_RETURN_NOT_OK(SampleBlocks(split, context, blocks));
+  for (const Stage& stage :
+       std::span(stages_).subspan(counter_ ? counter_->stages_.size() : sampling_stages_)) {
+    const End& end = std::get<End>(stage);
+    if (split != end.split) continue;
+    for (int64_t row = 0; int64_t& rows : blocks) {
+      rows = std::clamp<int64_t>(end.row - std::exchange(row, row + rows), 0, rows);
     }
-    std::erase(blocks, 0);
   }
+  std::erase(blocks, 0);
   return blocks;
 }
 
 int64_t Scan::EstimateRows(int64_t split) const {
-  return IsRead(split) ? source_->EstimateRows(split) : 0;
+  if (!IsRead(split)) return 0;
+  int64_t rows = 0;
+  if (source_->info().counting == SourceInfo::Counting::kFromMetadata) {
+    const Cancellation never;
+    const std::vector<int64_t> blocks =
+        source_->CountBlocks(split, CountingContext(never, {}, nullptr))
+            .ValueOr(std::vector<int64_t>{1});
+    rows = std::reduce(blocks.begin(), blocks.end());
+  } else {
+    rows = source_->EstimateRows(split);
+  }
+  for (const Stage& stage : stages_) {
+    if (const auto* sampled = std::get_if<ScanPlan::SampledRows>(&stage)) {
+      rows = std::max(std::min<int64_t>(rows, 1), ShareOfRows(rows, ShareOfSide(sampled->side)));
+    } else if (const auto* end = std::get_if<End>(&stage); end != nullptr && split == end->split) {
+      rows = end->row;
+    }
+  }
+  return rows;
 }
 
 ReadContext CountingContext(const Cancellation& cancellation, const ErrorPolicy& errors,

@@ -34,21 +34,21 @@ struct FileCatalog {
   int64_t SizeOf(int64_t file) const { return files->files[file].size; }
 
   /// How many of these files, from the first on, make a block.
-  int64_t BlockRows(FileNumbers numbers) const {
+  int64_t BlockRows(FileNumbers numbers, int64_t block_bytes) const {
     int64_t weight = 0;
     int64_t rows = 0;
     for (const int64_t file : numbers) {
       weight += std::max(SizeOf(file), ordering->whole_files.least_file_bytes);
-      if (rows > 0 && weight > ordering->block_bytes) break;
+      if (rows > 0 && weight > block_bytes) break;
       ++rows;
     }
     return rows;
   }
 
-  std::vector<int64_t> Blocks(FileNumbers numbers) const {
+  std::vector<int64_t> Blocks(FileNumbers numbers, int64_t block_bytes) const {
     std::vector<int64_t> blocks;
     for (; !numbers.empty(); numbers = numbers.subspan(blocks.back())) {
-      blocks.push_back(BlockRows(numbers));
+      blocks.push_back(BlockRows(numbers, block_bytes));
     }
     return blocks;
   }
@@ -60,6 +60,7 @@ struct Splits {
 
   int64_t size() const { return std::ssize(starts) - 1; }
   void Close() { starts.push_back(std::ssize(files)); }
+  void DropEmpty() { starts.erase(std::ranges::unique(starts).begin(), starts.end()); }
   FileNumbers at(int64_t split) const {
     return FileNumbers(files).subspan(starts[split], starts[split + 1] - starts[split]);
   }
@@ -151,16 +152,15 @@ Result<ArrayPtr> ReadColumn(const FileCatalog& catalog, FileNumbers numbers, Fil
              : ContentColumn<int64_t>(catalog, numbers, type, context);
 }
 
-class WholeFileSource final : public Source,
-
-                              public std::enable_shared_from_this<WholeFileSource> {
+class WholeFileSource final : public Source, public std::enable_shared_from_this<WholeFileSource> {
  public:
   WholeFileSource(std::shared_ptr<const FileCatalog> catalog, Splits splits,
-                  std::vector<FileColumn> columns, SourceInfo info)
+                  std::vector<FileColumn> columns, SourceInfo info, int64_t block_bytes)
       : catalog_(std::move(catalog)),
         splits_(std::make_shared<Splits>(std::move(splits))),
         columns_(std::move(columns)),
-        info_(std::move(info)) {
+        info_(std::move(info)),
+        block_bytes_(block_bytes) {
     info_.num_splits = splits_->size();
     info_.estimated_rows = std::ssize(splits_->files);
   }
@@ -175,6 +175,10 @@ class WholeFileSource final : public Source,
     return first + " and " + std::to_string(numbers.size() - 1) + " more";
   }
 
+  FileNumbers FilesOf(int64_t split) const override { return splits_->at(split); }
+
+  int64_t EstimateRows(int64_t split) const override { return std::ssize(splits_->at(split)); }
+
   Result<std::unique_ptr<SplitReader>> Open(int64_t split, int64_t first_row,
                                             const ReadContext& context) const override {
     return std::make_unique<Reader>(shared_from_this(), splits_->at(split), first_row, context);
@@ -182,18 +186,20 @@ class WholeFileSource final : public Source,
 
   Result<std::vector<int64_t>> CountBlocks(int64_t split,
                                            const ReadContext& /*context*/) const override {
-    return catalog_->Blocks(splits_->at(split));
+    return catalog_->Blocks(splits_->at(split), block_bytes_);
   }
 
   SourcePtr Serve(const ScanRequest& request) const override {
     Splits splits = request.keeps ? splits_->Keeping(request.keeps) : *splits_;
+    if (catalog_->ordering->rows_have_identity && !info_.splits_are_chosen) splits.DropEmpty();
     if (request.split_rows && !info_.splits_are_chosen) splits = splits.Spread(*request.split_rows);
     std::vector<FileColumn> columns = columns_;
     SourceInfo info = info_;
     if (request.columns)
       info.schema = SelectFields(*info_.schema, *request.columns, columns_, columns);
     return std::make_shared<WholeFileSource>(catalog_, std::move(splits), std::move(columns),
-                                             std::move(info));
+                                             std::move(info),
+                                             request.block_bytes.value_or(block_bytes_));
   }
 
  private:
@@ -209,7 +215,9 @@ class WholeFileSource final : public Source,
     Result<std::optional<SourceBlock>> Next() override {
       if (row_ >= std::ssize(numbers_)) return std::nullopt;
       const FileCatalog& catalog = *source_->catalog_;
-      while (block_end_ <= row_) block_end_ += catalog.BlockRows(numbers_.subspan(block_end_));
+      while (block_end_ <= row_) {
+        block_end_ += catalog.BlockRows(numbers_.subspan(block_end_), source_->block_bytes_);
+      }
       const FileNumbers block = numbers_.subspan(row_, block_end_ - row_);
       const SchemaPtr& schema = source_->info_.schema;
       arrow::ArrayVector columns;
@@ -234,6 +242,7 @@ class WholeFileSource final : public Source,
   std::shared_ptr<const Splits> splits_;
   std::vector<FileColumn> columns_;
   SourceInfo info_;
+  int64_t block_bytes_;
 };
 
 Splits CutFileList(const FileCatalog& catalog, int64_t wanted) {
@@ -242,7 +251,7 @@ Splits CutFileList(const FileCatalog& catalog, int64_t wanted) {
   splits.files.resize(total);
   std::iota(splits.files.begin(), splits.files.end(), 0);
   if (wanted == 0) {
-    for (const int64_t rows : catalog.Blocks(splits.files)) {
+    for (const int64_t rows : catalog.Blocks(splits.files, catalog.ordering->block_bytes)) {
       splits.starts.push_back(splits.starts.back() + rows);
     }
   }
@@ -295,9 +304,14 @@ Result<SourcePtr> OpenWholeFiles(FileListPtr files, const WholeFileOptions& opti
       .content = std::make_shared<ContentStamper>(catalog->files),
       .splits_are_chosen = context.num_splits > 0,
       .names_own_paths = true,
-      .can_leave_out_rows = true};
+      .can_leave_out_rows = true,
+      .row_files = catalog->files};
+  for (int column = 1; column < info.schema->num_fields(); ++column) {
+    info.listed_columns.push_back(info.schema->field(column)->name());
+  }
   return std::make_shared<WholeFileSource>(catalog, CutFileList(*catalog, context.num_splits),
-                                           std::move(columns), std::move(info));
+                                           std::move(columns), std::move(info),
+                                           context.ordering->block_bytes);
 }
 
 }  // namespace

@@ -86,15 +86,25 @@ std::optional<std::vector<std::string>> CollectSteps(const Bound& bound,
   return columns;
 }
 
-/// Takes the outermost filter that has only native steps between it and a source.
-Status PushFilters(Bound& bound) {
+/// Whether the scan stage can run it: it is native, and gives the same rows in every epoch, once
+/// each.
+bool IsPlainStep(const Operator& op) {
+  const Properties properties = op.properties();
+  return FunctionOptionsOf(op) == nullptr && !properties.draws_order && !properties.repeats_rows;
+}
+
+/// Takes the outermost filter that has only plain steps between it and a source. Unless its
+/// rows are `counted`, only for the sake of a limit that follows.
+Status PushFilters(Bound& bound, bool counted) {
+  const auto* limit = bound.as<LimitOptions>();
+  counted = counted || (limit != nullptr && !limit->per_rank);
   Bound* read = &bound;
-  while (read->op ? FunctionOptionsOf(*read->op) == nullptr : read->is_in_source) {
+  while (read->op ? IsPlainStep(*read->op) : read->is_in_source) {
     read = read->inputs.data();
   }
   const bool filters = bound.op && bound.op->count_effect() == CountEffect::kChanges;
-  if (!filters || read->read == nullptr || !read->schema || !IsCountable(*read)) {
-    for (Bound& input : bound.inputs) ARROW_RETURN_NOT_OK(PushFilters(input));
+  if (!counted || !filters || read->read == nullptr || !read->schema || !IsCountable(*read)) {
+    for (Bound& input : bound.inputs) ARROW_RETURN_NOT_OK(PushFilters(input, counted));
     return {};
   }
   Bound counting = bound;
@@ -115,7 +125,11 @@ Status PushRowsDown(Bound& root, const std::optional<Sharding>& sharding) {
   // Which side a row is on must not depend on whether a plan is sharded, so splits come first.
   ARROW_RETURN_NOT_OK(PushSplits(root));
   if (!sharding) return {};
-  ARROW_RETURN_NOT_OK(PushFilters(root));
+  const bool draws_pieces = root.Any([](const Bound& bound) {
+    return bound.read != nullptr && bound.opened.ordering->draws_pieces;
+  });
+  const bool keeps_all = sharding->remainder == Remainder::kKeep && !sharding->rows_per_rank;
+  ARROW_RETURN_NOT_OK(PushFilters(root, !(draws_pieces && keeps_all)));
   const bool checked = sharding->remainder != Remainder::kKeep && !sharding->rows_per_rank;
   PushLimits(root, checked ? CountEffect::kUsuallyKeeps : CountEffect::kKeeps);
   return {};

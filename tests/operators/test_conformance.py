@@ -1,4 +1,7 @@
-"""What every stream operator must do. A new one adds an entry to OPERATORS."""
+"""What every operator that changes the order or the choice of rows must do.
+
+A new one adds an entry to OPERATORS.
+"""
 
 import collections
 import itertools
@@ -15,6 +18,7 @@ from extending.methods import sort_within
 
 import feedrail as fr
 from support import flat, ids
+from support.key_hash import is_test_key
 
 ROWS = list(range(240))
 
@@ -23,6 +27,8 @@ class Operator(NamedTuple):
     name: str  # in the statistics
     apply: Callable[[fr.Dataset], fr.Dataset]
     rows: list[int]  # that come out, in any order
+    has_length: bool = True  # in one process, without running
+    is_counted: bool = True  # under equal shards, so that one rank's state tells of all
 
 
 OPERATORS = [
@@ -32,6 +38,13 @@ OPERATORS = [
     Operator("union", lambda ds: ds.union(ds), ROWS * 2),
     Operator("mix", lambda ds: fr.mix([ds, ds], [1, 3]), ROWS * 2),
     Operator("sort_within", lambda ds: sort_within(ds, "key", window=50), ROWS),
+    Operator("sample", lambda ds: ds.sample(2), ROWS * 2, has_length=False, is_counted=False),
+    Operator(
+        "train_test_split",
+        lambda ds: ds.train_test_split(0.25, seed=3, by="id")[0],
+        [n for n in ROWS if not is_test_key([n], 0.25, 3)],
+        has_length=False,
+    ),
 ]
 
 
@@ -70,7 +83,9 @@ def test_the_rows_and_their_count_do_not_depend_on_the_machine(operator, ds):
     whole = batches(ds)
     assert sorted(flat(whole)) == sorted(operator.rows)
     assert batches(ds.with_options(threads=1, memory_limit="64KiB")) == whole
-    assert ds.count() == len(operator.rows) == 10 * len(ds.iter_batches(batch_size=10, epoch=0))
+    assert ds.count() == len(operator.rows)
+    if operator.has_length:
+        assert len(ds.iter_batches(batch_size=10, epoch=0)) == len(whole)
 
 
 def test_fewer_columns_give_the_same_rows(ds):
@@ -113,11 +128,16 @@ def test_resuming_after_any_batch_gives_the_rest(ds):
         assert before + batches(ds, state) == whole
 
 
-def test_resuming_on_other_ranks_from_one_state_gives_each_remaining_row_once(operator, ds):
-    ranks = [stopped(ds.shard(rank, 2), 3) for rank in range(2)]
-    seen = flat(flat(before) for before, _ in ranks)
-    seen += flat(flat(batches(ds.shard(rank, 3), ranks[0][1])) for rank in range(3))
-    assert sorted(seen) == sorted(operator.rows)
+def test_resuming_on_other_ranks_gives_each_remaining_row_once(operator, ds):
+    remainder = "drop" if operator.is_counted else "keep"
+    taken, states = zip(
+        *(stopped(ds.shard(rank, 2, remainder=remainder), 3) for rank in range(2)), strict=True
+    )
+    state = states[0] if operator.is_counted else states
+    taken += tuple(batches(ds.shard(rank, 3, remainder=remainder), state) for rank in range(3))
+    seen, expected = collections.Counter(flat(flat(taken))), collections.Counter(operator.rows)
+    assert seen <= expected
+    assert (expected - seen).total() == (len(operator.rows) % 3 if operator.is_counted else 0)
 
 
 def test_a_state_is_refused_without_the_operator(ds, source):

@@ -63,10 +63,12 @@ def parse_options(
     parts: Sequence[str] = (),
     on_request: Sequence[str] = (),
     release: bool = False,
+    own: Callable[[Callable[..., Any]], None] | None = None,
 ) -> argparse.Namespace:
     """Reads every workload's options. `only` lists the parts to run, by default all `parts`.
 
-    With `release`, the workload can also run beside another copy of Feedrail.
+    With `release`, the workload can also run beside another copy of Feedrail. `own` is given
+    `add_argument`, for options that only this workload has.
     """
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -76,6 +78,8 @@ def parse_options(
         add("--only", nargs="+", choices=[*parts, *on_request], default=parts, help="parts to run")
     if release:
         add("--release", type=_package, metavar="DIR", help="another Feedrail to compare with")
+    if own:
+        own(add)
     add("--without", nargs="+", default=[], metavar="NAME", help="contenders to leave out")
     add("--repeats", type=int, default=5, help="samples behind each median (default: 5)")
     add("--peers", type=Path, default=ROOT / ".venv-peers", help="the peers' environment")

@@ -204,6 +204,7 @@ void BindLoader(nb::module_& m) {
            "collate"_a.none(), "finalize"_a.none(), "finalize_only_copies"_a,
            "The pass refers to the callables weakly.")
       .def("set_epoch", [](Loader& self, int64_t epoch) { Unwrap(self.SetEpoch(epoch)); })
+      .def("seek", [](Loader& self, int64_t batches) { Unwrap(self.Seek(batches)); })
       .def("length",
            [](const LoaderPtr& self, RankPair rank) {
              return Interruptibly(

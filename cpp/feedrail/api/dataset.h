@@ -98,6 +98,16 @@ class Dataset {
   [[nodiscard]] std::pair<Dataset, Dataset> TrainTestSplit(double test_size,
                                                            std::optional<uint64_t> seed = {}) const;
 
+  /// The same by the values of key columns: equal keys are on one side, in any dataset.
+  [[nodiscard]] std::pair<Dataset, Dataset> TrainTestSplitBy(
+      const std::vector<std::string>& by, double test_size,
+      std::optional<uint64_t> seed = {}) const;
+
+  /// Each row `rate` times on average, drawn anew in each epoch. Its copies follow it.
+  [[nodiscard]] Dataset Sample(double rate, std::optional<uint64_t> seed = {}) const;
+  [[nodiscard]] Dataset Sample(const arrow::compute::Expression& rate,
+                               std::optional<uint64_t> seed = {}) const;
+
   /// One rank's share of the rows. It applies at the source, wherever it is written.
   [[nodiscard]] Dataset Shard(int64_t rank, int64_t world_size,
                               const ShardOptions& options = {}) const;

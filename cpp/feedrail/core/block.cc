@@ -13,9 +13,9 @@ int64_t Block::num_rows() const { return rows ? rows->num_rows() : 0; }
 
 int64_t Block::bytes() const {
   if (remote) return std::llround(remote->row_bytes * static_cast<double>(num_rows()));
-  if (!results) return BytesOf(*rows);
+  if (!results && !parts) return BytesOf(*rows);
   int64_t total = 0;
-  for (const Block& result : *results) total += result.bytes();
+  for (const Block& each : results ? *results : *parts) total += each.bytes();
   return total;
 }
 

@@ -44,14 +44,18 @@ struct Block {
   std::shared_ptr<const Origin> origin;  ///< Null once rows of several splits are mixed.
   bool ends_split = false;               ///< Set where that is known without reading on.
   bool continued = false;                ///< More output for the same input block follows.
+  /// Skipped rows that it stands for beside its own, and that its resume point counts. Set only for
+  /// a consumer that makes them up.
+  int64_t lost = 0;
   ResumePoint resume_point;
   std::shared_ptr<Reservation> memory;  ///< Shared by the parts of a block that was cut.
   Timeline timeline;
 
-  // With either of these, `rows` has no columns. Only a consumer that asked for such blocks gets
+  // With any of these, `rows` has no columns. Only a consumer that asked for such blocks gets
   // any.
   std::optional<RemoteRows> remote;
   std::shared_ptr<std::vector<Block>> results;  ///< What a worker has made of the rows already.
+  std::shared_ptr<std::vector<Block>> parts;    ///< For a worker to join, since some are remote.
 
   int64_t num_rows() const;
   int64_t bytes() const;

@@ -34,6 +34,7 @@ class MemoryBudget {
       : limit_(limit), used_(std::move(used)) {}
 
   int64_t limit() const { return limit_; }
+  int64_t used() const { return used_->current(); }
   bool HasRoom(int64_t bytes) const { return used_->current() + kept_ + bytes <= limit_; }
 
   /// Lets the buffer pool return this run's stock, even if some blocks are still around.

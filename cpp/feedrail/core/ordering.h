@@ -55,6 +55,8 @@ struct OrderingPolicy {
     int64_t most_counted_bytes = int64_t{4} << 20;
     /// A filtered source is shared out by estimates only if each rank gets this many pieces.
     int64_t fewest_filtered_pieces = 8;
+    /// The blocks that the streams and inputs which are open at once divide among them.
+    int64_t shared_blocks = 8;
     /// The most inputs of a union that take turns at once. Further ones wait for one to end.
     int64_t most_open_inputs = 16;
     /// A chunk of storage stays one block up to this size, so that its batches need no second copy.
@@ -71,6 +73,10 @@ struct OrderingPolicy {
     int64_t usual_rows = 1024;
     /// A filter's blocks hold this many of a later function's batches, lest those all be short.
     int64_t batches_before_filter = 4;
+    /// A function's input is also cut after every so many blocks' rows, as estimated. Any rank can
+    /// work those cuts out for another.
+    int64_t blocks_in_cell = 8;
+    int64_t blocks_in_chosen_cell = 64;
     /// The most results that are joined into one block.
     int64_t most_joined_results = 1024;
   } functions;

@@ -97,8 +97,8 @@ class StoredCursors {
       entry.depth = std::max(entry.depth, child.depth + 1);
       ARROW_RETURN_NOT_OK(CheckSize(entry.bytes += child.bytes));
     }
-    // An operator adds at most a chunk's level and a state's, and sharding adds one.
-    if (entry.depth > 2 * std::ssize(plan_.operators) + 2) return Misfit();
+    // A source that makes up skips has the most levels of any operator. Sharding adds two.
+    if (entry.depth > 4 * std::ssize(plan_.operators) + 3) return Misfit();
     entry.cursor = std::make_shared<const Cursor>(std::move(cursor));
     entries_.push_back(std::move(entry));
     return {};
@@ -163,7 +163,7 @@ Result<const OrderingPolicy*> StoredOrdering(const Json& state, const OrderingPo
 
 Status CheckFingerprints(const Json& state, const Executable& plan) {
   if (state.at("plan") !=
-      Hex(state.at("version") == 1 ? plan.released_fingerprint : plan.plan_fingerprint)) {
+      Hex(state.at("version") == 1 ? plan.released_fingerprint : plan.state_fingerprint)) {
     return Status::Invalid(
         "the loader state is from another plan: the operators, their arguments or a seed differ. "
         "Build the dataset as it was when the state was saved, or start the epoch afresh.");
@@ -250,7 +250,7 @@ std::string EncodeState(const Checkpoint& checkpoint, const Executable& plan,
   Json state = {{"format", kStateFormat},
                 {"version", kStateVersion},
                 {"ordering", plan.settings.ordering->version},
-                {"plan", Hex(plan.plan_fingerprint)},
+                {"plan", Hex(plan.state_fingerprint)},
                 {"files", Hex(plan.files_fingerprint)},
                 {"epoch", checkpoint.epoch},
                 {"rank", checkpoint.rank.rank},

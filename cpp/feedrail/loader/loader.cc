@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "feedrail/exec/operators/equal_shards.h"
 #include "feedrail/loader/resume.h"
+#include "feedrail/loader/seek.h"
 
 namespace feedrail::internal {
 namespace {
@@ -53,6 +53,15 @@ int64_t Loader::BatchRows(const Executable& plan, Rank rank) const {
   return options_.batch_size.value_or(must_agree ? plan.usual_block_rows : 0);
 }
 
+Status Loader::Begin(Checkpoint& start, int64_t batches, const Executable& plan,
+                     const StreamContext& context) const {
+  ARROW_ASSIGN_OR_RAISE(start.cursor, plan.Start(start.rank, context));
+  if (context.equal_counts) start.history = History{{plan.Whole(start.rank.world)}};
+  if (batches == 0) return {};
+  return SeekBatch(start, batches, BatchRows(plan, start.rank), plan,
+                   ScratchContext(plan, start.epoch, start.rank, context.cancellation));
+}
+
 Result<Loader::Started> Loader::Start(Rank rank, Hooks hooks,
                                       const std::shared_ptr<Cancellation>& cancellation) {
   const Nanos began = Now();
@@ -60,6 +69,7 @@ Result<Loader::Started> Loader::Start(Rank rank, Hooks hooks,
   const std::vector<Checkpoint> loaded = loaded_;
   Checkpoint start{next_epoch_, rank};
   const bool may_move_on = !epoch_was_set_;
+  const int64_t sought = sought_;
   lock.unlock();
   ARROW_ASSIGN_OR_RAISE(const auto plan, Compiled(*cancellation, OrderingOf(loaded)));
 
@@ -72,13 +82,12 @@ Result<Loader::Started> Loader::Start(Rank rank, Hooks hooks,
   if (!start.begun) {
     StreamContext counting = context;
     counting.cancellation = cancellation;
-    ARROW_ASSIGN_OR_RAISE(start.cursor, plan->Start(rank, counting));
-    if (context.equal_counts) start.history.emplace();
-    // At another world size the plan is likely to have another rows_per_rank.
-    if (context.equal_counts && plan->has_rows_per_rank) {
-      start.history->origin = {
-          WholeEqualShards(*plan_.scope().sharding->rows_per_rank, rank.world)};
-    }
+    ARROW_RETURN_NOT_OK(Begin(start, sought, *plan, counting));
+  }
+  if (plan->has_split && plan->settings.ordering->version == 1 && !loaded.empty()) {
+    run->stats->Warn(
+        "this loader state is from Feedrail 0.1.0. Its epoch keeps the rows that train_test_split "
+        "chose then, but later epochs have others: see the changelog to keep the test set.");
   }
   ARROW_RETURN_NOT_OK(cancellation->Check());
   context.ordered = options_.preserve_order;
@@ -97,6 +106,7 @@ Result<Loader::Started> Loader::Start(Rank rank, Hooks hooks,
   next_epoch_ = current_.start.epoch + 1;
   epoch_was_set_ = false;
   loaded_.clear();
+  sought_ = 0;
   lock.unlock();
   return started;
 }
@@ -104,8 +114,26 @@ Result<Loader::Started> Loader::Start(Rank rank, Hooks hooks,
 Status Loader::SetEpoch(int64_t epoch) {
   if (epoch < 0) return Status::Invalid("epoch must not be negative: ", epoch);
   const std::scoped_lock lock(mutex_);
-  if (epoch != std::exchange(next_epoch_, epoch)) loaded_.clear();
+  if (epoch != std::exchange(next_epoch_, epoch)) {
+    loaded_.clear();
+    sought_ = 0;
+  }
   epoch_was_set_ = true;
+  return {};
+}
+
+Status Loader::Seek(int64_t batches) {
+  if (batches < 0) return Status::Invalid("seek takes a number of batches, not ", batches, ".");
+  if (!options_.preserve_order && batches > 0) {
+    return Status::Invalid(
+        "a loader with preserve_order=False cannot seek, since its order "
+        "depends on timing. Use preserve_order=True.");
+  }
+  Current replaced;
+  const std::scoped_lock lock(mutex_);
+  std::swap(current_, replaced);
+  loaded_.clear();
+  sought_ = batches;
   return {};
 }
 
@@ -118,6 +146,7 @@ Result<std::optional<int64_t>> Loader::Length(Rank rank,
   // `list(loader)` asks too, and must not cost an extra pass over the files.
   context.may_scan = plan_.scope().sharding.has_value();
   ARROW_ASSIGN_OR_RAISE(const CursorPtr start, plan->Start(rank, context));
+  context.counts_shares = true;
   ARROW_ASSIGN_OR_RAISE(const int64_t rows, plan->root->Count(start, context));
   if (rows == kUnknownCount || rows == kEndless) return std::nullopt;
   const bool short_batch = rows % batch_rows != 0 && !(options_.drop_last && options_.batch_size);
@@ -155,6 +184,7 @@ Result<std::string> Loader::Save(Rank rank, int batches_ago,
   const Current current = current_;
   Checkpoint checkpoint{next_epoch_, rank};
   const bool moved_on = epoch_was_set_;
+  const int64_t sought = sought_;
   lock.unlock();
   ARROW_ASSIGN_OR_RAISE(auto plan, Compiled(*cancellation, OrderingOf(loaded)));
 
@@ -162,6 +192,9 @@ Result<std::string> Loader::Save(Rank rank, int batches_ago,
     ARROW_ASSIGN_OR_RAISE(
         checkpoint,
         Resume(loaded, rank, *plan, ScratchContext(*plan, checkpoint.epoch, rank, cancellation)));
+  } else if (sought > 0) {
+    ARROW_RETURN_NOT_OK(Begin(checkpoint, sought, *plan,
+                              ScratchContext(*plan, checkpoint.epoch, rank, cancellation)));
   } else if (current.pass && !(moved_on && current.pass->stopped())) {
     plan = current.plan;
     StreamContext context =
@@ -188,6 +221,7 @@ Status Loader::Load(const std::vector<std::string>& states, std::optional<Rank> 
   const std::scoped_lock lock(mutex_);
   std::swap(current_, replaced);
   loaded_ = std::move(loaded);
+  sought_ = 0;
   next_epoch_ = epoch;
   epoch_was_set_ = false;
   return {};

@@ -43,6 +43,9 @@ class Loader {
   /// A loaded state stays in force if it is of that epoch.
   Status SetEpoch(int64_t epoch);
 
+  /// Has the next pass begin at that batch of its epoch, in place of a loaded state.
+  Status Seek(int64_t batches);
+
   /// The batches in an epoch; nothing if only running can tell, or there is no end.
   Result<std::optional<int64_t>> Length(Rank rank,
                                         const std::shared_ptr<Cancellation>& cancellation);
@@ -67,6 +70,9 @@ class Loader {
   Result<std::shared_ptr<const Executable>> Compiled(const Cancellation& cancellation,
                                                      const OrderingPolicy* ordering = nullptr);
   int64_t BatchRows(const Executable& plan, Rank rank) const;
+  /// Sets the cursor at which `start`'s rank has had so many batches of its epoch.
+  Status Begin(Checkpoint& start, int64_t batches, const Executable& plan,
+               const StreamContext& context) const;
   Result<Checkpoint> Locate(const Current& current, int batches_ago, int64_t next_epoch,
                             const Executable& plan, const StreamContext& context) const;
 
@@ -78,6 +84,7 @@ class Loader {
   int64_t next_epoch_;
   bool epoch_was_set_ = false;  ///< Since the last pass started or a state was loaded.
   std::vector<Checkpoint> loaded_;
+  int64_t sought_ = 0;
   Current current_;
 };
 

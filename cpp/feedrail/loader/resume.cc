@@ -4,6 +4,8 @@
 #include <set>
 #include <utility>
 
+#include "feedrail/loader/seek.h"
+
 namespace feedrail::internal {
 namespace {
 
@@ -22,37 +24,37 @@ const Checkpoint* Own(const std::vector<Checkpoint>& states, Rank rank) {
   return own != states.end() ? &*own : nullptr;
 }
 
-/// Works out cursors by running the plan on counts alone.
-class DryRun {
+/// Works out other ranks' cursors from counts alone.
+class Reckoner {
  public:
-  DryRun(const Executable& plan, StreamContext context)
+  Reckoner(const Executable& plan, StreamContext context)
       : plan_(plan), context_(std::move(context)) {
-    context_.dry_run = context_.equal_counts = context_.ordered = true;
+    context_.equal_counts = context_.ordered = true;
+    context_.dry_run = !context_.ordering().draws_pieces;
   }
 
-  /// Where `rank` stands once it has delivered `rows` rows of its share of `cursors`.
-  Result<CursorPtr> After(const Cursors& cursors, Rank rank, int64_t rows) const {
-    ShardAssigner assigner{rank.rank, rank.world};
-    ARROW_ASSIGN_OR_RAISE(const CursorPtr start, plan_.root->Reshard(cursors, assigner, context_));
-    ARROW_ASSIGN_OR_RAISE(StreamPtr stream, plan_.root->Open(start, context_));
-    Input input(std::move(stream), start, kNoOperator);
-    for (Timeline waits; rows > 0; waits.clear()) {
-      ARROW_ASSIGN_OR_RAISE(const std::optional<Block> block, input.Take(rows, waits));
-      if (!block) return Status::Invalid("the loader state is past the end of the dataset.");
-      rows -= block->num_rows();
+  /// Where the assigner's ranks stand once each has delivered `rows` rows of its share of
+  /// `cursors`.
+  Result<Cursors> After(const Cursors& cursors, ShardAssigner assigner, int64_t rows) const {
+    ARROW_ASSIGN_OR_RAISE(Cursors shares, plan_.root->Reshard(cursors, assigner, context_));
+    for (CursorPtr& share : shares) {
+      ARROW_RETURN_NOT_OK(context_.cancellation->Check());
+      ARROW_ASSIGN_OR_RAISE(const Advanced moved, context_.dry_run
+                                                      ? RunPast(*plan_.root, share, rows, context_)
+                                                      : plan_.root->Advance(share, rows, context_));
+      if (moved.rows < rows) {
+        return Status::Invalid("the loader state is past the end of the dataset.");
+      }
+      share = moved.cursor;
     }
-    return input.cursor();
+    return shares;
   }
 
   /// What all the ranks had left after the last of the history's phases.
   Result<Cursors> Replay(const History& history) const {
     Cursors cursors = history.origin;
     for (const auto& [world, rows] : history.phases) {
-      Cursors next;
-      for (int64_t rank = 0; rank < world; ++rank) {
-        ARROW_ASSIGN_OR_RAISE(next.emplace_back(), After(cursors, {rank, world}, rows));
-      }
-      cursors = std::move(next);
+      ARROW_ASSIGN_OR_RAISE(cursors, After(cursors, ShardAssigner::ForAll(world), rows));
     }
     return cursors;
   }
@@ -66,7 +68,7 @@ class DryRun {
 Result<Cursors> Unfinished(std::vector<Checkpoint> states, int64_t epoch, const Executable& plan,
                            StreamContext context) {
   std::ranges::sort(states, {}, [](const Checkpoint& state) { return state.rank.rank; });
-  context.equal_counts = plan.is_foreseeable && states[0].rank.world > 1;
+  context.equal_counts = plan.is_foreseeable && plan.IsShared(states[0].rank);
   Cursors cursors;
   for (const Checkpoint& state : states) {
     if (state.epoch != epoch) continue;
@@ -134,19 +136,21 @@ Result<Checkpoint> Resume(const std::vector<Checkpoint>& states, Rank rank, cons
     // It had finished the epoch that others are still in, and must not get ahead of them.
     Checkpoint idle{.epoch = epoch, .rank = rank, .begun = true};
     ShardAssigner assigner{rank.rank, rank.world};
-    ARROW_ASSIGN_OR_RAISE(idle.cursor, plan.root->Reshard({}, assigner, context));
+    ARROW_ASSIGN_OR_RAISE(idle.cursor, plan.root->ShareOf({}, assigner, context));
     return idle;
   }
   if (!AnyBegun(states)) return Checkpoint{epoch, rank};
 
   const Checkpoint& first = states[0];
   Checkpoint resumed{.epoch = epoch, .rank = rank, .begun = true};
-  const DryRun dry_run(plan, context);
+  const Reckoner reckoner(plan, context);
   if (first.rank.world == rank.world) {
     resumed.rows = first.rows;
     resumed.history = first.history;
-    ARROW_ASSIGN_OR_RAISE(const Cursors shares, dry_run.Replay(*first.history));
-    ARROW_ASSIGN_OR_RAISE(resumed.cursor, dry_run.After(shares, rank, first.rows));
+    ARROW_ASSIGN_OR_RAISE(const Cursors shares, reckoner.Replay(*first.history));
+    ARROW_ASSIGN_OR_RAISE(const Cursors own,
+                          reckoner.After(shares, {rank.rank, rank.world}, first.rows));
+    resumed.cursor = own[0];
     return resumed;
   }
 
@@ -155,13 +159,13 @@ Result<Checkpoint> Resume(const std::vector<Checkpoint>& states, Rank rank, cons
   if (InStep(states)) {
     history = *first.history;
     history.phases.push_back({first.rank.world, first.rows});
-    ARROW_ASSIGN_OR_RAISE(cursors, dry_run.Replay(history));
+    ARROW_ASSIGN_OR_RAISE(cursors, reckoner.Replay(history));
   } else {
     ARROW_ASSIGN_OR_RAISE(cursors, Unfinished(states, epoch, plan, context));
     history.origin = cursors;
   }
   ShardAssigner assigner{rank.rank, rank.world};
-  ARROW_ASSIGN_OR_RAISE(resumed.cursor, plan.root->Reshard(cursors, assigner, context));
+  ARROW_ASSIGN_OR_RAISE(resumed.cursor, plan.root->ShareOf(cursors, assigner, context));
   if (context.equal_counts) resumed.history = std::move(history);
   return resumed;
 }

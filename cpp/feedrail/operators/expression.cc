@@ -1,71 +1,16 @@
 #include "feedrail/operators/expression.h"
 
 #include <arrow/array.h>
-#include <arrow/array/util.h>
-#include <arrow/compute/exec.h>
 #include <arrow/compute/expression.h>
-#include <arrow/compute/initialize.h>
 #include <arrow/record_batch.h>
 #include <arrow/type.h>
 
-#include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/gather.h"
 #include "feedrail/formats/parquet/annotations.h"
+#include "feedrail/operators/column_formula.h"
 
 namespace feedrail::internal {
 namespace {
-
-using arrow::compute::Expression;
-
-arrow::FieldRef TopOfPath(const arrow::FieldRef& ref) {
-  return ref.nested_refs() != nullptr ? ref.nested_refs()->front() : ref;
-}
-
-Status CheckExpression(const ExpressionPtr& expression) {
-  if (!expression || !expression->is_valid()) {
-    return Status::Invalid("expr must be an expression, not an empty one.");
-  }
-  for (const arrow::FieldRef& ref : arrow::compute::FieldsInExpression(*expression)) {
-    if (!TopOfPath(ref).IsName()) {
-      return Status::Invalid("refer to columns by name in ", expression->ToString());
-    }
-  }
-  static const Status initialised = arrow::compute::Initialize();
-  return initialised;
-}
-
-class Formula {
- public:
-  /// Of an expression that CheckExpression accepts.
-  explicit Formula(const Expression& expression) : expression_(expression) {
-    for (const arrow::FieldRef& ref : arrow::compute::FieldsInExpression(expression)) {
-      columns_.insert(*TopOfPath(ref).name());
-    }
-  }
-
-  const Expression& expression() const { return expression_; }
-  const Names& columns() const { return columns_; }
-  std::string text() const { return expression_.ToString(); }
-
-  /// The result may share buffers with `input`.
-  Result<ArrayPtr> Evaluate(const arrow::RecordBatch& input) const {
-    for (const std::string& name : columns_) ARROW_RETURN_NOT_OK(FindColumn(*input.schema(), name));
-    arrow::compute::ExecContext context(BufferPool());
-    const auto bound = expression_.Bind(*input.schema(), &context);
-    if (!bound.ok())
-      return SchemaError(text(), " does not fit the columns: ", bound.status().message());
-    const auto result =
-        arrow::compute::ExecuteScalarExpression(*bound, arrow::compute::ExecBatch(input), &context);
-    if (result.status().IsInvalid()) return DataError(text(), ": ", result.status().message());
-    ARROW_RETURN_NOT_OK(result);
-    if (result->is_array()) return result->make_array();
-    return arrow::MakeArrayFromScalar(*result->scalar(), input.num_rows(), BufferPool());
-  }
-
- private:
-  Expression expression_;
-  Names columns_;
-};
 
 class FilterOperator final : public NativeOperator {
  public:
@@ -102,7 +47,7 @@ class FilterOperator final : public NativeOperator {
     return Gather({input}, std::span(rows).first(kept));
   }
 
-  Formula formula_;
+  ColumnFormula formula_;
 };
 
 class WithColumnOperator final : public NativeOperator {
@@ -145,20 +90,20 @@ class WithColumnOperator final : public NativeOperator {
   }
 
   std::string name_;
-  Formula formula_;
+  ColumnFormula formula_;
 };
 
 }  // namespace
 
 void Visit(Fields& field, FilterOptions& x) {
   field("expr", x.expr);
-  field.Require(CheckExpression(x.expr));
+  field.Require(ColumnFormula::Check(x.expr));
 }
 
 void Visit(Fields& field, WithColumnOptions& x) {
   field("column_name", x.name);
   field("expr", x.expr);
-  field.Require(CheckExpression(x.expr));
+  field.Require(ColumnFormula::Check(x.expr));
 }
 
 FEEDRAIL_REGISTER(StepType, kFilterStep, StepType::Of<FilterOperator, FilterOptions>("filter"));

@@ -31,6 +31,7 @@ class StepRun {
         Hash(step_.random_key, context_.epoch_key, key_),
         [&](const Status& error, const std::string& what) {
           const ErrorPolicy policy = function_ != nullptr ? function_->errors : ErrorPolicy();
+          may_fall_short_ = context_.ordering->makes_up_skips;
           return context_.stats->Tolerate(step_.id, policy, error, Where(what));
         },
         [&](BatchPtr rows) {
@@ -68,14 +69,15 @@ class StepRun {
     rows_out_ += rows->num_rows();
     const bool must_keep = (context_.equal_counts || step_.count_is_promised) &&
                            step_.op->count_effect() == CountEffect::kUsuallyKeeps;
-    if (must_keep && (last ? rows_out_ != rows_in_ : rows_out_ > rows_in_)) {
+    if (must_keep && (last && !may_fall_short_ ? rows_out_ != rows_in_ : rows_out_ > rows_in_)) {
       return UnequalShards(step_.op->info().name + " turned " + std::to_string(rows_in_) +
                            " rows into " + std::to_string(rows_out_) + (last ? "" : " or more"));
     }
     if (TaskClock* clock = TaskClock::Current()) {
       clock->CountOutput(step_.id, rows->num_rows(), BytesOf(*rows));
     }
-    return KeyedRows{std::move(rows), function_ != nullptr ? Hash(key_, pieces_++) : key_};
+    const bool makes_pieces = function_ != nullptr || step_.op->properties().repeats_rows;
+    return KeyedRows{std::move(rows), makes_pieces ? Hash(key_, pieces_++) : key_};
   }
 
   const SegmentStep& step_;
@@ -86,7 +88,8 @@ class StepRun {
   int64_t rows_in_;
   int64_t rows_out_ = 0;
   int64_t pieces_ = 0;
-  Status failure_;  ///< Of a later step, which has already said where.
+  bool may_fall_short_ = false;  ///< It has skipped rows.
+  Status failure_;               ///< Of a later step, which has already said where.
 };
 
 }  // namespace

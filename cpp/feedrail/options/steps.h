@@ -48,7 +48,7 @@ enum class OnError : uint8_t { kRaise, kSkip };
 struct MapOptions {
   /// Shown in statistics as "map_batches(name)". A loader's state is tied to it.
   std::string name = "function";
-  /// The most rows in a call. By default a whole block. A batch never crosses a split.
+  /// The rows in every call but the last. By default a whole block.
   std::optional<int64_t> batch_size = {};
   /// The result's columns, to which it is cast. Without it, Dataset::Schema has to run a block.
   std::shared_ptr<arrow::Schema> schema = {};
@@ -72,9 +72,14 @@ enum class Remainder : uint8_t { kDrop, kPad, kKeep };
 
 struct ShardOptions {
   Remainder remainder = Remainder::kDrop;
-  /// Each rank stops there, or wraps around to get there. Equal shards need it when a function or
-  /// a skip changes the number of rows.
+  /// Each rank stops there, or wraps around to get there. Equal shards need it when a function
+  /// changes the number of rows.
   std::optional<int64_t> rows_per_rank = {};
+  /// Shares the rows out to this many streams, of which a rank takes every world_size-th in turn.
+  /// Each step's rows are then the same at every world size that divides it.
+  std::optional<int64_t> streams = {};
+  /// Adds a boolean column of this name, which is false on repeated rows.
+  std::optional<std::string> mask_column = {};
 };
 
 struct LoaderOptions {

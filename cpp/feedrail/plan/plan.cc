@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "feedrail/core/printable.h"
+#include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
 namespace {
@@ -14,7 +15,8 @@ namespace {
 constexpr std::array kRemainderNames = {"drop", "pad", "keep"};
 
 Result<Sharding> MergeShardings(Sharding a, const Sharding& b) {
-  if (std::tie(a.rank, a.world, a.remainder) != std::tie(b.rank, b.world, b.remainder)) {
+  if (std::tie(a.rank, a.world, a.remainder, a.streams) !=
+      std::tie(b.rank, b.world, b.remainder, b.streams)) {
     return Status::Invalid(
         "the datasets are sharded in different ways. Combine them first, then call shard() once.");
   }
@@ -58,6 +60,14 @@ Result<StepPtr> SetSharding(Sharding& sharding, PlanDraft& draft) {
   if (sharding.rows_per_rank.value_or(0) < 0) {
     return Status::Invalid("rows_per_rank must not be negative: ", *sharding.rows_per_rank);
   }
+  if (sharding.streams && sharding.world && *sharding.streams % *sharding.world != 0) {
+    return Status::Invalid("world_size must divide streams, but world_size is ", *sharding.world,
+                           " and streams ", *sharding.streams, ".");
+  }
+  if (const std::optional<std::string> column = std::exchange(sharding.mask_column, {})) {
+    ARROW_ASSIGN_OR_RAISE(draft.inputs.at(0),
+                          draft.inputs[0].Then(kMaskStep, MaskOptions{*column}));
+  }
   draft.scope.sharding = sharding;
   return nullptr;
 }
@@ -74,6 +84,8 @@ void Visit(Fields& field, Sharding& x) {
   field("world_size", x.world, {.least = 1, .most = int64_t{1} << 31});
   field("remainder", x.remainder, {.choices = {"drop", "pad", "keep"}});
   field("rows_per_rank", x.rows_per_rank);
+  field("streams", x.streams, {.least = 1, .most = int64_t{1} << 20});
+  field("mask_column", x.mask_column);
 }
 
 FEEDRAIL_REGISTER(StepType, kShardStep, StepType::MadeBy<Sharding, SetSharding>("shard"));
@@ -82,7 +94,8 @@ FEEDRAIL_REGISTER(StepType, kOptionsStep,
 
 std::string Sharding::Describe() const {
   return std::string("shard(remainder='") + kRemainderNames.at(static_cast<size_t>(remainder)) +
-         (rows_per_rank ? "', rows_per_rank)" : "')");
+         (rows_per_rank ? "', rows_per_rank" : "'") +
+         (streams ? ", streams=" + std::to_string(*streams) : "") + ")";
 }
 
 Result<Plan> Plan::Make(const StepType& type, std::any options, std::vector<Plan> inputs) {

@@ -20,6 +20,8 @@ struct Sharding {
   std::optional<int64_t> world;
   Remainder remainder = Remainder::kDrop;
   std::optional<int64_t> rows_per_rank;
+  std::optional<int64_t> streams;
+  std::optional<std::string> mask_column;  ///< The step makes another step of it.
 
   std::string Describe() const;
 };

@@ -47,6 +47,11 @@ struct MixOptions {
   std::optional<uint64_t> seed;
 };
 
+struct MaskOptions {
+  std::string column;
+};
+
+extern const StepType kMaskStep;
 extern const StepType kLimitStep;
 extern const StepType kRepeatStep;
 extern const StepType kShuffleStep;

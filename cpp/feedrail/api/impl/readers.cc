@@ -35,7 +35,8 @@ Result<Plan> TablePlan(const std::shared_ptr<arrow::Table>& table, const MemoryO
                     SourceOptions{.name = "from_arrow",
                                   .open = std::make_shared<OpenSource>(std::move(open)),
                                   .override_num_blocks = options.override_num_blocks,
-                                  .is_in_memory = true});
+                                  .is_in_memory = true,
+                                  .include_row_ids = options.include_row_ids});
 }
 
 }  // namespace
@@ -81,7 +82,9 @@ Dataset ReadZarr(const std::string& store, const ZarrOptions& options) {
 Dataset Range(int64_t rows, const MemoryOptions& options) {
   return internal::Access::MakeDataset(internal::Plan::Make(
       internal::kRangeStep,
-      internal::RangeOptions{.rows = rows, .override_num_blocks = options.override_num_blocks}));
+      internal::RangeOptions{.rows = rows,
+                             .override_num_blocks = options.override_num_blocks,
+                             .include_row_ids = options.include_row_ids}));
 }
 
 Dataset FromArrow(const std::shared_ptr<arrow::Table>& table, const MemoryOptions& options) {

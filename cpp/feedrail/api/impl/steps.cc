@@ -4,7 +4,9 @@
 #include "feedrail/operators/cast.h"
 #include "feedrail/operators/expression.h"
 #include "feedrail/operators/fill_null.h"
+#include "feedrail/operators/key_split.h"
 #include "feedrail/operators/projection.h"
+#include "feedrail/operators/sample.h"
 #include "feedrail/operators/stack_columns.h"
 #include "feedrail/plan/streams.h"
 
@@ -145,10 +147,34 @@ std::pair<Dataset, Dataset> Dataset::TrainTestSplit(double test_size,
   return {side(false), side(true)};
 }
 
+std::pair<Dataset, Dataset> Dataset::TrainTestSplitBy(const std::vector<std::string>& by,
+                                                      double test_size,
+                                                      std::optional<uint64_t> seed) const {
+  const auto side = [&](bool is_test) {
+    return internal::AddStep({*this}, internal::kKeySplitStep,
+                             internal::KeySplitOptions{by, test_size, seed, is_test});
+  };
+  return {side(false), side(true)};
+}
+
+Dataset Dataset::Sample(double rate, std::optional<uint64_t> seed) const {
+  return internal::AddStep({*this}, internal::kSampleStep,
+                           internal::SampleOptions{.rate = rate, .seed = seed});
+}
+
+Dataset Dataset::Sample(const arrow::compute::Expression& rate,
+                        std::optional<uint64_t> seed) const {
+  return internal::AddStep(
+      {*this}, internal::kSampleStep,
+      internal::SampleOptions{.expr = std::make_shared<const arrow::compute::Expression>(rate),
+                              .seed = seed});
+}
+
 Dataset Dataset::Shard(int64_t rank, int64_t world_size, const ShardOptions& options) const {
   return internal::AddStep(
       {*this}, internal::kShardStep,
-      internal::Sharding{rank, world_size, options.remainder, options.rows_per_rank});
+      internal::Sharding{rank, world_size, options.remainder, options.rows_per_rank,
+                         options.streams, options.mask_column});
 }
 
 Dataset Dataset::WithOptions(const Options& options) const {

@@ -12,6 +12,9 @@
 #include "feedrail/exec/compile/prepare.h"
 #include "feedrail/exec/operators/block_requirements.h"
 #include "feedrail/exec/operators/equal_shards.h"
+#include "feedrail/exec/operators/virtual_ranks.h"
+#include "feedrail/operators/function.h"
+#include "feedrail/operators/sample.h"
 
 namespace feedrail::internal {
 namespace {
@@ -21,6 +24,8 @@ struct Countability {
   CountEffect effect = CountEffect::kComputable;
   std::string obstacle;  ///< Names the step that is worst in this respect.
   bool splits_are_chosen = true;
+  bool has_sample = false;  ///< At a fixed rate, which `effect` leaves out.
+  bool may_skip = false;
 
   void Note(CountEffect found, const std::string& cause) {
     if (found <= effect) return;
@@ -35,9 +40,14 @@ struct Countability {
       if (bound.scan->info().counting == SourceInfo::Counting::kImpossible) {
         Note(CountEffect::kChanges, "the rows of " + name + " cannot be counted beforehand");
       } else if (bound.read->facts().errors.skip) {
+        may_skip = true;
         Note(CountEffect::kUsuallyKeeps, name + " may skip rows");
       }
+    } else if (FixedRateOf(bound.step())) {
+      has_sample = true;
     } else if (!bound.is_in_source) {
+      const FunctionOptions* function = FunctionOptionsOf(bound.step());
+      may_skip = may_skip || (function != nullptr && function->errors.skip);
       const bool is_split = bound.as<SplitOptions>() != nullptr;
       Note(bound.step().properties().count,
            name + (is_split ? " follows a limit" : " changes the number of rows"));
@@ -55,12 +65,44 @@ int64_t UsualBlockRows(const Bound& root, const OrderingPolicy& ordering) {
   return root.Any(is_users) ? std::min(rows, few) : rows;
 }
 
+void AddSharding(Executable& plan, const Sharding& sharding, const Bound& root,
+                 const Countability& count) {
+  const bool equal = sharding.remainder != Remainder::kKeep;
+  const bool masks = root.Any([](const Bound& each) { return each.as<MaskOptions>() != nullptr; });
+  plan.rows_per_rank = sharding.rows_per_rank;
+  plan.streams = sharding.streams;
+  plan.has_equal_shards = equal || plan.rows_per_rank;
+  // `rows_per_rank` is how the user allows counts to change.
+  const bool is_counted = plan.rows_per_rank ? count.effect == CountEffect::kComputable
+                                             : equal && count.effect != CountEffect::kChanges;
+  // A mask tells only the repeats of a rank that wraps around, so skips are made up by those.
+  const bool is_by_chance = count.has_sample || (masks && count.may_skip);
+  plan.is_foreseeable = is_counted && !is_by_chance;
+  plan.has_expected_count = is_counted && is_by_chance && !plan.rows_per_rank;
+  plan.explanation += sharding.Describe() + "  (at the sources)\n";
+
+  const EqualShardsOptions options{equal,
+                                   sharding.remainder == Remainder::kPad,
+                                   plan.rows_per_rank,
+                                   count.obstacle,
+                                   plan.has_expected_count,
+                                   PassTraits::Of(root)};
+  plan.root = MakeEqualShardsNode(std::move(plan.root), options);
+  if (!plan.streams) return;
+  plan.root = MakeStreamsNode(std::move(plan.root), root.id, *plan.streams, options);
+  plan.state_fingerprint = Hash(plan.state_fingerprint, *plan.streams);
+  plan.released_fingerprint = plan.state_fingerprint;
+}
+
 }  // namespace
 
 StreamContext Executable::Context(std::shared_ptr<Run> run, int64_t epoch, Rank rank) const {
   StreamContext context{.cancellation = run->cancellation,
                         .epoch_key = Hash(HashText("epoch"), epoch),
-                        .equal_counts = is_foreseeable && rank.world > 1,
+                        .equal_counts = is_foreseeable && IsShared(rank),
+                        .is_foreseeable = is_foreseeable,
+                        .checks_counts = has_expected_count && IsShared(rank),
+                        .place = {rank.rank, rank.world},
                         .purpose = purpose,
                         .plan_fingerprint = plan_fingerprint};
   context.run = std::move(run);
@@ -68,9 +110,14 @@ StreamContext Executable::Context(std::shared_ptr<Run> run, int64_t epoch, Rank 
 }
 
 Result<CursorPtr> Executable::Start(Rank rank, const StreamContext& context) const {
-  if (rank.world == 1 && !has_rows_per_rank) return nullptr;
+  if (rank.world == 1 && !rows_per_rank && !streams) return nullptr;
   ShardAssigner assigner{rank.rank, rank.world};
-  return root->Reshard({nullptr}, assigner, context);
+  return root->ShareOf({nullptr}, assigner, context);
+}
+
+CursorPtr Executable::Whole(int64_t world) const {
+  if (!rows_per_rank) return nullptr;
+  return streams ? WholeStreams(*rows_per_rank, world) : WholeEqualShards(*rows_per_rank, world);
 }
 
 Result<std::shared_ptr<const Executable>> Compile(const Plan& plan,
@@ -87,29 +134,19 @@ Result<std::shared_ptr<const Executable>> Compile(const Plan& plan,
 
   Countability count;
   count.Add(bound.root);
-  out->root = Lower(bound.root, out->settings, sharding.has_value(), out->executor,
-                    purpose != Purpose::kWrite);
+  out->root = Lower(bound.root, out->settings, sharding, out->executor, purpose != Purpose::kWrite);
   out->operators = std::move(bound.operators);
   out->schema = bound.root.schema;
-  out->plan_fingerprint = bound.plan_fingerprint;
+  out->plan_fingerprint = out->state_fingerprint = bound.plan_fingerprint;
   out->released_fingerprint = bound.released_fingerprint;
   out->files_fingerprint = bound.files_fingerprint;
   out->contents = std::move(bound.contents);
   out->explanation = Explain(bound.root);
   out->splits_are_chosen = count.splits_are_chosen;
   out->usual_block_rows = UsualBlockRows(bound.root, *out->settings.ordering);
-  if (!sharding) return out;
-
-  const bool equal = sharding->remainder != Remainder::kKeep;
-  out->root = MakeEqualShardsNode(
-      std::move(out->root),
-      {equal, sharding->remainder == Remainder::kPad, sharding->rows_per_rank, count.obstacle});
-  out->explanation += sharding->Describe() + "  (at the sources)\n";
-  out->has_rows_per_rank = sharding->rows_per_rank.has_value();
-  out->has_equal_shards = equal || out->has_rows_per_rank;
-  // `rows_per_rank` is how the user allows counts to change.
-  out->is_foreseeable = out->has_rows_per_rank ? count.effect == CountEffect::kComputable
-                                               : equal && count.effect != CountEffect::kChanges;
+  out->has_split =
+      bound.root.Any([](const Bound& each) { return each.as<SplitOptions>() != nullptr; });
+  if (sharding) AddSharding(*out, *sharding, bound.root, count);
   return out;
 }
 

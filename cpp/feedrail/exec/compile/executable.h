@@ -28,22 +28,32 @@ struct Executable {
   Purpose purpose = Purpose::kRows;
   SchemaPtr schema;  ///< Null if only running can tell.
   uint64_t plan_fingerprint = 0;
+  uint64_t state_fingerprint = 0;  ///< Also tells the streams, which no worker knows of.
   uint64_t released_fingerprint = 0;
   uint64_t files_fingerprint = 0;
   std::vector<std::shared_ptr<const ContentStamper>> contents;  ///< Of the sources with files.
   std::string explanation;
-  bool has_rows_per_rank = false;
+  std::optional<int64_t> rows_per_rank;
+  std::optional<int64_t> streams;
   bool has_equal_shards = false;
   /// Its shards are equal, and follow from counts alone. See StreamContext::equal_counts.
   bool is_foreseeable = false;
+  bool has_expected_count = false;  ///< See EqualShardsOptions.
+  bool has_split = false;
   bool splits_are_chosen = false;  ///< By the user, for every source.
   int64_t usual_block_rows = 1;
+
+  /// Whether its rows are shared out to several ranks or streams.
+  bool IsShared(Rank rank) const { return streams.value_or(rank.world) > 1; }
 
   /// The context for one epoch of `run`.
   StreamContext Context(std::shared_ptr<Run> run, int64_t epoch, Rank rank) const;
 
   /// The cursor at which a rank begins an epoch. May count the files' rows.
   Result<CursorPtr> Start(Rank rank, const StreamContext& context) const;
+
+  /// What so many ranks share out when they begin an epoch, whatever `rows_per_rank` is later.
+  CursorPtr Whole(int64_t world) const;
 };
 
 /// Opens the plan's sources, rewrites it and lowers it to nodes. `ordering` is by default the one

@@ -38,7 +38,7 @@ std::string Explain(const Bound& bound, const std::string& indent) {
     }
     return text + indent + bound.node->Show() + (NeedsNoNode(bound) ? "  (in the reader)\n" : "\n");
   }
-  const OperatorChain chain = ChainEndingAt(bound, 0);
+  const OperatorChain chain = ChainEndingAt(bound, 0, CurrentOrdering());
   text = Explain(*chain.input, indent);
   size_t next = 0;
   for (const std::vector<SegmentStep>& segment : Fuse(chain.steps)) {

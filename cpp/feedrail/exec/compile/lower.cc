@@ -8,8 +8,10 @@
 #include "feedrail/exec/compile/local_executor.h"
 #include "feedrail/exec/operators/stream_operator.h"
 #include "feedrail/exec/operators/transform.h"
+#include "feedrail/exec/operators/whole_batches.h"
 #include "feedrail/operators/function.h"
 #include "feedrail/operators/projection.h"
+#include "feedrail/operators/sample.h"
 
 namespace feedrail::internal {
 namespace {
@@ -23,8 +25,16 @@ bool IsMadeByExecutor(const Bound& bound) {
   return passes_on && IsMadeByExecutor(bound.inputs[0]);
 }
 
+/// The rows that a function gets in every call but the last. 1 if it takes blocks as they come.
+int64_t FilledBatchSize(const Operator& op, const OrderingPolicy& ordering) {
+  const FunctionOptions* function = FunctionOptionsOf(op);
+  return function != nullptr && ordering.fills_batches ? function->batch_size.value_or(1) : 1;
+}
+
 struct NodeMaker {
-  NodePtr Make(const Bound& bound, const BlockRequirements& required) const {
+  NodePtr Make(const Bound& bound, BlockRequirements required) const {
+    // Ranks that never run out need no exact shares.
+    required.needs_counts = required.needs_counts && !RunsForEver(bound);
     if (bound.read != nullptr) return MakeSource(bound, required);
     if (NeedsNoNode(bound)) return Make(bound.inputs[0], required);
     return bound.op ? MakeTransform(bound, required) : MakeStream(bound, required);
@@ -42,24 +52,62 @@ struct NodeMaker {
       variant.split_rows = required.PieceRows(info.estimated_row_bytes);
       required.order.interleave = static_cast<int>(required.interleave);
     }
-    if (sharded && required.window_rows > 0) {
+    if (sharding && required.window_rows > 0) {
       variant.split_rows =
           std::min(variant.split_rows.value_or(kEndless),
-                   std::max<int64_t>(1, rows / settings.ordering->shuffle.splits_for_ranks));
+                   std::max<int64_t>(1, rows / std::max(settings.ordering->shuffle.splits_for_ranks,
+                                                        sharding->streams.value_or(0))));
     }
     if (required.shuffled_splits) variant.shuffle_key = required.order.key;
-    return MakeSourceNode(SourceStepFor(bound, settings.seed, variant), required.order,
-                          required.Shape(rows, info.splits_are_chosen), ExecutorOf(bound),
-                          required.fetches);
+    if (required.BlockBytes() < settings.ordering->block_bytes) {
+      variant.block_bytes = required.BlockBytes();
+    }
+    SourceSetup setup{SourceStepFor(bound, settings.seed, variant),
+                      required.order,
+                      required.Shape(rows, info.splits_are_chosen),
+                      ExecutorOf(bound),
+                      required.fetches,
+                      required.TurnRows(),
+                      required.needs_counts};
+    if (!settings.ordering->draws_pieces) return MakeReleasedSourceNode(std::move(setup));
+
+    const bool may_make_up = MayMakeUp(setup.step.errors);
+    const bool is_cut =
+        may_make_up || required.function_rows > 0 || required.enlarged_rows != kEndless;
+    setup.shape = {.grid =
+                       is_cut ? required.CellRows(EstimateSize(bound), info.splits_are_chosen) : 0};
+    NodePtr node = MakePieceNode(std::move(setup));
+    return may_make_up ? MakeTransformNode({node}, *ExecutorOf(bound), bound.id, true) : node;
   }
 
   NodePtr MakeTransform(const Bound& bound, BlockRequirements required) const {
-    const OperatorChain chain = ChainEndingAt(bound, settings.seed);
-    for (size_t i = chain.steps.size(); i > 0; --i) required.PassThrough(*chain.steps[i - 1].op);
+    const OperatorChain chain = ChainEndingAt(bound, settings.seed, *settings.ordering);
+    bool may_make_up = false;
+    for (size_t i = chain.steps.size(); i > 0; --i) {
+      required.PassThrough(*chain.steps[i - 1].op);
+      const FunctionOptions* function = FunctionOptionsOf(*chain.steps[i - 1].op);
+      may_make_up = may_make_up || (function != nullptr && MayMakeUp(function->errors));
+    }
     const Executor& place = *ExecutorOf(bound);
     const bool fetches = std::exchange(required.fetches, !place.is_remote());
-    return MakeTransformNode({Make(*chain.input, required), chain.steps, settings.threads, fetches},
-                             place);
+    const SegmentStep& first = chain.steps.front();
+    NodePtr input;
+    if (const int64_t batch_size = FilledBatchSize(*first.op, *settings.ordering); batch_size > 1) {
+      BlockRequirements any_blocks = required.OnlyOrder();
+      any_blocks.fetches = required.fetches;
+      required.multiple = batch_size;
+      input = MakeWholeBatchesNode(Make(*chain.input, any_blocks), first.id, batch_size,
+                                   required.CellRows(EstimateSize(*chain.input), false));
+    } else {
+      input = Make(*chain.input, required);
+    }
+    return MakeTransformNode({input, chain.steps, settings.threads, fetches}, place, bound.id,
+                             may_make_up);
+  }
+
+  bool MayMakeUp(const ErrorPolicy& errors) const {
+    return errors.skip && settings.ordering->makes_up_skips && sharding &&
+           sharding->remainder != Remainder::kKeep && !sharding->rows_per_rank;
   }
 
   NodePtr MakeStream(const Bound& bound, const BlockRequirements& required) const {
@@ -78,16 +126,21 @@ struct NodeMaker {
   }
 
   const Settings& settings;
-  bool sharded;
+  const std::optional<Sharding>& sharding;
   const ExecutorPtr& executor;
 };
 
 }  // namespace
 
-NodePtr Lower(const Bound& root, const Settings& settings, bool sharded,
+NodePtr Lower(const Bound& root, const Settings& settings, const std::optional<Sharding>& sharding,
               const ExecutorPtr& executor, bool fetches) {
-  return NodeMaker{settings, sharded, executor}.Make(
-      root, {.ordering = settings.ordering, .fetches = fetches});
+  BlockRequirements required{.ordering = settings.ordering, .fetches = fetches};
+  if (sharding) {
+    required.fetches = fetches || sharding->streams;
+    required.sharers = sharding->streams.value_or(1);
+    required.needs_counts = sharding->remainder != Remainder::kKeep && !sharding->rows_per_rank;
+  }
+  return NodeMaker{settings, sharding, executor}.Make(root, required);
 }
 
 SourceStep SourceStepFor(const Bound& read, uint64_t seed, const ScanVariant& variant) {
@@ -98,14 +151,17 @@ SourceStep SourceStepFor(const Bound& read, uint64_t seed, const ScanVariant& va
 }
 
 SegmentStep SegmentStepFor(const Bound& apply, uint64_t seed) {
+  // A seed of its own takes the place of the plan's.
+  if (const auto* sample = apply.as<SampleOptions>(); sample != nullptr && sample->seed) seed = 0;
   return {apply.op, apply.id, Hash(HashText("function"), seed, apply.ordinal), apply.keep,
           apply.count_is_promised};
 }
 
-OperatorChain ChainEndingAt(const Bound& last, uint64_t seed) {
+OperatorChain ChainEndingAt(const Bound& last, uint64_t seed, const OrderingPolicy& ordering) {
   OperatorChain chain{.input = &last};
-  for (; chain.input->op && !chain.input->is_in_source; chain.input = chain.input->inputs.data()) {
-    chain.bounds.push_back(chain.input);
+  while (chain.input->op && !chain.input->is_in_source) {
+    chain.bounds.push_back(std::exchange(chain.input, chain.input->inputs.data()));
+    if (FilledBatchSize(*chain.bounds.back()->op, ordering) > 1) break;
   }
   std::ranges::reverse(chain.bounds);
   for (const Bound* bound : chain.bounds) chain.steps.push_back(SegmentStepFor(*bound, seed));

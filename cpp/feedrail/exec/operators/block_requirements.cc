@@ -7,6 +7,7 @@
 
 #include "feedrail/exec/operators/stream_operator.h"
 #include "feedrail/operators/function.h"
+#include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
 
@@ -25,6 +26,47 @@ SizeEstimate EstimateSize(const Bound& bound) {
   }
   if (!bound.op) size.rows = StreamOperatorOf(bound).EstimateRows(size.rows);
   return size;
+}
+
+bool RunsForEver(const Bound& bound) {
+  if (bound.as<LimitOptions>() != nullptr) return false;
+  const auto* repeat = bound.as<RepeatOptions>();
+  return (repeat != nullptr && !repeat->times) || std::ranges::any_of(bound.inputs, RunsForEver);
+}
+
+BlockRequirements BlockRequirements::OnlyOrder() const {
+  BlockRequirements only = Bare();
+  only.order = order;
+  only.window_rows = window_rows;
+  only.interleave = interleave;
+  only.whole_turns = whole_turns;
+  return only;
+}
+
+BlockRequirements BlockRequirements::Divided(int64_t inputs, double share) const {
+  const auto part_of = [&](int64_t whole) {
+    return std::max<int64_t>(1, static_cast<int64_t>(static_cast<double>(whole) * share));
+  };
+  BlockRequirements part = *this;
+  part.sharers *= inputs;
+  if (window_rows > 0) part.window_rows = part_of(std::min(window_rows, kFarthest));
+  part.interleave = part_of(interleave);
+  return part;
+}
+
+int64_t BlockRequirements::BlockBytes() const {
+  const OrderingPolicy::Shuffle& shuffle = ordering->shuffle;
+  return std::min(
+      ordering->block_bytes,
+      std::max(ordering->block_bytes * shuffle.shared_blocks / sharers, shuffle.smallest_block));
+}
+
+int64_t BlockRequirements::CellRows(SizeEstimate size, bool splits_are_chosen) const {
+  const OrderingPolicy::Functions& functions = ordering->functions;
+  const int64_t blocks =
+      splits_are_chosen ? functions.blocks_in_chosen_cell : functions.blocks_in_cell;
+  return Shape(size.rows, splits_are_chosen)
+      .Fit(blocks * std::max<int64_t>(1, BlockBytes() / std::max<int64_t>(8, size.row_bytes)));
 }
 
 BlockShape BlockRequirements::Shape(int64_t rows, bool splits_are_chosen) const {

@@ -15,6 +15,9 @@ struct SizeEstimate {
 
 SizeEstimate EstimateSize(const Bound& bound);
 
+/// Whether it repeats for ever.
+bool RunsForEver(const Bound& bound);
+
 /// What the steps further on ask of a step's blocks. It follows from the plan, its data and the
 /// ordering policy alone.
 struct BlockRequirements {
@@ -30,14 +33,25 @@ struct BlockRequirements {
   bool fetches = true;               ///< False if rows that are made on a cluster are wanted there.
   bool shuffled_splits = false;      ///< The source is to shuffle each split, with `order`'s key.
 
-  /// For the input of a step that makes new blocks: just what a later shuffle asks of the sources.
-  BlockRequirements OnlyOrder() const {
-    return {.ordering = ordering,
-            .order = order,
-            .window_rows = window_rows,
-            .interleave = interleave,
-            .whole_turns = whole_turns};
+  int64_t sharers = 1;        ///< The streams and inputs that divide one default window.
+  bool needs_counts = false;  ///< See SourceSetup.
+
+  /// For an input whose blocks may be as they come.
+  BlockRequirements Bare() const {
+    return {.ordering = ordering, .sharers = sharers, .needs_counts = needs_counts};
   }
+
+  /// For the input of a step that makes new blocks: just what a later shuffle asks of the sources.
+  BlockRequirements OnlyOrder() const;
+
+  /// For one of `inputs` inputs that are read side by side, which gives `share` of the rows.
+  BlockRequirements Divided(int64_t inputs, double share) const;
+
+  /// What a block aims for.
+  int64_t BlockBytes() const;
+
+  /// The rows after which a block must end, so that Node::Find can tell where one does.
+  int64_t CellRows(SizeEstimate size, bool splits_are_chosen) const;
 
   /// For a step with `rows` rows in all, or an unknown number for 0.
   BlockShape Shape(int64_t rows, bool splits_are_chosen) const;

@@ -18,6 +18,32 @@ struct ShardCursor {
   CursorPtr input;
 
   auto fields() { return std::tie(left, dropped, wraps, assigner.rank, assigner.world, input); }
+
+  CursorPtr After(int64_t rows, CursorPtr at) const {
+    ShardCursor after = *this;
+    if (left != kEndless) after.left -= rows;
+    after.input = std::move(at);
+    return EncodeCursor(std::move(after));
+  }
+
+  StreamContext InputContext(StreamContext context) const {
+    context.place = assigner;
+    if (context.ordering().draws_pieces) context.wraps = wraps;
+    return context;
+  }
+
+  /// Where a wrap begins. Only a dataset with fewer rows than ranks has a rank take those of
+  /// others.
+  Result<CursorPtr> Again(const Node& node, const StreamContext& context) const {
+    ShardAssigner own = assigner;
+    ARROW_ASSIGN_OR_RAISE(CursorPtr share, node.ShareOf({nullptr}, own, context));
+    if (!context.ordering().draws_pieces) return share;
+    StreamContext counting = context;
+    counting.count = CountKind::kExpected;
+    ARROW_ASSIGN_OR_RAISE(const int64_t rows, node.Count(share, counting));
+    ShardAssigner alone;
+    return rows == 0 ? node.ShareOf({nullptr}, alone, context) : share;
+  }
 };
 
 class EqualShardsStream final : public Stream {
@@ -31,7 +57,9 @@ class EqualShardsStream final : public Stream {
 
   Result<std::optional<Block>> Next() override {
     while (place_.left > 0) {
-      if (!stream_) ARROW_RETURN_NOT_OK(input_->Open(place_.input, context_).Value(&stream_));
+      if (!stream_) {
+        ARROW_ASSIGN_OR_RAISE(stream_, input_->Open(place_.input, place_.InputContext(context_)));
+      }
       ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, stream_->Next());
       if (block) return Pass(*std::move(block));
       if (place_.left == kEndless && !options_.rows_per_rank) {
@@ -51,10 +79,7 @@ class EqualShardsStream final : public Stream {
     block = block.TakeFront(place_.left);
     block.resume_point =
         ResumePoint([inner = block.resume_point, place = place_](int64_t consumed) {
-          ShardCursor after = place;
-          if (after.left != kEndless) after.left -= consumed;
-          after.input = inner.After(consumed);
-          return EncodeCursor(after);
+          return place.After(consumed, inner.After(consumed));
         });
     if (place_.left != kEndless) place_.left -= block.num_rows();
     if (block.num_rows() > 0) empty_passes_ = 0;
@@ -70,12 +95,18 @@ class EqualShardsStream final : public Stream {
     stream_.reset();
     ++place_.wraps;
     place_.input = nullptr;
-    if (++empty_passes_ > 2) {
-      return Status::Invalid("rows_per_rank cannot be reached: the dataset has no rows.");
+    const bool borrows = !context_.ordering().draws_pieces;
+    if (++empty_passes_ > 2 + (borrows ? 0 : options_.traits.empty_by_chance)) {
+      if (borrows || place_.assigner.world == 1) {
+        return Status::Invalid("rows_per_rank cannot be reached: the dataset has no rows.");
+      }
+      return Status::Invalid(
+          "rows_per_rank cannot be reached: no row is left of the share of rank or stream ",
+          place_.assigner.rank,
+          ". shuffle() first, filter with expr=, or cache() the rows that are left.");
     }
-    if (empty_passes_ == 1) {
-      ShardAssigner assigner = place_.assigner;
-      ARROW_ASSIGN_OR_RAISE(place_.input, input_->Reshard({nullptr}, assigner, context_));
+    if (empty_passes_ == 1 || !borrows) {
+      ARROW_ASSIGN_OR_RAISE(place_.input, place_.Again(*input_, place_.InputContext(context_)));
     }
     return {};
   }
@@ -102,35 +133,57 @@ class EqualShardsNode final : public Node {
     return std::make_unique<EqualShardsStream>(input_, options_, At(cursor), context);
   }
 
-  Result<CursorPtr> Reshard(const Cursors& cursors, ShardAssigner& assigner,
-                            const StreamContext& context) const override {
+  Result<Cursors> Reshard(const Cursors& cursors, ShardAssigner& assigner,
+                          const StreamContext& context) const override {
+    const bool equalises = options_.equal && assigner.world > 1;
+    const bool is_promised = options_.rows_per_rank || (equalises && options_.by_expected_count);
+    if (options_.rows_per_rank && context.ordering().draws_pieces) {
+      ARROW_RETURN_NOT_OK(options_.traits.CheckShared(assigner.world));
+    }
     Cursors inputs;
     int64_t promised = 0;
     for (const CursorPtr& cursor : cursors) {
       const ShardCursor place = At(cursor);
       if (place.wraps == 0) inputs.push_back(place.input);
-      for (int64_t rank = 0; rank < (cursor ? 1 : assigner.world); ++rank) {
-        promised = AddCounts(promised, place.left);
+      if (!is_promised) continue;
+      ARROW_ASSIGN_OR_RAISE(const int64_t rows, Promised(cursor, assigner.world, context));
+      promised = AddCounts(promised, rows);
+    }
+    ARROW_ASSIGN_OR_RAISE(Cursors shares, input_->Reshard(inputs, assigner, context));
+    for (int64_t i = 0; i < assigner.wanted; ++i) {
+      ShardCursor share{.assigner = {assigner.rank + i, assigner.world}, .input = shares[i]};
+      if (is_promised || equalises) {
+        ARROW_ASSIGN_OR_RAISE(const int64_t own, input_->Count(share.input, context));
+        ARROW_ASSIGN_OR_RAISE(share.left, is_promised ? PartOf(promised, assigner.world)
+                                                      : Equalised(own, assigner.For(i)));
+        if (own != kEndless) share.dropped = std::max<int64_t>(0, own - share.left);
       }
+      shares[i] = EncodeCursor(std::move(share));
     }
-    ShardCursor share{.assigner = {assigner.rank, assigner.world}};
-    ARROW_ASSIGN_OR_RAISE(share.input, input_->Reshard(inputs, assigner, context));
-    if (!options_.rows_per_rank && (!options_.equal || assigner.world == 1))
-      return EncodeCursor(share);
+    return shares;
+  }
 
-    ARROW_ASSIGN_OR_RAISE(const int64_t own, input_->Count(share.input, context));
-    if (options_.rows_per_rank) {
-      const bool round_up = (options_.pad || !options_.equal) && promised % assigner.world != 0;
-      share.left = promised == kEndless ? promised : promised / assigner.world + (round_up ? 1 : 0);
-    } else if (own == kUnknownCount) {
-      return UnequalShards(options_.obstacle);
-    } else if (own != kEndless) {
-      // The assigner began at rank 0, so the ranks before its turn have one row more than the rest.
-      const int64_t least = own - (assigner.rank < assigner.turn ? 1 : 0);
-      share.left = least + (options_.pad && assigner.turn > 0 ? 1 : 0);
+  Result<Spot> Find(const CursorPtr& cursor, int64_t row,
+                    const StreamContext& context) const override {
+    ShardCursor place = At(cursor);
+    if (row >= place.left) return Spot::PastEnd(place.left);
+    ARROW_ASSIGN_OR_RAISE(Spot spot, input_->Find(place.input, row, place.InputContext(context)));
+    int64_t in_pass = row;
+    if (spot.is_past_end()) {
+      if (place.left == kEndless && !options_.rows_per_rank) return spot;
+      in_pass -= spot.offset;
+      const StreamContext own = place.InputContext(context);
+      ARROW_ASSIGN_OR_RAISE(place.input, place.Again(*input_, own));
+      ARROW_ASSIGN_OR_RAISE(const int64_t each, input_->CountUpTo(place.input, in_pass + 1, own));
+      if (each == 0) return spot;
+      place.wraps += 1 + in_pass / each;
+      ARROW_ASSIGN_OR_RAISE(spot, input_->Find(place.input, in_pass % each, own));
     }
-    if (own != kEndless) share.dropped = std::max<int64_t>(0, own - share.left);
-    return EncodeCursor(share);
+    spot.Clip(row, place.left - row);
+    spot.WrapCursors([place, row](CursorPtr input, int64_t rows) {
+      return place.After(row + rows, std::move(input));
+    });
+    return spot;
   }
 
   bool Accepts(const Cursor& cursor) const override {
@@ -142,12 +195,38 @@ class EqualShardsNode final : public Node {
   Result<int64_t> Count(const CursorPtr& cursor, const StreamContext& context) const override {
     const ShardCursor place = At(cursor);
     if (place.left != kEndless) return place.left;
-    return input_->Count(place.input, context);
+    return input_->Count(place.input, place.InputContext(context));
   }
 
  private:
   ShardCursor At(const CursorPtr& cursor) const {
     return DecodeCursor(cursor, ShardCursor{.left = options_.rows_per_rank.value_or(kEndless)});
+  }
+
+  /// The rows that a cursor stands for, however many its input turns out to have.
+  Result<int64_t> Promised(const CursorPtr& cursor, int64_t world, StreamContext context) const {
+    const ShardCursor place = At(cursor);
+    if (options_.rows_per_rank && !cursor) {
+      return At(WholeEqualShards(place.left, world)).left;
+    }
+    if (options_.rows_per_rank || place.left != kEndless) return place.left;
+    context.count = CountKind::kExpected;
+    ARROW_ASSIGN_OR_RAISE(const int64_t rows, input_->Count(place.input, context));
+    if (rows == kUnknownCount) return UnequalShards(options_.obstacle);
+    return rows;
+  }
+
+  Result<int64_t> PartOf(int64_t promised, int64_t world) const {
+    const bool round_up = (options_.pad || !options_.equal) && promised % world != 0;
+    return promised == kEndless ? promised : promised / world + (round_up ? 1 : 0);
+  }
+
+  /// The assigner began at rank 0, so the ranks before its turn have one row more than the rest.
+  Result<int64_t> Equalised(int64_t own, const ShardAssigner& assigner) const {
+    if (own == kUnknownCount) return UnequalShards(options_.obstacle);
+    if (own == kEndless) return own;
+    const int64_t least = own - (assigner.rank < assigner.turn ? 1 : 0);
+    return least + (options_.pad && assigner.turn > 0 ? 1 : 0);
   }
 
   NodePtr input_;
@@ -159,6 +238,11 @@ class EqualShardsNode final : public Node {
 CursorPtr WholeEqualShards(int64_t rows_per_rank, int64_t world) {
   return EncodeCursor(
       ShardCursor{.left = rows_per_rank > kEndless / world ? kEndless : rows_per_rank * world});
+}
+
+CursorPtr AsRepeats(const CursorPtr& share, int64_t rows) {
+  ShardCursor place = DecodeCursor<ShardCursor>(share);
+  return EncodeCursor(ShardCursor{rows, 0, 1, place.assigner, std::move(place.input)});
 }
 
 NodePtr MakeEqualShardsNode(NodePtr input, EqualShardsOptions options) {

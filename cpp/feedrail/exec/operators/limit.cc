@@ -57,21 +57,42 @@ class LimitNode final : public Node {
     return std::make_unique<LimitStream>(std::move(input), At(cursor).left, op_, context);
   }
 
-  Result<CursorPtr> Reshard(const Cursors& cursors, ShardAssigner& assigner,
-                            const StreamContext& context) const override {
+  Result<Cursors> Reshard(const Cursors& cursors, ShardAssigner& assigner,
+                          const StreamContext& context) const override {
     int64_t total = 0;
     for (const CursorPtr& cursor : cursors) {
       ARROW_ASSIGN_OR_RAISE(const int64_t available, input_->Count(At(cursor).input, context));
-      const int64_t ranks = !cursor && per_rank_ ? assigner.world : 1;
-      const int64_t wanted = std::min(At(cursor).left, kEndless / 2 / ranks) * ranks;
+      const int64_t ranks = context.ranks > 0 ? context.ranks : assigner.world;
+      const int64_t wanted = Wanted(cursor, ranks);
+      if (!cursor && per_rank_ && wanted % assigner.world != 0 && ranks != assigner.world) {
+        return Status::Invalid("limit(", rows_, ") follows shard(), so its rows must come evenly ",
+                               "from a rank's ", assigner.world / ranks,
+                               " streams. Make it a multiple of that.");
+      }
       total = AddCounts(total, available == kUnknownCount ? wanted : std::min(wanted, available));
     }
     // From the same turn, no rank's share of the limit exceeds its share of the input.
     ShardAssigner input_assigner = assigner;
-    ARROW_ASSIGN_OR_RAISE(CursorPtr input,
+    ARROW_ASSIGN_OR_RAISE(Cursors own,
                           input_->Reshard(InputsOf<LimitCursor>(cursors), input_assigner, context));
-    const ShardAssigner::Share share = assigner.Assign(total);
-    return EncodeCursor(LimitCursor{share.end - share.begin, std::move(input)});
+    for (size_t i = 0; const ShardAssigner::Share& share : assigner.Assign(total)) {
+      own[i] = EncodeCursor(LimitCursor{share.size(), own[i]});
+      ++i;
+    }
+    return own;
+  }
+
+  Result<Spot> Find(const CursorPtr& cursor, int64_t row,
+                    const StreamContext& context) const override {
+    const LimitCursor at = At(cursor);
+    if (row >= at.left) return input_->CountUpTo(at.input, at.left, context).Map(Spot::PastEnd);
+    ARROW_ASSIGN_OR_RAISE(Spot spot, input_->Find(at.input, row, context));
+    if (spot.is_past_end()) return spot;
+    spot.Clip(row, at.left - row);
+    spot.WrapCursors([left = at.left - row](CursorPtr input, int64_t rows) {
+      return EncodeCursor(LimitCursor{left - rows, std::move(input)});
+    });
+    return spot;
   }
 
   bool Accepts(const Cursor& cursor) const override {
@@ -82,11 +103,17 @@ class LimitNode final : public Node {
   Result<int64_t> Count(const CursorPtr& cursor, const StreamContext& context) const override {
     if (At(cursor).left == 0) return 0;
     ARROW_ASSIGN_OR_RAISE(const int64_t count, input_->Count(At(cursor).input, context));
-    return count == kUnknownCount ? count : std::min(count, At(cursor).left);
+    return count == kUnknownCount ? count : std::min(count, Wanted(cursor, context.ranks));
   }
 
  private:
   LimitCursor At(const CursorPtr& cursor) const { return DecodeCursor(cursor, LimitCursor{rows_}); }
+
+  /// What a cursor may still give. The whole stream has the rows of all `ranks`.
+  int64_t Wanted(const CursorPtr& cursor, int64_t ranks) const {
+    ranks = !cursor && per_rank_ ? std::max<int64_t>(1, ranks) : 1;
+    return std::min(At(cursor).left, kEndless / 2 / ranks) * ranks;
+  }
 
   NodePtr input_;
   int op_;
@@ -121,6 +148,7 @@ class LimitOperator final : public StreamOperator {
 
   NodePtr Lower(const Lowering& lowering) const override {
     BlockRequirements required = lowering.required;
+    required.needs_counts = true;
     // A later shuffle must not change which rows are the first.
     if (!lowering.bound.is_in_source) {
       required.order = {};

@@ -30,8 +30,8 @@ Result<Block> TransformBlock(const Segment& segment, const StreamContext& contex
   const SegmentContext segment_context{
       context.run->stats.get(),
       context.cancellation.get(),
-      context.epoch_key,
-      context.equal_counts,
+      context.DrawKey(),
+      context.equal_counts || context.checks_counts,
       input.origin ? input.origin->path : "",
       [&](KeyedRows piece) { return emit(as_block(std::move(piece), /*last=*/false)); },
       segment.threads(),

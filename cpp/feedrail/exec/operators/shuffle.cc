@@ -1,7 +1,10 @@
+#include <arrow/extension_type.h>
+
 #include <algorithm>
 
 #include "feedrail/core/random.h"
 #include "feedrail/exec/operators/windowed.h"
+#include "feedrail/operators/function.h"
 #include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
@@ -12,22 +15,69 @@ bool HasWideRows(SizeEstimate size, const OrderingPolicy& ordering) {
   return 2 * ordering.BlockBytesOfWidth(size.columns, 0) >= ordering.block_bytes;
 }
 
-/// Shares the rows evenly among the windows, since a short last one would end the epoch on rows
-/// from a few places. The margin allows for an estimate that is a little low.
-WindowedOperator::Size DefaultWindow(SizeEstimate size, const OrderingPolicy& ordering) {
-  const int64_t bound = ordering.shuffle.default_window_bytes;
+std::optional<int64_t> FixedBitsOf(const arrow::DataType& type) {
+  if (type.id() == arrow::Type::EXTENSION) {
+    return FixedBitsOf(*static_cast<const arrow::ExtensionType&>(type).storage_type());
+  }
+  if (type.id() == arrow::Type::FIXED_SIZE_LIST) {
+    const auto& list = static_cast<const arrow::FixedSizeListType&>(type);
+    const std::optional<int64_t> bits = FixedBitsOf(*list.value_type());
+    return bits ? std::optional(*bits * list.list_size()) : std::nullopt;
+  }
+  const bool is_fixed = type.bit_width() > 0 && type.id() != arrow::Type::DICTIONARY;
+  return is_fixed ? std::optional<int64_t>(type.bit_width()) : std::nullopt;
+}
+
+/// The size of every row, if the schema fixes it.
+std::optional<int64_t> FixedRowBytes(const SchemaPtr& schema) {
+  if (!schema) return std::nullopt;
+  int64_t bytes = 0;
+  for (const FieldPtr& field : schema->fields()) {
+    const std::optional<int64_t> bits = FixedBitsOf(*field->type());
+    if (!bits) return std::nullopt;
+    bytes += (*bits + 7) / 8;
+  }
+  return bytes;
+}
+
+WindowedOperator::Size DefaultWindow(const Bound& input, const BlockRequirements& required) {
+  const OrderingPolicy& ordering = *required.ordering;
+  const SizeEstimate size = EstimateSize(input);
+  const int64_t bound =
+      std::max<int64_t>(1, ordering.shuffle.default_window_bytes / required.sharers);
   const int64_t bytes = HasWideRows(size, ordering) ? bound * 2 / 3 : bound;
-  const int64_t most = std::clamp<int64_t>(bytes / std::max<int64_t>(1, size.row_bytes), 1,
-                                           ordering.shuffle.most_default_window_rows);
-  if (size.rows <= most || size.rows >= kEndless - 2 * most) return {most, bound};
-  const int64_t rows = size.rows + std::min(size.rows / 32, most / 2);
-  const int64_t windows = (rows + most - 1) / most;
-  return {(rows + windows - 1) / windows, bound};
+  const std::optional<int64_t> fixed =
+      ordering.draws_pieces ? FixedRowBytes(input.schema) : std::nullopt;
+  const int64_t most = std::max<int64_t>(
+      1, std::min(bytes / std::max({int64_t{1}, size.row_bytes, fixed.value_or(0)}),
+                  ordering.shuffle.most_default_window_rows / required.sharers));
+  return {WindowedOperator::EvenWindowRows(size.rows, most), fixed ? 0 : bound,
+          ordering.draws_pieces ? most : 0};
+}
+
+/// Whether each split's rows reach a window together, and know their origin.
+bool KeepsSplitsApart(const Bound& bound) {
+  return !bound.Any([](const Bound& each) {
+    const FunctionOptions* function = FunctionOptionsOf(each.step());
+    return (function != nullptr && function->batch_size.value_or(1) > 1) ||
+           each.as<MixOptions>() != nullptr ||
+           dynamic_cast<const WindowedOperator*>(&each.step()) != nullptr;
+  });
+}
+
+int64_t UsualSplitRows(const Bound& bound, const OrderingPolicy& ordering) {
+  int64_t rows = 1;
+  for (const Bound& input : bound.inputs) rows = std::max(rows, UsualSplitRows(input, ordering));
+  if (bound.read == nullptr) return rows;
+  const SourceInfo& info = bound.scan->info();
+  if (info.estimated_rows == 0) return ordering.functions.usual_rows;
+  return (info.estimated_rows - 1) / std::max<int64_t>(1, info.num_splits) + 1;
 }
 
 /// Has the sources permute their splits and read several at once.
 BlockRequirements SpreadInput(uint64_t key, int64_t window_rows, SizeEstimate size,
-                              const OrderingPolicy& ordering) {
+                              BlockRequirements required) {
+  const OrderingPolicy& ordering = *required.ordering;
   const OrderingPolicy::Shuffle& shuffle = ordering.shuffle;
   const int64_t block_bytes = ordering.BlockBytesOfWidth(size.columns, ordering.block_bytes);
   const int64_t block_rows =
@@ -38,11 +88,14 @@ BlockRequirements SpreadInput(uint64_t key, int64_t window_rows, SizeEstimate si
       HasWideRows(size, ordering) && blocks >= shuffle.fewest_interleaved_if_wide;
   const int64_t fewest =
       whole_turns ? shuffle.fewest_interleaved_if_wide : shuffle.fewest_interleaved;
-  return {.ordering = &ordering,
-          .order = {key},
-          .window_rows = window_rows,
-          .interleave = std::clamp(blocks, fewest, shuffle.most_interleaved),
-          .whole_turns = whole_turns};
+  required.order = {key};
+  required.window_rows = window_rows;
+  required.interleave =
+      std::max<int64_t>(1, std::clamp(std::min(blocks, shuffle.most_interleaved) * required.sharers,
+                                      fewest, shuffle.most_interleaved) /
+                               required.sharers);
+  required.whole_turns = whole_turns;
+  return required;
 }
 
 std::string DescribeShuffle(const ShuffleStepOptions& options) {
@@ -83,24 +136,28 @@ class ShuffleOperator final : public WindowedOperator {
     }
     const OrderingPolicy& ordering = *lowering.settings.ordering;
     const SizeEstimate size = EstimateSize(input);
-    const WindowedOperator::Size window = options_.window || options_.by_chunk
-                                              ? WindowedOperator::Size{options_.window.value_or(0)}
-                                              : DefaultWindow(size, ordering);
-    const BlockRequirements required =
-        options_.local ? lowering.NoRequirements() : SpreadInput(key, window.rows, size, ordering);
+    WindowedOperator::Size window = options_.window || options_.by_chunk
+                                        ? WindowedOperator::Size{options_.window.value_or(0)}
+                                        : DefaultWindow(input, lowering.required);
+    BlockRequirements required = lowering.NoRequirements();
+    if (!options_.local) required = SpreadInput(key, window.rows, size, required);
+    if (options_.by_chunk && ordering.draws_pieces && !KeepsSplitsApart(input)) {
+      window.rows = UsualSplitRows(input, ordering);
+    }
     return MakeNode(lowering.input(0, required), lowering, window, key);
   }
 
  private:
   static NodePtr LeaveToSource(const Lowering& lowering, uint64_t key) {
     const BlockRequirements& later = lowering.required;
+    BlockRequirements required = later.Bare();
+    required.order = {key};
+    required.multiple = later.multiple;
+    required.enlarged_rows = later.enlarged_rows;
+    required.fetches = later.fetches;
+    required.shuffled_splits = true;
     return MakePassThroughNode(
-        lowering.input(0, {.ordering = later.ordering,
-                           .order = {key},
-                           .multiple = later.multiple,
-                           .enlarged_rows = later.enlarged_rows,
-                           .fetches = later.fetches,
-                           .shuffled_splits = true}),
+        lowering.input(0, required),
         [op = lowering.bound.id](const Block& block, const StreamContext& context) {
           CountPassing(context, op, block);
           return Status();

@@ -63,8 +63,8 @@ class SplitSideNode final : public Node {
     return std::make_unique<SplitSideStream>(std::move(input), at.passed, side_, op_, context.run);
   }
 
-  Result<CursorPtr> Reshard(const Cursors& /*cursors*/, ShardAssigner& /*assigner*/,
-                            const StreamContext& /*context*/) const override {
+  Result<Cursors> Reshard(const Cursors& /*cursors*/, ShardAssigner& /*assigner*/,
+                          const StreamContext& /*context*/) const override {
     return Status::Invalid(
         "a train_test_split that follows limit() cannot be sharded here, because the rows before "
         "it are filtered or come from several sources. Split before the limit, or materialize() "

@@ -32,9 +32,14 @@ class PassThroughNode final : public Node {
     return std::make_unique<PassThroughStream>(std::move(input), touch_, context);
   }
 
-  Result<CursorPtr> Reshard(const Cursors& cursors, ShardAssigner& assigner,
-                            const StreamContext& context) const override {
+  Result<Cursors> Reshard(const Cursors& cursors, ShardAssigner& assigner,
+                          const StreamContext& context) const override {
     return input_->Reshard(cursors, assigner, context);
+  }
+
+  Result<Spot> Find(const CursorPtr& cursor, int64_t row,
+                    const StreamContext& context) const override {
+    return input_->Find(cursor, row, context);
   }
 
   bool Accepts(const Cursor& cursor) const override { return input_->Accepts(cursor); }

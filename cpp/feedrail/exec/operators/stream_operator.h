@@ -23,7 +23,7 @@ struct Lowering {
   }
 
   /// For an input whose blocks may be as they come.
-  BlockRequirements NoRequirements() const { return {.ordering = settings.ordering}; }
+  BlockRequirements NoRequirements() const { return required.Bare(); }
 
   /// A key for random draws that no other step of the plan has. `seed` is by default the plan's.
   uint64_t Key(std::optional<uint64_t> seed = {}) const {

@@ -4,26 +4,19 @@
 #include <arrow/type.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "feedrail/core/cast.h"
 #include "feedrail/core/marks.h"
 #include "feedrail/core/random.h"
+#include "feedrail/exec/operators/make_up.h"
 #include "feedrail/exec/runtime/chunked_node.h"
 #include "feedrail/operators/function.h"
+#include "feedrail/operators/sample.h"
 
 namespace feedrail::internal {
 namespace {
-
-/// Between the segments, a block's resume point leads to this record of the input block that it
-/// came from.
-struct InputChunk {
-  CursorPtr from;
-  CursorPtr to;
-  uint64_t key = 0;
-
-  auto fields() { return std::tie(from, to, key); }
-};
 
 class ChunkOpener final : public Stream {
  public:
@@ -33,9 +26,9 @@ class ChunkOpener final : public Stream {
     if (!input_) return std::nullopt;
     ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, input_->Next());
     if (!block) return block;
-    const InputChunk chunk{block->resume_point.After(0),
-                           block->resume_point.After(block->num_rows()),
-                           Hash(block->position.key, block->position.row)};
+    const int64_t rows = block->num_rows() + std::exchange(block->lost, 0);
+    const InputChunk chunk{block->resume_point.After(0), block->resume_point.After(rows),
+                           Hash(block->position.key, block->position.row), rows};
     block->resume_point = ResumePoint([record = EncodeCursor(chunk)](int64_t) { return record; });
     block->position = {chunk.key, 0};
     block->continued = false;
@@ -48,11 +41,28 @@ class ChunkOpener final : public Stream {
   bool only_one_;
 };
 
+/// A transform's state is its input's cursor, or this if it may have to make up skipped rows. A
+/// chunk that was begun on other ranks is made again as it was then.
+struct SkippingState {
+  bool makes_up = false;
+  CursorPtr input;
+
+  auto fields() { return std::tie(makes_up, input); }
+};
+
+/// `makes_up` is not set for a transform that never does.
+CursorPtr TransformState(std::optional<bool> makes_up, CursorPtr input) {
+  return makes_up ? EncodeCursor(SkippingState{*makes_up, std::move(input)}) : input;
+}
+
 /// Numbers each chunk's output rows, and holds them all to one schema.
 class ChunkCloser final : public Stream {
  public:
-  ChunkCloser(StreamPtr input, std::string name)
-      : input_(std::move(input)), name_(std::move(name)) {}
+  ChunkCloser(StreamPtr input, std::string name, std::optional<bool> makes_up, bool keeps_rows)
+      : input_(std::move(input)),
+        name_(std::move(name)),
+        makes_up_(makes_up),
+        keeps_rows_(keeps_rows) {}
 
   Result<std::optional<Block>> Next() override {
     ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, input_->Next());
@@ -64,8 +74,9 @@ class ChunkCloser final : public Stream {
     const auto chunk = DecodeCursor<InputChunk>(block->resume_point.After(0));
     const int64_t end = offset_ + block->num_rows();
     block->position = {chunk.key, offset_};
-    block->resume_point =
-        ChunkedNode::ResumePointIn(chunk.from, chunk.to, block->continued ? -1 : end, offset_);
+    const int64_t rows = !block->continued ? end : keeps_rows_ ? chunk.rows : -1;
+    block->resume_point = ChunkedNode::ResumePointIn(
+        TransformState(makes_up_, chunk.from), TransformState(makes_up_, chunk.to), rows, offset_);
     offset_ = block->continued ? end : 0;
     return block;
   }
@@ -92,61 +103,133 @@ class ChunkCloser final : public Stream {
 
   StreamPtr input_;
   std::string name_;
+  std::optional<bool> makes_up_;
+  bool keeps_rows_;
   SchemaKeeper keeper_;
   int64_t offset_ = 0;
 };
 
 class TransformNode final : public ChunkedNode {
  public:
-  TransformNode(TransformWork work, const Executor& executor) : input_(work.input) {
+  /// With no steps, it only makes up what its input, the source `op`, has skipped.
+  TransformNode(TransformWork work, const Executor& executor, int op, bool may_make_up)
+      : input_(work.input), op_(op), may_make_up_(may_make_up) {
     for (const SegmentStep& step : work.steps) {
       effect_ = std::max(effect_, step.op->count_effect());
+      const std::optional<double> rate = FixedRateOf(*step.op);
+      rate_ *= rate.value_or(1);
+      if (!rate) effect_of_rest_ = std::max(effect_of_rest_, step.op->count_effect());
       if (const FunctionOptions* function = FunctionOptionsOf(*step.op))
         last_function_ = function->name;
     }
-    transform_ = executor.PrepareTransform(std::move(work));
+    if (!work.steps.empty()) transform_ = executor.PrepareTransform(std::move(work));
   }
 
   Result<StreamPtr> OpenState(const CursorPtr& state, const StreamContext& context,
                               Extent extent) const override {
+    const std::optional<bool> makes_up = MakesUp(state);
     StreamContext inner = context;
     inner.read_ahead = context.read_ahead && extent == Extent::kAll;
+    inner.equal_counts = makes_up.value_or(context.equal_counts);
+    inner.ordered = context.ordered || makes_up == true;
+    inner.marks_losses = makes_up == true && !transform_;
     const bool one_chunk = extent == Extent::kOneChunk;
     const auto open_chunks = [one_chunk](StreamPtr blocks) -> StreamPtr {
       return std::make_unique<ChunkOpener>(std::move(blocks), one_chunk);
     };
-    ARROW_ASSIGN_OR_RAISE(StreamPtr stream, context.dry_run
-                                                ? input_->Open(state, inner).Map(open_chunks)
-                                                : transform_(state, open_chunks, inner));
-    return std::make_unique<ChunkCloser>(std::move(stream), last_function_);
+    ARROW_ASSIGN_OR_RAISE(StreamPtr stream,
+                          context.dry_run || !transform_
+                              ? input_->Open(InputOf(state), inner).Map(open_chunks)
+                              : transform_(InputOf(state), open_chunks, inner));
+    if (makes_up == true) {
+      const auto open = [self = Self<TransformNode>()](const CursorPtr& at, const auto& again) {
+        return self->OpenState(TransformState(false, at), again, Extent::kAll);
+      };
+      stream = MakeUpSkips(std::move(stream), {input_, open}, op_, inner);
+    }
+    return std::make_unique<ChunkCloser>(
+        std::move(stream), last_function_.value_or("the dataset"), makes_up,
+        context.ordering().draws_pieces && KeepsRows(inner.equal_counts));
   }
 
  protected:
-  Result<CursorPtr> ReshardStates(const Cursors& states, ShardAssigner& assigner,
-                                  const StreamContext& context) const override {
-    return input_->Reshard(states, assigner, context);
+  Result<Cursors> ReshardStates(const Cursors& states, ShardAssigner& assigner,
+                                const StreamContext& context) const override {
+    Cursors inputs;
+    for (const CursorPtr& state : states) inputs.push_back(InputOf(state));
+    ARROW_ASSIGN_OR_RAISE(Cursors shares, input_->Reshard(inputs, assigner, context));
+    if (!may_make_up_) return shares;
+    for (CursorPtr& share : shares) share = TransformState(context.equal_counts, share);
+    return shares;
   }
 
-  bool AcceptsState(const Cursor& state) const override { return input_->Accepts(state); }
+  Result<Spot> FindFrom(const CursorPtr& state, int64_t row,
+                        const StreamContext& context) const override {
+    const std::optional<bool> makes_up = MakesUp(state);
+    if (!KeepsRows(makes_up.value_or(context.equal_counts))) return OnlyDataTells();
+    ARROW_ASSIGN_OR_RAISE(Spot spot, input_->Find(InputOf(state), row, context));
+    if (spot.is_past_end()) return spot;
+    const auto state_after = [inner = spot.resume_point, makes_up](int64_t rows) {
+      return TransformState(makes_up, inner.After(rows));
+    };
+    if (last_function_ || makes_up) {
+      spot.resume_point = ResumePointIn(state_after(0), state_after(spot.rows), spot.rows, 0);
+    } else {
+      // Native operators give the same rows wherever their blocks begin.
+      spot.resume_point = ResumePoint([state_after](int64_t rows) {
+        return ResumePointIn(state_after(rows), nullptr, 0, 0).After(0);
+      });
+    }
+    return spot;
+  }
+
+  bool AcceptsState(const Cursor& state) const override {
+    if (!may_make_up_) return input_->Accepts(state);
+    const auto at = TryDecodeCursor<SkippingState>(state);
+    return at && input_->Accepts(at->input);
+  }
 
   Result<int64_t> CountState(const CursorPtr& state, const StreamContext& context) const override {
-    ARROW_ASSIGN_OR_RAISE(const int64_t count, input_->Count(state, context));
-    const bool kept =
-        effect_ <= (context.equal_counts ? CountEffect::kUsuallyKeeps : CountEffect::kKeeps);
-    return kept || count == kEndless ? count : kUnknownCount;
+    ARROW_ASSIGN_OR_RAISE(const int64_t count, input_->Count(InputOf(state), context));
+    if (count == kEndless || count == kUnknownCount || context.count == CountKind::kEstimated ||
+        KeepsRows(context.equal_counts)) {
+      return count;
+    }
+    if (context.count == CountKind::kExact || effect_of_rest_ == CountEffect::kChanges) {
+      return kUnknownCount;
+    }
+    const double expected = static_cast<double>(count) * rate_;
+    return rate_ == 1 ? count : std::llround(std::min(expected, static_cast<double>(kFarthest)));
   }
 
  private:
+  bool KeepsRows(bool equal_counts) const {
+    return effect_ <= (equal_counts ? CountEffect::kUsuallyKeeps : CountEffect::kKeeps);
+  }
+
+  std::optional<bool> MakesUp(const CursorPtr& state) const {
+    if (!may_make_up_) return std::nullopt;
+    return DecodeCursor<SkippingState>(state).makes_up;
+  }
+
+  CursorPtr InputOf(const CursorPtr& state) const {
+    return may_make_up_ ? DecodeCursor<SkippingState>(state).input : state;
+  }
+
   NodePtr input_;
+  int op_;
+  bool may_make_up_;
   Transformer transform_;
   CountEffect effect_ = CountEffect::kKeeps;
-  std::string last_function_ = "the dataset";
+  double rate_ = 1;                                   ///< Of its samples,
+  CountEffect effect_of_rest_ = CountEffect::kKeeps;  ///< and of its other steps.
+  std::optional<std::string> last_function_;
 };
 
 }  // namespace
 
-NodePtr MakeTransformNode(TransformWork work, const Executor& executor) {
-  return std::make_shared<TransformNode>(std::move(work), executor);
+NodePtr MakeTransformNode(TransformWork work, const Executor& executor, int op, bool may_make_up) {
+  return std::make_shared<TransformNode>(std::move(work), executor, op, may_make_up);
 }
 
 }  // namespace feedrail::internal

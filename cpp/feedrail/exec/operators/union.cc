@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "feedrail/core/random.h"
+#include "feedrail/exec/operators/in_proportion.h"
 #include "feedrail/exec/operators/stream_operator.h"
 #include "feedrail/plan/streams.h"
 
@@ -12,8 +13,9 @@ namespace {
 
 struct UnionTurns {
   SchemaPtr schema;  ///< Null if unknown.
-  /// Under a shuffle: take runs of this many rows from the inputs by turns, in proportion to their
-  /// `sizes`, so that all run out together. 0 gives one input after the other.
+  /// Under a shuffle of ordering 1: take runs of this many rows from the inputs by turns, in
+  /// proportion to their `sizes`. 0 gives one input after the other, and more than any has gives
+  /// them so in random order.
   int64_t run_rows = 0;
   std::vector<int64_t> sizes;
   uint64_t key = 0;
@@ -31,6 +33,18 @@ struct UnionInput {
 
 using UnionCursor = std::vector<UnionInput>;
 
+/// The inputs that have not ended.
+std::vector<int64_t> OrderOfInputs(const UnionCursor& place, const UnionTurns& turns,
+                                   const StreamContext& context) {
+  std::vector<int64_t> order(place.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (turns.run_rows > 0) {
+    order = SpreadPermutation(std::ssize(place), Hash(turns.key, context.epoch_key));
+  }
+  std::erase_if(order, [&](int64_t input) { return place[input].has_ended(); });
+  return order;
+}
+
 class UnionStream final : public Stream {
  public:
   UnionStream(std::vector<NodePtr> inputs, int op, UnionTurns options, const CursorPtr& cursor,
@@ -41,13 +55,7 @@ class UnionStream final : public Stream {
         context_(std::move(context)),
         keeper_(options_.schema),
         place_(DecodeCursor(cursor, UnionCursor(inputs_.size()))),
-        order_(inputs_.size()) {
-    std::iota(order_.begin(), order_.end(), 0);
-    if (options_.run_rows > 0) {
-      order_ = SpreadPermutation(std::ssize(inputs_), Hash(options_.key, context_.epoch_key));
-    }
-    std::erase_if(order_, [&](int64_t input) { return place_.at(input).has_ended(); });
-  }
+        order_(OrderOfInputs(place_, options_, context_)) {}
 
   Result<std::optional<Block>> Next() override {
     Timeline waits;
@@ -127,8 +135,8 @@ class UnionNode final : public Node {
     return std::make_unique<UnionStream>(inputs_, op_, options_, cursor, context);
   }
 
-  Result<CursorPtr> Reshard(const Cursors& cursors, ShardAssigner& assigner,
-                            const StreamContext& context) const override {
+  Result<Cursors> Reshard(const Cursors& cursors, ShardAssigner& assigner,
+                          const StreamContext& context) const override {
     std::vector<Cursors> left(inputs_.size());
     for (const CursorPtr& cursor : cursors) {
       const UnionCursor at = At(cursor);
@@ -136,16 +144,39 @@ class UnionNode final : public Node {
         if (!at[i].has_ended()) left[i].push_back(at[i].cursor);
       }
     }
-    UnionCursor own(inputs_.size());
+    std::vector<UnionCursor> own(assigner.wanted,
+                                 UnionCursor(inputs_.size(), {UnionInput::kEnded}));
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      if (left[i].empty()) {
-        own[i].given = UnionInput::kEnded;
-      } else {
-        ARROW_ASSIGN_OR_RAISE(own[i].cursor,
-                              inputs_[i]->Reshard(left[i], assigner, Branch(context, i)));
-      }
+      if (left[i].empty()) continue;
+      ARROW_ASSIGN_OR_RAISE(const Cursors shares,
+                            inputs_[i]->Reshard(left[i], assigner, Branch(context, i)));
+      for (size_t rank = 0; rank < own.size(); ++rank) own[rank][i] = {0, shares[rank]};
     }
-    return EncodeCursor(std::move(own));
+    Cursors encoded;
+    for (UnionCursor& each : own) encoded.push_back(EncodeCursor(std::move(each)));
+    return encoded;
+  }
+
+  Result<Spot> Find(const CursorPtr& cursor, int64_t row,
+                    const StreamContext& context) const override {
+    UnionCursor at = At(cursor);
+    int64_t passed = 0;
+    for (const int64_t i : OrderOfInputs(at, options_, context)) {
+      ARROW_ASSIGN_OR_RAISE(Spot spot,
+                            inputs_[i]->Find(at[i].cursor, row - passed, Branch(context, i)));
+      if (!spot.is_past_end()) {
+        at[i].given += row - passed;
+        spot.WrapCursors([at, i](CursorPtr input, int64_t rows) {
+          UnionCursor after = at;
+          after[i] = {at[i].given + rows, std::move(input)};
+          return EncodeCursor(std::move(after));
+        });
+        return spot;
+      }
+      passed += spot.offset;
+      at[i] = {UnionInput::kEnded};
+    }
+    return Spot::PastEnd(passed);
   }
 
   bool Accepts(const Cursor& cursor) const override {
@@ -197,6 +228,7 @@ class UnionOperator final : public StreamOperator {
     const Bound& bound = lowering.bound;
     const BlockRequirements& required = lowering.required;
     const int64_t window_rows = required.window_rows;
+    if (window_rows > 0 && required.ordering->draws_pieces) return LowerInProportion(lowering);
     UnionTurns turns{.schema = bound.schema};
     if (required.order.key) {
       turns.key = Hash(*required.order.key, bound.ordinal);

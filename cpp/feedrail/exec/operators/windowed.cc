@@ -26,7 +26,8 @@ struct WindowSetup {
   uint64_t key = 0;
   WindowedOperator::Size size;
   int64_t estimated_rows = 0;  ///< Of the input, for naming the memory that a window needs.
-  BlockShape shape;
+  BlockShape shape;            ///< Of its blocks. The grid counts from a window's start.
+  int64_t block_bytes = 0;
 };
 
 /// A chunk is a window.
@@ -35,8 +36,13 @@ struct WindowState {
   int64_t window = 0;
   bool by_bytes = true;  ///< Whether Size::bytes may end a window.
   CursorPtr input;
+  std::vector<int64_t> own_rows;  ///< One number that replaces Size::rows, or none.
 
-  auto fields() { return std::tie(key, window, by_bytes, input); }
+  auto fields() { return std::tie(key, window, by_bytes, input, own_rows); }
+
+  int64_t RowsOf(const WindowedOperator::Size& size) const {
+    return own_rows.empty() ? size.rows : own_rows[0];
+  }
 };
 
 struct RowWindow {
@@ -67,20 +73,25 @@ class WindowReader {
         context_(std::move(context)) {}
 
   /// A window without rows at the end. `await_memory` is called before each block is taken.
-  Result<RowWindow> Next(const std::function<Status(int64_t bytes)>& await_memory) {
+  Result<RowWindow> Next(const std::function<Status(int64_t bytes, int64_t held)>& await_memory) {
     RowWindow window{.key = Hash(options_.key, context_.epoch_key, state_.key, state_.window),
                      .from = EncodeCursor(state_)};
     const bool by_split = options_.size.rows == 0;
-    const int64_t most_rows = by_split ? kEndless : options_.size.rows;
+    const int64_t most_rows = by_split ? kEndless : state_.RowsOf(options_.size);
+    // Splits cannot be counted by arithmetic, so their windows go by position, not by number.
+    const bool is_numbered = !by_split || !context_.ordering().draws_pieces;
     const int64_t most_bytes =
         state_.by_bytes && options_.size.bytes > 0 ? options_.size.bytes : kEndless;
     while (window.rows < most_rows && window.bytes < most_bytes) {
-      ARROW_RETURN_NOT_OK(await_memory(window.largest_block));
+      ARROW_RETURN_NOT_OK(await_memory(window.largest_block, window.bytes));
       ARROW_ASSIGN_OR_RAISE(const Block* next, input_.Peek(window.waits));
       if (next == nullptr || (by_split && window.rows > 0 && next->origin != window.origin)) break;
       ARROW_ASSIGN_OR_RAISE(std::optional<Block> block,
                             input_.Take(most_rows - window.rows, window.waits));
       const int64_t bytes = BytesOf(*block->rows);
+      if (window.rows == 0 && !is_numbered) {
+        window.key = Hash(window.key, block->position.key, block->position.row);
+      }
       window.origin = window.rows == 0 || window.origin == block->origin ? block->origin : nullptr;
       window.rows += block->num_rows();
       window.bytes += bytes;
@@ -91,7 +102,7 @@ class WindowReader {
       ARROW_RETURN_NOT_OK(JoinSmall(window, bytes));
       if (by_split && (block->ends_split || !block->origin)) break;
     }
-    ++state_.window;
+    state_.window += is_numbered ? 1 : 0;
     state_.input = input_.cursor();
     window.to = EncodeCursor(state_);
     return window;
@@ -176,26 +187,60 @@ class WindowedNode final : public ChunkedNode {
   }
 
  protected:
-  Result<CursorPtr> ReshardStates(const Cursors& states, ShardAssigner& assigner,
-                                  const StreamContext& context) const override {
+  Result<Cursors> ReshardStates(const Cursors& states, ShardAssigner& assigner,
+                                const StreamContext& context) const override {
     const WindowState first = DecodeCursor<WindowState>(states.empty() ? nullptr : states[0]);
-    WindowState own{
-        .key = static_cast<int64_t>(Hash(first.key, first.window, assigner.rank, assigner.world)),
-        .by_bytes = !context.equal_counts};
-    ARROW_ASSIGN_OR_RAISE(own.input,
+    ARROW_ASSIGN_OR_RAISE(Cursors shares,
                           input_->Reshard(InputsOf<WindowState>(states), assigner, context));
-    return EncodeCursor(own);
+    for (int64_t rank = assigner.rank; CursorPtr& share : shares) {
+      WindowState own{
+          .key = static_cast<int64_t>(Hash(first.key, first.window, rank++, assigner.world)),
+          .by_bytes = !context.equal_counts,
+          .input = share};
+      if (options_.size.most_rows > 0) {
+        ARROW_ASSIGN_OR_RAISE(const int64_t rows, EstimateLeft(*input_, share, context));
+        own.own_rows = {WindowedOperator::EvenWindowRows(rows, options_.size.most_rows)};
+      }
+      share = EncodeCursor(std::move(own));
+    }
+    return shares;
+  }
+
+  Result<Spot> FindFrom(const CursorPtr& state, int64_t row,
+                        const StreamContext& context) const override {
+    WindowState at = DecodeCursor<WindowState>(state);
+    if (!KeepsCount() || (at.by_bytes && options_.size.bytes > 0)) return OnlyDataTells();
+    const int64_t size = at.RowsOf(options_.size);
+    ARROW_ASSIGN_OR_RAISE(const Spot inner, input_->Find(at.input, row, context));
+    if (inner.is_past_end()) return inner;
+    const int64_t offset = size > 0 ? row % size : inner.split_before;
+    const int64_t most = size > 0 ? std::min(size, kFarthest) : offset + inner.split_after;
+    ARROW_ASSIGN_OR_RAISE(const Advanced begin, input_->Advance(at.input, row - offset, context));
+    ARROW_ASSIGN_OR_RAISE(const Advanced end, input_->Advance(begin.cursor, most, context));
+    at.window += size > 0 ? row / size : 0;
+    at.input = begin.cursor;
+    const CursorPtr from = EncodeCursor(at);
+    at.window += size > 0 ? 1 : 0;
+    at.input = end.cursor;
+    Spot spot{ResumePointIn(from, EncodeCursor(std::move(at)), end.rows, 0), end.rows, offset};
+    spot.Clip(offset % options_.shape.grid, options_.shape.ToGridLine(offset));
+    return spot;
   }
 
   bool AcceptsState(const Cursor& state) const override {
     const auto at = TryDecodeCursor<WindowState>(state);
-    return at && IsCount(at->window) && input_->Accepts(at->input);
+    return at && IsCount(at->window) && input_->Accepts(at->input) &&
+           std::ranges::all_of(at->own_rows, [&](int64_t rows) {
+             return 0 < rows && rows <= options_.size.most_rows;
+           });
   }
 
   Result<int64_t> CountState(const CursorPtr& state, const StreamContext& context) const override {
     ARROW_ASSIGN_OR_RAISE(const int64_t count,
                           input_->Count(DecodeCursor<WindowState>(state).input, context));
-    return KeepsCount() || count == kEndless ? count : kUnknownCount;
+    return KeepsCount() || count == kEndless || context.count == CountKind::kEstimated
+               ? count
+               : kUnknownCount;
   }
 
  private:
@@ -205,7 +250,8 @@ class WindowedNode final : public ChunkedNode {
         : node_(std::move(node)), reader_(std::move(reader)) {}
 
     Result<std::optional<Block>> Next() override {
-      ARROW_ASSIGN_OR_RAISE(const RowWindow window, reader_.Next([](int64_t) { return Status(); }));
+      ARROW_ASSIGN_OR_RAISE(const RowWindow window,
+                            reader_.Next([](int64_t, int64_t) { return Status(); }));
       if (window.rows == 0) return std::nullopt;
       return Block{.rows = BareRows(window.rows),
                    .origin = window.origin,
@@ -229,7 +275,9 @@ class WindowedNode final : public ChunkedNode {
 
   Status Feed(const CursorPtr& state, ParallelStage& stage, bool one_window) const {
     ARROW_ASSIGN_OR_RAISE(WindowReader reader, OpenReader(state, stage.context()));
-    const auto await_memory = [&](int64_t bytes) { return stage.AwaitMemory(bytes); };
+    const auto await_memory = [&](int64_t bytes, int64_t held) {
+      return stage.AwaitMemory(bytes, held);
+    };
     int64_t rows = 0;
     do {
       ARROW_ASSIGN_OR_RAISE(RowWindow window, reader.Next(await_memory));
@@ -284,10 +332,10 @@ class WindowedNode final : public ChunkedNode {
     const OrderingPolicy& ordering = *stage.context().run->settings.ordering;
     const int64_t block_bytes = ordering.BlockBytesOfWidth(
         window->batches[0]->num_columns(),
-        options_.size.rows == 0 ? ordering.shuffle.largest_chunk_block : ordering.block_bytes);
+        options_.size.rows == 0 ? ordering.shuffle.largest_chunk_block : options_.block_bytes);
     const int64_t block_rows = options_.shape.Fit(block_bytes / row_bytes);
-    for (int64_t first = 0; first < window->rows; first += block_rows) {
-      const int64_t rows = std::min(block_rows, window->rows - first);
+    for (int64_t first = 0, rows = 0; first < window->rows; first += rows) {
+      rows = std::min({block_rows, window->rows - first, options_.shape.ToGridLine(first)});
       ARROW_RETURN_NOT_OK(stage.AwaitRoom(rows * row_bytes));
       stage.Submit(
           std::exchange(window->waits, {}), rows,
@@ -322,11 +370,22 @@ NodePtr WindowedOperator::Lower(const Lowering& lowering) const {
 
 NodePtr WindowedOperator::MakeNode(NodePtr input, const Lowering& lowering,
                                    WindowedOperator::Size size, uint64_t key) const {
-  const int64_t rows = EstimateSize(lowering.bound.inputs[0]).rows;
+  const BlockRequirements& required = lowering.required;
+  const SizeEstimate estimate = EstimateSize(lowering.bound.inputs[0]);
+  BlockShape shape = required.Shape(estimate.rows, size.rows == 0);
+  if (required.ordering->draws_pieces) shape.grid = required.CellRows(estimate, size.rows == 0);
   return std::make_shared<WindowedNode>(
       std::move(input), lowering.bound.id,
       WindowSetup{std::static_pointer_cast<const WindowedOperator>(shared_from_this()), key, size,
-                  rows, lowering.required.Shape(rows, size.rows == 0)});
+                  estimate.rows, shape, required.BlockBytes()});
+}
+
+/// The margin allows for an estimate that is a little low.
+int64_t WindowedOperator::EvenWindowRows(int64_t rows, int64_t most) {
+  if (rows <= most || rows >= kEndless - 2 * most) return most;
+  rows += std::min(rows / 32, most / 2);
+  const int64_t windows = (rows + most - 1) / most;
+  return (rows + windows - 1) / windows;
 }
 
 }  // namespace feedrail::internal

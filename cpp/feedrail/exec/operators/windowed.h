@@ -34,7 +34,13 @@ class WindowedOperator : public StreamOperator {
     /// Also end a window at this size, except where the ranks' counts must be equal. 0 for no such
     /// bound. It depends on the columns that are read, so it may decide no more than the order.
     int64_t bytes = 0;
+    /// If not 0, a rank divides its share evenly among windows of up to this many rows.
+    int64_t most_rows = 0;
   };
+
+  /// The size of the equal windows that hold `rows` rows, as estimated, in `most` or fewer each. A
+  /// short last one would end the epoch on rows from a few places.
+  static int64_t EvenWindowRows(int64_t rows, int64_t most);
 
  protected:
   NodePtr MakeNode(NodePtr input, const Lowering& lowering, Size size, uint64_t key) const;

@@ -36,7 +36,8 @@ Assignment::Assignment(TaskRequest request, const std::shared_ptr<Run>& run)
       context_{.run = run,
                .cancellation = run->cancellation,
                .epoch_key = request_.epoch_key,
-               .equal_counts = request_.equal_counts} {}
+               .equal_counts = request_.equal_counts,
+               .wraps = request_.wraps} {}
 
 Result<Assignment::Delivery> Assignment::Advance(Cancellation& cancellation) {
   const Cancellation::Subscription subscription(cancellation, [this] { Stop(); });

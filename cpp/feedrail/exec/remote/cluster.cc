@@ -65,6 +65,16 @@ int64_t Cluster::ByteBudget(int tasks) const {
 }
 
 Status Cluster::AddInput(const Block& block, Call& call) {
+  if (block.parts) {
+    for (Block part : *block.parts) {
+      part.position = block.position;
+      part.origin = block.origin;
+      ARROW_RETURN_NOT_OK(AddInput(part, call));
+      call.request.inputs.back().is_continued = true;
+    }
+    call.request.inputs.back().is_continued = false;
+    return {};
+  }
   TaskRequest::Input input{.rows = block.num_rows(),
                            .key = block.position.key,
                            .path = block.origin ? block.origin->path : ""};
@@ -97,7 +107,8 @@ Result<Cluster::Reply> Cluster::Perform(Call call, const StreamContext& context)
   request.limits = run_->settings.limits;
   request.ordering = run_->settings.ordering->version;
   request.epoch_key = context.epoch_key;
-  request.equal_counts = context.equal_counts;
+  request.wraps = context.wraps;
+  request.equal_counts = context.equal_counts || context.checks_counts;
   request.may_pause = call.task.may_pause;
   for (const SegmentStep& step : call.steps) request.steps.push_back(step.id);
   std::vector<int> ops = request.steps;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "feedrail/core/cast.h"
+#include "feedrail/core/gather.h"
 #include "feedrail/core/random.h"
 #include "feedrail/exec/compile/lower.h"
 #include "feedrail/exec/compile/prepare.h"
@@ -54,7 +55,7 @@ Status TransformOne(Assignment& work, const std::vector<SegmentStep>& steps, Key
   };
   const SegmentContext segment{context.run->stats.get(),
                                context.cancellation.get(),
-                               context.epoch_key,
+                               context.DrawKey(),
                                context.equal_counts,
                                path,
                                emit,
@@ -70,14 +71,18 @@ Status TransformOne(Assignment& work, const std::vector<SegmentStep>& steps, Key
 Status TransformAll(Assignment& work, const std::vector<SegmentStep>& steps,
                     const std::vector<BufferPtr>& inputs) {
   const TaskRequest& request = work.request();
+  std::vector<BatchPtr> parts;
+  int64_t pieces_done = request.pieces_done;
   for (size_t i = 0; i < request.inputs.size(); ++i) {
+    const TaskRequest::Input& input = request.inputs[i];
+    ARROW_ASSIGN_OR_RAISE(parts.emplace_back(), ViewOf(input, inputs.at(i)));
+    if (input.is_continued) continue;
     ARROW_ASSIGN_OR_RAISE(const bool goes_on, work.Proceed());
     if (!goes_on) break;
-    const TaskRequest::Input& input = request.inputs[i];
-    ARROW_ASSIGN_OR_RAISE(BatchPtr rows, ViewOf(input, inputs.at(i)));
+    ARROW_ASSIGN_OR_RAISE(BatchPtr rows, Concatenate(std::exchange(parts, {})));
     ARROW_ASSIGN_OR_RAISE(rows, DeepCopy(rows));
     ARROW_RETURN_NOT_OK(TransformOne(work, steps, {std::move(rows), input.key}, input.path,
-                                     i == 0 ? request.pieces_done : 0));
+                                     std::exchange(pieces_done, 0)));
   }
   return {};
 }

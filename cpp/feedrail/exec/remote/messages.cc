@@ -20,7 +20,7 @@ namespace {
 // Each of these lists a message's fields once, for writing and for reading.
 void ListMembers(auto& io, CacheOptions& x) { io(x.directory, x.limit); }
 void ListMembers(auto& io, TaskRequest::Input& x) {
-  io(x.first_row, x.rows, x.schema, x.key, x.path);
+  io(x.first_row, x.rows, x.schema, x.key, x.path, x.is_continued);
 }
 void ListMembers(auto& io, TaskRequest::Read& x) {
   io(x.op, x.fingerprint, x.variant, x.shape, x.parts);
@@ -30,7 +30,7 @@ void ListMembers(auto& io, TaskRequest::Write& x) {
      x.most_file_rows);
 }
 void ListMembers(auto& io, TaskRequest& x) {
-  io(x.purpose, x.plan_fingerprint, x.seed, x.cache, x.limits, x.ordering, x.epoch_key,
+  io(x.purpose, x.plan_fingerprint, x.seed, x.cache, x.limits, x.ordering, x.epoch_key, x.wraps,
      x.equal_counts, x.byte_budget, x.may_pause, x.read, x.inputs, x.steps, x.pieces_done, x.write);
 }
 void ListMembers(auto& io, TaskResult::Output& x) {

@@ -25,6 +25,7 @@ struct TaskRequest {
     SchemaPtr schema;  ///< To conform them to; may be null.
     uint64_t key = 0;
     std::string path;
+    bool is_continued = false;  ///< The next input is more of the same block.
   };
   struct Read {
     int op = kNoOperator;  ///< kNoOperator if the task has inputs instead.
@@ -51,6 +52,7 @@ struct TaskRequest {
   Limits limits;
   int ordering = 0;  ///< Its version.
   uint64_t epoch_key = 0;
+  int64_t wraps = 0;
   bool equal_counts = false;
 
   /// The worker stops at the first chance after this many bytes of output. That depends on the

@@ -228,7 +228,7 @@ Result<StreamPtr> TransformOnCluster(const Cluster& cluster, const Executor& exe
                                      const TransformWork& transform, const CursorPtr& state,
                                      const OpenChunks& open_chunks, const StreamContext& context) {
   const auto source = std::dynamic_pointer_cast<const ReadingNode>(transform.input);
-  const bool can_fuse = source && &source->executor() == &executor;
+  const bool can_fuse = source && source->ReadsThrough(executor);
   ARROW_ASSIGN_OR_RAISE(std::deque<TaskPhase> phases,
                         PhasesOf(transform.steps, cluster.backend(), can_fuse));
   std::vector<SegmentStep> fused;

@@ -46,6 +46,15 @@ struct ChunkCursor {
   }
 };
 
+/// For the rows of the first slice of the backlog.
+ResumePoint InBacklog(ChunkCursor place) {
+  return ResumePoint([place = std::move(place)](int64_t consumed) {
+    ChunkCursor after = place;
+    after.backlog.front().begin += consumed;
+    return after.Encode();
+  });
+}
+
 /// Serves the backlog, then the main stream less the rows that were consumed.
 class ResumedStream final : public Stream {
  public:
@@ -87,11 +96,7 @@ class ResumedStream final : public Stream {
   Block FromBacklog(Block block) {
     ChunkSlice& slice = place_.backlog.front();
     if (slice.end != kChunkEnd) block = block.TakeFront(slice.end - slice.begin);
-    block.resume_point = ResumePoint([place = place_](int64_t consumed) {
-      ChunkCursor after = place;
-      after.backlog.front().begin += consumed;
-      return after.Encode();
-    });
+    block.resume_point = InBacklog(place_);
     slice.begin += block.num_rows();
     if (slice.begin == slice.end) FinishSlice();
     return block;
@@ -129,8 +134,8 @@ Result<StreamPtr> ChunkedNode::Open(const CursorPtr& cursor, const StreamContext
   return std::make_unique<ResumedStream>(Self<ChunkedNode>(), std::move(place), std::move(ordered));
 }
 
-Result<CursorPtr> ChunkedNode::Reshard(const Cursors& cursors, ShardAssigner& assigner,
-                                       const StreamContext& context) const {
+Result<Cursors> ChunkedNode::Reshard(const Cursors& cursors, ShardAssigner& assigner,
+                                     const StreamContext& context) const {
   Cursors states;
   std::vector<ChunkSlice> slices;
   for (const CursorPtr& cursor : cursors) {
@@ -142,22 +147,48 @@ Result<CursorPtr> ChunkedNode::Reshard(const Cursors& cursors, ShardAssigner& as
   const auto size = [](const ChunkSlice& slice) {
     return slice.end == kChunkEnd ? 1 : slice.end - slice.begin;
   };
-  int64_t total = 0;
-  for (const ChunkSlice& slice : slices) total += size(slice);
-  const ShardAssigner::Share share = assigner.Assign(total);
-  ChunkCursor share_of_rank;
-  int64_t start = 0;
-  for (const ChunkSlice& slice : slices) {
-    const int64_t begin = std::max(share.begin - start, int64_t{0});
-    const int64_t end = std::min(share.end - start, size(slice));
-    start += size(slice);
-    if (begin >= end) continue;
-    share_of_rank.backlog.push_back(
-        slice.end == kChunkEnd ? slice
-                               : ChunkSlice{slice.state, slice.begin + begin, slice.begin + end});
+  std::vector<int64_t> starts = {0};
+  for (const ChunkSlice& slice : slices) starts.push_back(starts.back() + size(slice));
+  const std::vector<ShardAssigner::Share> shares = assigner.Assign(starts.back());
+  ARROW_ASSIGN_OR_RAISE(Cursors result, ReshardStates(states, assigner, context));
+  for (size_t rank = 0; rank < shares.size(); ++rank) {
+    ChunkCursor own{.from = std::move(result[rank])};
+    size_t i = std::ranges::upper_bound(starts, shares[rank].begin) - starts.begin() - 1;
+    for (; i < slices.size() && starts[i] < shares[rank].end; ++i) {
+      const ChunkSlice& slice = slices[i];
+      const int64_t begin = std::max(shares[rank].begin - starts[i], int64_t{0});
+      const int64_t end = std::min(shares[rank].end - starts[i], size(slice));
+      if (begin >= end) continue;
+      own.backlog.push_back(slice.end == kChunkEnd
+                                ? slice
+                                : ChunkSlice{slice.state, slice.begin + begin, slice.begin + end});
+    }
+    result[rank] = own.Encode();
   }
-  ARROW_ASSIGN_OR_RAISE(share_of_rank.from, ReshardStates(states, assigner, context));
-  return share_of_rank.Encode();
+  return result;
+}
+
+Result<Spot> ChunkedNode::Find(const CursorPtr& cursor, int64_t row,
+                               const StreamContext& context) const {
+  ChunkCursor place = DecodeCursor<ChunkCursor>(cursor);
+  int64_t passed = 0;
+  for (auto slice = place.backlog.begin(); slice != place.backlog.end(); ++slice) {
+    if (slice->end == kChunkEnd) return OnlyDataTells();
+    const int64_t rows = slice->end - slice->begin;
+    if (row >= passed + rows) {
+      passed += rows;
+      continue;
+    }
+    place.backlog.erase(place.backlog.begin(), slice);
+    return Spot{InBacklog(std::move(place)), rows, row - passed, row - passed, passed + rows - row};
+  }
+  row -= passed;
+  ARROW_ASSIGN_OR_RAISE(Spot spot, FindFrom(place.from, place.consumed + row, context));
+  if (spot.is_past_end()) {
+    return Spot::PastEnd(passed + std::max<int64_t>(0, spot.offset - place.consumed));
+  }
+  spot.Clip(row, kEndless);
+  return spot;
 }
 
 bool ChunkedNode::Accepts(const Cursor& cursor) const {
@@ -177,7 +208,8 @@ Result<int64_t> ChunkedNode::Count(const CursorPtr& cursor, const StreamContext&
   const ChunkCursor place = DecodeCursor<ChunkCursor>(cursor).Settled();
   ARROW_ASSIGN_OR_RAISE(int64_t count, CountState(place.from, context));
   for (const ChunkSlice& slice : place.backlog) {
-    count = AddCounts(count, slice.end == kChunkEnd ? kUnknownCount : slice.end - slice.begin);
+    const int64_t unknown = context.count == CountKind::kEstimated ? 1 : kUnknownCount;
+    count = AddCounts(count, slice.end == kChunkEnd ? unknown : slice.end - slice.begin);
   }
   return count;
 }

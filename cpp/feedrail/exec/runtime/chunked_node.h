@@ -10,8 +10,9 @@ namespace feedrail::internal {
 class ChunkedNode : public Node {
  public:
   Result<StreamPtr> Open(const CursorPtr& cursor, const StreamContext& context) const final;
-  Result<CursorPtr> Reshard(const Cursors& cursors, ShardAssigner& assigner,
-                            const StreamContext& context) const final;
+  Result<Cursors> Reshard(const Cursors& cursors, ShardAssigner& assigner,
+                          const StreamContext& context) const final;
+  Result<Spot> Find(const CursorPtr& cursor, int64_t row, const StreamContext& context) const final;
   Result<int64_t> Count(const CursorPtr& cursor, const StreamContext& context) const final;
   bool Accepts(const Cursor& cursor) const final;
 
@@ -30,8 +31,11 @@ class ChunkedNode : public Node {
                                       Extent extent) const = 0;
 
  protected:
-  virtual Result<CursorPtr> ReshardStates(const Cursors& states, ShardAssigner& assigner,
-                                          const StreamContext& context) const = 0;
+  virtual Result<Cursors> ReshardStates(const Cursors& states, ShardAssigner& assigner,
+                                        const StreamContext& context) const = 0;
+  /// Its resume point is one of ResumePointIn.
+  virtual Result<Spot> FindFrom(const CursorPtr& state, int64_t row,
+                                const StreamContext& context) const = 0;
   virtual bool AcceptsState(const Cursor& state) const = 0;
   virtual Result<int64_t> CountState(const CursorPtr& state,
                                      const StreamContext& context) const = 0;

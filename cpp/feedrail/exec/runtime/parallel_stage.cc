@@ -15,6 +15,8 @@ constexpr size_t kMostEmitted = 3;
 /// The share of the limit that a job of unknown output is given.
 constexpr int64_t kUnknownJobBytes = int64_t{64} << 20;
 
+constexpr int64_t kShareForOneStage = 8;
+
 }  // namespace
 
 struct ParallelStage::Job {
@@ -65,16 +67,18 @@ ParallelStage::ParallelStage(const StreamContext& context, Options options)
   }
 }
 
-Status ParallelStage::AwaitRoom(int64_t bytes) { return Await(bytes, /*needs_place=*/true); }
+Status ParallelStage::AwaitRoom(int64_t bytes) { return Await(bytes, 0, /*needs_place=*/true); }
 
-Status ParallelStage::AwaitMemory(int64_t bytes) { return Await(bytes, /*needs_place=*/false); }
+Status ParallelStage::AwaitMemory(int64_t bytes, int64_t held) {
+  return Await(bytes, held, /*needs_place=*/false);
+}
 
 int64_t ParallelStage::LargestBlock() {
   const std::scoped_lock lock(mutex_);
   return headroom_.bytes();
 }
 
-Status ParallelStage::Await(int64_t bytes, bool needs_place) {
+Status ParallelStage::Await(int64_t bytes, int64_t held, bool needs_place) {
   bool stalled = false;
   std::unique_lock lock(mutex_);
   producer_wake_.wait(lock, [&] {
@@ -85,8 +89,11 @@ Status ParallelStage::Await(int64_t bytes, bool needs_place) {
     if (needs_place && (std::ssize(jobs_) >= depth || unfinished_ > width_)) return false;
     // Until a job has shown how large its output is, a tight limit allows only a few.
     const bool is_a_guess = needs_place && bytes == 0 && headroom_.bytes() == 0;
-    if (is_a_guess && std::ssize(jobs_) * kUnknownJobBytes > context_.run->budget->limit())
-      return false;
+    const int64_t share = context_.run->budget->limit() / context_.sharers;
+    if (is_a_guess && std::ssize(jobs_) * kUnknownJobBytes > share) return false;
+    // The streams beside this one may not yet have taken what they cannot do without.
+    const int64_t ahead = held + std::max(bytes, headroom_.bytes()) * (std::ssize(jobs_) + 1);
+    if (context_.sharers > 1 && ahead > share / kShareForOneStage) return false;
     if (context_.run->budget->HasRoom(std::max(bytes, headroom_.bytes()))) return true;
     stalled = stalled || consumer_waiting_;
     return false;

@@ -45,8 +45,8 @@ class ParallelStage : public std::enable_shared_from_this<ParallelStage> {
   /// far.
   Status AwaitRoom(int64_t bytes);
 
-  /// Waits until `bytes` more may be held, however many jobs there are.
-  Status AwaitMemory(int64_t bytes);
+  /// Waits until `bytes` more may be held, however many jobs there are. The feeder has `held`.
+  Status AwaitMemory(int64_t bytes, int64_t held = 0);
 
   /// The size of the largest block of output so far.
   int64_t LargestBlock();
@@ -59,7 +59,7 @@ class ParallelStage : public std::enable_shared_from_this<ParallelStage> {
   struct Job;
 
   Result<std::optional<Block>> Next();
-  Status Await(int64_t bytes, bool needs_place);
+  Status Await(int64_t bytes, int64_t held, bool needs_place);
   void RunJob(Job& job, const Work& work);
   void Deliver(Job& job, Block block, TaskClock& clock, bool last);
   void Stop();

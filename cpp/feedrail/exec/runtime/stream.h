@@ -9,7 +9,9 @@
 
 #include "feedrail/core/batches.h"
 #include "feedrail/core/block.h"
+#include "feedrail/core/gather.h"
 #include "feedrail/exec/runtime/run.h"
+#include "feedrail/exec/runtime/shard_assigner.h"
 
 namespace feedrail::internal {
 
@@ -29,6 +31,13 @@ using StreamPtr = std::unique_ptr<Stream>;
 /// stay on a cluster.
 enum class Purpose : uint8_t { kRows, kCount, kWrite };
 
+/// What Node::Count is to give.
+enum class CountKind : uint8_t {
+  kExact,
+  kExpected,   ///< If nothing is skipped, and a sample has its mean size.
+  kEstimated,  ///< In the sources' rows, as if every step kept them. It counts no file anew.
+};
+
 struct StreamContext {
   std::shared_ptr<Run> run;
   std::shared_ptr<Cancellation> cancellation;
@@ -37,61 +46,46 @@ struct StreamContext {
   bool ordered = true;
   bool read_ahead = true;
   /// Ranks get equal shards, and each can work out where the others are from its own row count.
-  /// Anything that would make a count unforeseeable is then an error.
+  /// Skipped rows are then made up, and any other change of a count is an error.
   bool equal_counts = false;
-  /// A dry run: blocks have their row counts and resume points but no columns, and nothing is read,
-  /// run or recorded. The real run has the same rows in the same order, perhaps in more blocks.
+  bool is_foreseeable = false;  ///< The plan has equal counts on any two or more ranks.
+  bool checks_counts = false;   ///< That error is raised although the counts may differ by chance.
+  /// A dry run, by which ordering 1 finds a rank's cursor: blocks have their row counts and resume
+  /// points but no columns, and nothing is read, run or recorded. The real run has the same rows in
+  /// the same order, perhaps in more blocks.
   bool dry_run = false;
-  bool may_scan = true;  ///< Whether Node::Count may read files.
+  bool marks_losses = false;  ///< A source is to set Block::lost.
+
+  CountKind count = CountKind::kExact;
+  bool may_scan = true;        ///< Whether Node::Count may read files.
+  bool counts_shares = false;  ///< Also those of a source that is shared out by estimates.
+
+  ShardAssigner place;  ///< The rank, or the stream, whose rows these are.
+  int64_t ranks = 0;    ///< The real ones, for a limit of each. 0 where the assigner tells.
+  int64_t wraps = 0;    ///< How often the rank has begun its share again.
+  int64_t sharers = 1;  ///< Streams like this one that are open at once, and divide the memory.
   /// With the run's settings, these let a cluster's worker compile the same plan.
   Purpose purpose = Purpose::kRows;
   uint64_t plan_fingerprint = 0;
+
+  const OrderingPolicy& ordering() const { return *run->settings.ordering; }
+
+  /// `epoch_key` for the user's code, which draws anew when a rank wraps around.
+  uint64_t DrawKey() const;
 };
 
 /// The sizes of block that the operators further on want.
 struct BlockShape {
   int64_t multiple = 1;  ///< Of rows, so that functions get whole batches.
   int64_t most_rows = std::numeric_limits<int64_t>::max();
+  int64_t grid = 0;  ///< A block ends at each multiple of this row number, unless it is 0.
+
+  /// The rows from number `row` up to the next line of the grid.
+  int64_t ToGridLine(int64_t row) const { return grid > 0 ? grid - row % grid : kFarthest; }
 
   /// The largest allowed size up to `rows`; never less than `multiple`.
   int64_t Fit(int64_t rows) const {
     return std::max(multiple, std::min(rows, most_rows) / multiple * multiple);
-  }
-};
-
-/// No count in a true cursor comes near it, and sums of a few such do not overflow.
-constexpr int64_t kFarthest = int64_t{1} << 60;
-
-constexpr bool IsCount(int64_t value) { return 0 <= value && value <= kFarthest; }
-
-/// Shares rows out among ranks, so that over any number of calls the ranks' totals differ by one at
-/// most. Each call gives a rank one contiguous range.
-struct ShardAssigner {
-  struct Share {
-    int64_t begin = 0;
-    int64_t end = 0;
-  };
-
-  int64_t rank = 0;
-  int64_t world = 1;
-  int64_t turn = 0;  ///< The rank that gets the next odd row.
-
-  auto fields() { return std::tie(rank, world, turn); }
-
-  bool is_valid() const {
-    return 0 <= std::min(rank, turn) && std::max(rank, turn) < world && world <= kFarthest;
-  }
-
-  /// This rank's part of [0, rows).
-  Share Assign(int64_t rows) {
-    const int64_t odd = rows % world;
-    const auto start = [&](int64_t of) {
-      return of * (rows / world) + std::clamp<int64_t>(of - turn, 0, odd) +
-             std::clamp<int64_t>(turn + odd - world, 0, of);
-    };
-    const Share share{start(rank), start(rank + 1)};
-    turn = (turn + odd) % world;
-    return share;
   }
 };
 
@@ -106,6 +100,39 @@ constexpr int64_t AddCounts(int64_t a, int64_t b) {
 
 using Cursors = std::vector<CursorPtr>;
 
+/// Where a row lies in a stream.
+struct Spot {
+  /// Of `rows` rows around it, which begin and end where blocks do. None if the stream ends before
+  /// the row: `offset` is then the number of rows that it has.
+  ResumePoint resume_point;
+  int64_t rows = 0;
+  int64_t offset = 0;
+  /// The rows of its split that come directly before it, and from it on, if blocks keep their
+  /// origins.
+  int64_t split_before = 0;
+  int64_t split_after = 0;
+
+  static Spot PastEnd(int64_t rows) { return {.offset = rows}; }
+  bool is_past_end() const { return rows == 0; }
+
+  /// Leaves at most `before` rows before the row, and `after` from it on.
+  void Clip(int64_t before, int64_t after);
+
+  /// Has `wrap(cursor, rows)` make each cursor, given the rows from the found one up to there.
+  template <typename Wrap>
+  void WrapCursors(Wrap wrap) {
+    resume_point = ResumePoint([inner = resume_point, at = offset, wrap](int64_t consumed) {
+      return wrap(inner.After(consumed), consumed - at);
+    });
+  }
+};
+
+/// A cursor that has been moved on by `rows` rows.
+struct Advanced {
+  CursorPtr cursor;
+  int64_t rows = 0;
+};
+
 /// A step of an executable plan. Thread-safe, and good for any number of runs.
 ///
 /// Sharding and resuming are both said in cursors. Sharding reshards the cursor of the whole
@@ -117,9 +144,15 @@ class Node : public std::enable_shared_from_this<Node> {
 
   virtual Result<StreamPtr> Open(const CursorPtr& cursor, const StreamContext& context) const = 0;
 
-  /// The assigner's rank's share of all the rows that `cursors` have left. There may be no cursors.
-  virtual Result<CursorPtr> Reshard(const Cursors& cursors, ShardAssigner& assigner,
-                                    const StreamContext& context) const = 0;
+  /// The share of each of the assigner's wanted ranks in all the rows that `cursors` have left.
+  /// There may be no cursors.
+  virtual Result<Cursors> Reshard(const Cursors& cursors, ShardAssigner& assigner,
+                                  const StreamContext& context) const = 0;
+
+  /// Finds the row with this number among those that `cursor` has left, by arithmetic on counts.
+  /// Fails with NotImplemented where only the data can tell, which is never so with equal counts.
+  virtual Result<Spot> Find(const CursorPtr& cursor, int64_t row,
+                            const StreamContext& context) const;
 
   /// The rows that `cursor` has left, kUnknownCount or kEndless.
   virtual Result<int64_t> Count(const CursorPtr& cursor, const StreamContext& context) const = 0;
@@ -130,6 +163,18 @@ class Node : public std::enable_shared_from_this<Node> {
 
   bool Accepts(const CursorPtr& cursor) const { return !cursor || Accepts(*cursor); }
 
+  /// Reshard for one rank.
+  Result<CursorPtr> ShareOf(const Cursors& cursors, ShardAssigner& assigner,
+                            const StreamContext& context) const;
+
+  /// Moves on by `rows` rows, or by as many as there are.
+  Result<Advanced> Advance(const CursorPtr& cursor, int64_t rows,
+                           const StreamContext& context) const;
+
+  /// The rows that `cursor` has left, but no more than `most`, so that no others are counted.
+  Result<int64_t> CountUpTo(const CursorPtr& cursor, int64_t most,
+                            const StreamContext& context) const;
+
  protected:
   template <typename Derived>
   std::shared_ptr<const Derived> Self() const {
@@ -138,6 +183,20 @@ class Node : public std::enable_shared_from_this<Node> {
 };
 
 using NodePtr = std::shared_ptr<const Node>;
+
+/// What Node::Find fails with.
+inline Status OnlyDataTells() {
+  return Status::NotImplemented("only running can find a row here.");
+}
+
+/// Node::Count of the kind kEstimated.
+Result<int64_t> EstimateLeft(const Node& node, const CursorPtr& cursor, StreamContext context);
+
+/// Fails, with the limit that it needs, if the first `done` of `all` inputs that are read side by
+/// side already hold far more than the run's limit. `what` names them. It judges only the start
+/// of a run, when they hold nothing that they could do without.
+Status CheckInputsFit(const StreamContext& context, int64_t done, int64_t all,
+                      std::string_view what);
 
 /// Reads a stream by rows, and keeps the account of what its reader had to wait for.
 class Input {
@@ -173,6 +232,10 @@ class Input {
 
 /// Holds a block to the keeper's schema, wherever its rows are.
 Status Admit(SchemaKeeper& keeper, Block& block);
+
+/// The picked rows of blocks that are here, held to the keeper's schema.
+Result<BatchPtr> GatherBlocks(const std::vector<Block>& blocks, std::span<const RowRef> picks,
+                              SchemaKeeper& keeper);
 
 /// Counts a block that passes through stream operator `op` without being worked on.
 void CountPassing(const StreamContext& context, int op, const Block& block);

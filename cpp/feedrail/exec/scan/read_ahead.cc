@@ -67,8 +67,8 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
         run_(*context.run),
         interleave_(interleave),
         shared_(shared ? std::move(shared) : step_.scan->NewRunState()),
-        caches_(run_.Reserve(kNoOperator,
-                             std::min(FixedBytesOf(step_.scan->info()), run_.budget->limit() / 4))),
+        caches_(run_.Reserve(kNoOperator, std::min(FixedBytesOf(step_.scan->info()),
+                                                   run_.budget->limit() / 4 / context.sharers))),
         next_part_(std::move(next_part)),
         headroom_(run_.budget),
         most_reads_(run_.settings.threads + 1) {
@@ -171,7 +171,7 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
     part->origin = std::make_shared<Origin>(Origin{step_.scan->PathOf(range->split)});
     part->context = {context_.cancellation.get(), NewMeter(run_.io),
                      [this](const Status& error) { return Tolerate(error); },
-                     Hash(step_.seed, context_.epoch_key, step_.position_key, range->split),
+                     Hash(step_.seed, context_.DrawKey(), step_.position_key, range->split),
                      shared_};
     part->context.epoch_key = context_.epoch_key;
     part->context.may_hold = [this, &part = *part](int64_t bytes) { return MayHold(part, bytes); };
@@ -205,7 +205,7 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
   bool MayHold(LocalPart& part, int64_t bytes) {
     if (!run_.budget->HasRoom(bytes - (part.held ? part.held->bytes() : 0))) return false;
     if (bytes <= part.claimed) return true;
-    if (claimed_ + bytes - part.claimed > run_.budget->limit() / 2) return false;
+    if (claimed_ + bytes - part.claimed > run_.budget->limit() / 2 / context_.sharers) return false;
     Claim(part, bytes);
     return true;
   }
@@ -222,7 +222,7 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
   }
 
   Status Tolerate(const Status& error) const {
-    if (step_.errors.skip && context_.equal_counts) {
+    if (step_.errors.skip && context_.equal_counts && !context_.ordering().makes_up_skips) {
       return WithContext(UnequalShards("skipping this would change a rank's count"),
                          error.message());
     }
@@ -262,16 +262,18 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
           most_reads_ *
           (starved ? std::clamp(longest_part_, kUsualLead, kStarvedLead) : kUsualLead);
       const bool large_blocks = step_.scan->info().block_bytes > 2 * kBlockBytes;
-      const bool far_ahead = (large_blocks && ready_blocks_ + reads_ >= int64_t{2} * most_reads_) ||
-                             ready_bytes_ >= lead * std::max(kBlockBytes, headroom_.bytes()) ||
-                             ready_blocks_ >= 2 * lead ||
-                             std::ssize(parts_) > interleave_ + 2 * lead;
+      const bool far_ahead =
+          (large_blocks && ready_blocks_ + reads_ >= int64_t{2} * most_reads_) ||
+          ready_bytes_ >=
+              lead * std::max(step_.variant.block_bytes.value_or(kBlockBytes), headroom_.bytes()) ||
+          ready_blocks_ >= 2 * lead || std::ssize(parts_) > interleave_ + 2 * lead;
       // The blocks that are due next are never too far ahead.
       if (far_ahead && turns >= most_reads_) return;
       // Half the limit is left to later stages, which could otherwise not work in parallel.
       const int64_t bytes = ExpectedBytes();
+      const int64_t readers = context_.sharers > 1 ? 2 * context_.sharers : 1;
       if (!run_.budget->HasRoom(bytes) ||
-          2 * (ready_bytes_ + (reads_ + 1) * bytes) > run_.budget->limit()) {
+          2 * (ready_bytes_ + (reads_ + 1) * bytes) > run_.budget->limit() / readers) {
         if (awaited_ != nullptr && reads_ < run_.settings.threads) ++memory_stalls_;
         return;
       }
@@ -287,9 +289,10 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
     if (headroom_.bytes() > 0) return headroom_.bytes();
     const SourceInfo& info = step_.scan->info();
     if (info.block_bytes > 0) return info.block_bytes;
-    if (info.estimated_row_bytes == 0) return std::min(kBlockBytes, run_.budget->limit() / 8);
+    const int64_t usual = step_.variant.block_bytes.value_or(kBlockBytes);
+    if (info.estimated_row_bytes == 0) return std::min(usual, run_.budget->limit() / 8);
     const int64_t split_bytes = info.estimated_rows / info.num_splits * info.estimated_row_bytes;
-    return std::max(info.estimated_row_bytes, std::min(kBlockBytes, split_bytes));
+    return std::max(info.estimated_row_bytes, std::min(usual, split_bytes));
   }
 
   void Start(LocalPart& part, int64_t turns) {

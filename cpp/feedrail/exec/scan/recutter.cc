@@ -17,7 +17,9 @@ void Recutter::Push(std::optional<Block> block) {
 
 Result<std::optional<Block>> Recutter::Pop(const Run& run, int op) {
   if (blocks_.empty()) return std::nullopt;
-  const int64_t wanted = first_rows_ > 0 ? first_rows_ : shape_.Fit(blocks_.front().num_rows());
+  const Block& front = blocks_.front();
+  const int64_t wanted = std::min(first_rows_ > 0 ? first_rows_ : shape_.Fit(front.num_rows()),
+                                  shape_.ToGridLine(front.position.row));
   // A skipped record leaves a gap, and a block's rows must be consecutive.
   int64_t available = 0;
   for (const Block& block : blocks_) {

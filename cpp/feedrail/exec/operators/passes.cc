@@ -1,0 +1,44 @@
+#include "feedrail/exec/operators/passes.h"
+
+#include <algorithm>
+
+#include "feedrail/exec/operators/block_requirements.h"
+
+namespace feedrail::internal {
+namespace {
+
+/// A small input is tried until about so many of its rows have given nothing.
+constexpr int64_t kRowsTried = int64_t{1} << 14;
+constexpr int64_t kFewestTries = 16;
+constexpr int64_t kMostTries = 1024;
+
+int64_t MostRanksOf(const Bound& bound) {
+  if (bound.read != nullptr) {
+    const SourceInfo& info = bound.scan->info();
+    return info.counting == SourceInfo::Counting::kImpossible ? info.num_splits : kEndless;
+  }
+  int64_t ranks = 0;
+  for (const Bound& input : bound.inputs) ranks = AddCounts(ranks, MostRanksOf(input));
+  return ranks;
+}
+
+}  // namespace
+
+PassTraits PassTraits::Of(const Bound& input) {
+  const bool varies = input.Any([](const Bound& bound) {
+    return bound.node->step->info().runs_user_code || bound.step().properties().draws_order;
+  });
+  const int64_t tries = kRowsTried / std::max<int64_t>(1, EstimateSize(input).rows);
+  return {varies ? std::clamp(tries, kFewestTries, kMostTries) : 0, MostRanksOf(input)};
+}
+
+Status PassTraits::CheckShared(int64_t world) const {
+  if (most_ranks == 0 || world <= most_ranks) return {};
+  return Status::Invalid(
+      "shard() needs rows for ", world, " ranks or streams, but the source has only ", most_ranks,
+      most_ranks == 1 ? " shard" : " shards",
+      " that cannot be divided, so they would get the same rows. Give it at least as many shards, "
+      "or cache() or materialize() it first.");
+}
+
+}  // namespace feedrail::internal

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "feedrail/exec/operators/equal_shards.h"
+
+namespace feedrail::internal {
+
+/// The top of a plan with `streams`. `input` makes the shards equal, and is shared out to that
+/// many ranks. A real rank runs every world-th of them, and takes a row from each in turn.
+NodePtr MakeStreamsNode(NodePtr input, int op, int64_t streams, EqualShardsOptions options);
+
+/// Like WholeEqualShards, for that node.
+CursorPtr WholeStreams(int64_t rows_per_rank, int64_t world);
+
+}  // namespace feedrail::internal

@@ -1,15 +1,14 @@
 #pragma once
 
 // Holds the Parquet fast path to Arrow's reader. The fuzzer and the C++ tests both use it. An input
-// that does not begin as a Parquet file is taken for an annotation in its footer.
+// that does not begin as a Parquet file is taken for an annotation in its footer, and for a table
+// of pages.
 
 #include <arrow/api.h>
 #include <arrow/io/memory.h>
 #include <arrow/json/from_string.h>
 #include <parquet/arrow/writer.h>
 
-#include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <string>
 #include <string_view>
@@ -21,19 +20,9 @@
 #include "feedrail/formats/parquet/flat_column.h"
 #include "feedrail/formats/parquet/layout.h"
 #include "feedrail/formats/parquet/tensors.h"
+#include "parquet_pages_target.h"
 
 namespace feedrail::internal::pq::fuzz {
-
-inline void Expect(bool holds, const std::string& what) {
-  if (holds) return;
-  std::fprintf(stderr, "Parquet fuzz target: %s\n", what.c_str());
-  std::abort();
-}
-
-template <typename T>
-T Pick(Random& random, const std::vector<T>& choices) {
-  return choices[random.Below(choices.size())];
-}
 
 /// Any bits as values, with stretches of repeats, of new values and of nulls.
 inline ArrayPtr RandomColumn(Random& random, const TypePtr& type, int64_t rows, bool nullable) {
@@ -109,16 +98,14 @@ inline Result<bool> Compare(std::string_view content, Random random, const Kerne
   const auto group = metadata->RowGroup(0);
   const auto chunk = group->ColumnChunk(0);
   const TypePtr& type = schema->field(0)->type();
-  const arrow::io::ReadRange range = RangeOf(*chunk);
   const int64_t rows = group->num_rows();
-  if (!FlatColumn::Handles(*metadata, *chunk, 0, *type) || rows <= 0 || rows > kMostRows ||
-      type->byte_width() > 64 || range.offset < 0 || range.length < 0 ||
-      range.length > std::ssize(content) - range.offset) {
+  if (!FlatColumn::Handles(*chunk, *metadata->schema()->Column(0), *type) || rows <= 0 ||
+      rows > kMostRows || type->byte_width() > 64) {
     return false;
   }
 
-  FlatColumn column(file, range, *metadata->schema()->Column(0), type, rows,
-                    parquet::GetCodec(chunk->compression()), kernels);
+  ARROW_ASSIGN_OR_RAISE(Chunk located, LocateChunk(file, *metadata, *group, 0));
+  FlatColumn column(ChunkPages(std::move(located)), type, kernels);
   std::vector<std::pair<int64_t, ArrayPtr>> parts;
   for (int64_t row = 0; row < rows;) {
     const auto most = Pick<int64_t>(random, {20, 1000, rows});
@@ -208,6 +195,7 @@ inline std::vector<std::string> AnnotationSeeds() {
 
 inline bool Run(std::string_view content) {
   if (!content.starts_with("PAR1")) {
+    TryAsPageTable(content);
     const bool made_tensors = TryAsTensorType(std::string(content));
     return TryAsAnnotation(std::string(content)) || made_tensors;
   }
@@ -217,7 +205,7 @@ inline bool Run(std::string_view content) {
   };
   const bool read = run(FastestKernels());
   Expect(read == run(PortableKernels()), "the kernels disagree");
-  return read;
+  return Guarded([&] { return Enter(content, random); }).ValueOr(false) || read;
 }
 
 /// The files are without checksums, which a mutator cannot keep right.
@@ -225,6 +213,7 @@ inline std::vector<std::string> Seeds() {
   Random random(1);
   std::vector<std::string> seeds(60);
   for (std::string& seed : seeds) seed = RandomFile(random, 300, false);
+  for (int i = 0; i < 20; ++i) seeds.push_back(RandomNestedFile(random, 60));
   for (std::string& seed : AnnotationSeeds()) seeds.push_back(std::move(seed));
   return seeds;
 }

@@ -45,6 +45,14 @@ TEST_CASE("parquet fast path gives Arrow's values or an error for damaged pages"
   CHECK(read > kRounds / 10 && read < kRounds * 9 / 10);
 }
 
+TEST_CASE("parquet strings and lists are entered at any row, and measured before decoding") {
+  Random random(7);
+  for (int round = 0; round < 300; ++round) {
+    const auto entered = fuzz::Enter(fuzz::RandomNestedFile(random, 2000), random, true);
+    REQUIRE(entered.ok() && *entered);
+  }
+}
+
 TEST_CASE("parquet annotations are understood, and not taken for others when cut short") {
   for (const std::string& seed : fuzz::AnnotationSeeds()) CHECK(fuzz::Run(seed));
   const std::string pickle = fuzz::AnnotationSeeds()[3];

@@ -38,10 +38,11 @@ def test_a_file_reads_as_in_pyarrow_or_fails_as_there(path):
             fr.read_parquet(path).to_arrow()
         return
     assert "corrupt-checksum" not in path.name
-    found = fr.read_parquet(path).to_arrow()
-    assert found.schema.equals(expected.schema)
-    for name in expected.column_names:
-        assert comparable(found[name]).equals(comparable(expected[name])), name
+    for splits in None, 7:  # The second enters the row groups in their middle.
+        found = fr.read_parquet(path, override_num_blocks=splits).to_arrow()
+        assert found.schema.equals(expected.schema)
+        for name in expected.column_names:
+            assert comparable(found[name]).equals(comparable(expected[name])), name
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,8 @@ Result<int64_t> ChunkStream::Want(int64_t bytes) {
 
 Result<std::string_view> ChunkStream::Peek(int64_t bytes) {
   const bool again = std::exchange(peeked_at_, position_) == position_;
-  ARROW_ASSIGN_OR_RAISE(bytes, Want(again ? bytes : std::min(bytes, kUsualHeaderBytes)));
+  ARROW_ASSIGN_OR_RAISE(
+      bytes, Want(again ? bytes : std::min(bytes, std::max(buffered(), kUsualHeaderBytes))));
   return std::string_view(reinterpret_cast<const char*>(next()), bytes);
 }
 
@@ -74,9 +75,16 @@ Result<int64_t> ChunkStream::Read(int64_t bytes, void* out) {
 }
 
 void ChunkStream::Seek(int64_t position) {
-  position_ = position;
+  position_ = std::min(position, end_);
   window_.reset();
   peeked_at_ = -1;
+}
+
+int64_t ChunkStream::Skip(int64_t bytes) {
+  bytes = std::clamp<int64_t>(bytes, 0, end_ - position_);
+  if (bytes > buffered()) window_.reset();
+  position_ += bytes;
+  return bytes;
 }
 
 Status ChunkStream::Compact() {

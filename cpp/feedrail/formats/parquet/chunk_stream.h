@@ -18,7 +18,7 @@ class ChunkStream final : public arrow::io::InputStream {
   /// `range` lies within the file.
   ChunkStream(std::shared_ptr<arrow::io::RandomAccessFile> file, arrow::io::ReadRange range);
 
-  /// Gives enough for a usual page header, and all of `bytes` when asked again.
+  /// Gives what it has, if that is enough for a usual header, and all `bytes` when asked again.
   Result<std::string_view> Peek(int64_t bytes) override;
   Result<std::shared_ptr<arrow::Buffer>> Read(int64_t bytes) override;
   Result<int64_t> Read(int64_t bytes, void* out) override;
@@ -30,8 +30,11 @@ class ChunkStream final : public arrow::io::InputStream {
   int64_t position() const { return position_; }
   int64_t held_bytes() const;
 
-  /// Goes to an earlier `position()`, and lets go of what was read.
+  /// Goes to any place up to the range's end, and lets go of what was read.
   void Seek(int64_t position);
+
+  /// Goes on without reading, and returns how far the range let it.
+  int64_t Skip(int64_t bytes);
 
   /// Keeps the bytes that are yet to be read, and not the page in front of them.
   Status Compact();

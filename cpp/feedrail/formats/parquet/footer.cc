@@ -42,16 +42,6 @@ void CollectLeaves(const parquet::arrow::SchemaField& field, std::vector<int>& l
   for (const auto& child : field.children) CollectLeaves(child, leaves);
 }
 
-/// Whole bytes of a bitmap and whole groups of packed indices, unless rows are very large.
-int64_t BlockRows(int64_t rows, double bytes, int columns, const OrderingPolicy& ordering) {
-  const auto wanted =
-      static_cast<double>(ordering.BlockBytesOfWidth(columns, ordering.block_bytes));
-  const auto fitting = static_cast<int64_t>(
-      std::clamp<double>(wanted / bytes * static_cast<double>(rows), 1,
-                         static_cast<double>(ordering.parquet.most_block_rows)));
-  return fitting < 64 ? fitting : fitting / 8 * 8;
-}
-
 void FindInt96(Footer& footer) {
   const auto is_int96 = [&](int leaf) {
     return footer.metadata->schema()->Column(leaf)->physical_type() == parquet::Type::INT96;
@@ -90,8 +80,8 @@ Status Interpret(Footer& footer, int64_t rows, const Limits& limits) {
       .Value(&footer.schema);
 }
 
-Result<FooterPtr> ReadFooter(const std::shared_ptr<Input>& input, size_t file, const Limits& limits,
-                             const OrderingPolicy& ordering) {
+Result<Footer> ReadFooter(const std::shared_ptr<Input>& input, size_t file, const Limits& limits,
+                          const OrderingPolicy& ordering) {
   ARROW_ASSIGN_OR_RAISE(const auto metadata, ReadMetadata(input, limits));
   HideForeignTypes(*metadata);
   ARROW_ASSIGN_OR_RAISE(const auto reader, OpenWithArrow(input, metadata, 1 << 16));
@@ -126,9 +116,10 @@ Result<FooterPtr> ReadFooter(const std::shared_ptr<Input>& input, size_t file, c
     footer.groups.push_back({.file = file,
                              .index = index,
                              .rows = rows,
-                             .block_rows = BlockRows(rows, bytes, group->num_columns(), ordering),
                              .end = rows,
-                             .rows_before = rows_before});
+                             .rows_before = rows_before,
+                             .decoded_bytes = bytes});
+    footer.groups.back().AimAt(ordering.block_bytes, group->num_columns(), ordering);
     for (const Int96Column& column : footer.int96) {
       footer.groups.back().int96_values +=
           std::min(group->ColumnChunk(column.leaf)->num_values(), kMostGroupRows);
@@ -137,7 +128,7 @@ Result<FooterPtr> ReadFooter(const std::shared_ptr<Input>& input, size_t file, c
     footer.decoded_bytes += bytes;
   }
   ARROW_RETURN_NOT_OK(Interpret(footer, rows_before, limits));
-  return std::make_shared<const Footer>(std::move(footer));
+  return footer;
 }
 
 /// An estimate. The schema takes about as much as two row groups.
@@ -146,6 +137,15 @@ int64_t ParsedBytes(const parquet::FileMetaData& metadata) {
 }
 
 }  // namespace
+
+void RowGroup::AimAt(int64_t bytes, int columns, const OrderingPolicy& ordering) {
+  block_bytes = ordering.BlockBytesOfWidth(columns, bytes);
+  const auto fitting = static_cast<int64_t>(std::clamp<double>(
+      static_cast<double>(block_bytes) / decoded_bytes * static_cast<double>(rows), 1,
+      static_cast<double>(ordering.parquet.most_block_rows)));
+  // Whole bytes of a bitmap and whole groups of packed indices, unless rows are very large.
+  block_rows = fitting < 64 ? fitting : fitting / 8 * 8;
+}
 
 const RangeIndex* Footer::IndexFor(const arrow::Field& field) const {
   const bool gives = index && index->column == field.name() &&
@@ -163,8 +163,15 @@ Result<FooterPtr> Footers::Get(size_t file, const std::shared_ptr<IoMeter>& mete
   }
   const auto input = std::make_shared<Input>(*files_, file);
   ARROW_RETURN_NOT_OK(input->Open(meter));
-  const Result<FooterPtr> footer =
-      Guarded([&] { return ReadFooter(input, file, limits_, *ordering_); });
+  if (with_paging_) input->KeepTail();
+  const Result<FooterPtr> footer = Guarded([&]() -> Result<FooterPtr> {
+    ARROW_ASSIGN_OR_RAISE(Footer read, ReadFooter(input, file, limits_, *ordering_));
+    if (with_paging_) {
+      ARROW_RETURN_NOT_OK(
+          DescribePaging(input, files_->storage->remote(), *read.metadata, read.groups));
+    }
+    return std::make_shared<const Footer>(std::move(read));
+  });
   if (!footer.ok()) return input->Classify(footer.status());
   const int64_t bytes = ParsedBytes(*(*footer)->metadata);
   FooterPtr spare = *footer;  // Freed after the lock is.
@@ -203,15 +210,19 @@ parquet::ReaderProperties StreamingProperties(int64_t buffer_bytes) {
   return properties;
 }
 
+parquet::ArrowReaderProperties DecodingProperties() {
+  parquet::ArrowReaderProperties properties(/*use_threads=*/false);
+  properties.set_pre_buffer(false);
+  properties.set_arrow_extensions_enabled(true);
+  return properties;
+}
+
 Result<std::unique_ptr<parquet::arrow::FileReader>> OpenWithArrow(
     std::shared_ptr<arrow::io::RandomAccessFile> file,
     const std::shared_ptr<parquet::FileMetaData>& metadata, int64_t buffer_bytes) {
-  parquet::ArrowReaderProperties arrow_properties(/*use_threads=*/false);
-  arrow_properties.set_pre_buffer(false);
-  arrow_properties.set_arrow_extensions_enabled(true);
   parquet::arrow::FileReaderBuilder builder;
   ARROW_RETURN_NOT_OK(builder.Open(std::move(file), StreamingProperties(buffer_bytes), metadata));
-  return builder.memory_pool(CappedPool())->properties(arrow_properties)->Build();
+  return builder.memory_pool(CappedPool())->properties(DecodingProperties())->Build();
 }
 
 }  // namespace feedrail::internal::pq

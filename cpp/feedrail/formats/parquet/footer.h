@@ -16,12 +16,13 @@
 #include "feedrail/core/batches.h"
 #include "feedrail/formats/parquet/annotations.h"
 #include "feedrail/formats/parquet/calendar.h"
+#include "feedrail/formats/parquet/paging.h"
 #include "feedrail/formats/source.h"
 #include "feedrail/storage/storage.h"
 
 namespace feedrail::internal::pq {
 
-/// A row group, or part of one if the user asked for more splits than there are groups.
+/// A row group, or the rows [begin, end) of one.
 struct RowGroup {
   size_t file = 0;
   int index = 0;
@@ -31,9 +32,21 @@ struct RowGroup {
   int64_t end = 0;
   int64_t rows_before = 0;  ///< In the file's earlier groups.
   int64_t int96_values = 0;
+  int64_t origin = 0;        ///< The row from which blocks are counted, at or before `begin`.
+  double decoded_bytes = 1;  ///< Of the whole group, as far as the footer tells.
+  int64_t block_bytes = 0;   ///< What `block_rows` aims for.
+  Paging paging;             ///< Only if pieces may be asked for.
 
-  /// Blocks are cut from the group's start on, wherever the part begins.
-  int64_t BlockEnd(int64_t row) const { return std::min(end, (row / block_rows + 1) * block_rows); }
+  /// Has blocks aim for `bytes`, by the mean row. `columns` counts all the file's leaves.
+  void AimAt(int64_t bytes, int columns, const OrderingPolicy& ordering);
+
+  /// The rows around `row` that are one block, unless they are far larger than the mean.
+  int64_t BlockStart(int64_t row) const {
+    return std::max(begin, row - (row - origin) % block_rows);
+  }
+  int64_t BlockEnd(int64_t row) const {
+    return std::min(end, row - (row - origin) % block_rows + block_rows);
+  }
 };
 
 struct Int96Column {
@@ -64,9 +77,11 @@ using FooterPtr = std::shared_ptr<const Footer>;
 /// group, so only the first to fit a budget are kept, and the others read again. Thread-safe.
 class Footers {
  public:
-  Footers(std::shared_ptr<const FileList> files, int64_t budget, const OpenContext& context)
+  Footers(std::shared_ptr<const FileList> files, int64_t budget, bool with_paging,
+          const OpenContext& context)
       : files_(std::move(files)),
         budget_(budget),
+        with_paging_(with_paging),
         limits_(context.limits),
         ordering_(context.ordering) {}
 
@@ -79,11 +94,13 @@ class Footers {
 
   int64_t budget() const { return budget_; }
   const Limits& limits() const { return limits_; }
+  const OrderingPolicy& ordering() const { return *ordering_; }
   int64_t kept_bytes() const;
 
  private:
   std::shared_ptr<const FileList> files_;
   int64_t budget_;
+  bool with_paging_;
   Limits limits_;
   const OrderingPolicy* ordering_;
   mutable std::mutex mutex_;
@@ -96,6 +113,8 @@ class Footers {
 
 /// To stream each column through a buffer, verify checksums and heed an AllocationCap.
 parquet::ReaderProperties StreamingProperties(int64_t buffer_bytes);
+
+parquet::ArrowReaderProperties DecodingProperties();
 
 /// Arrow's reader, with those properties.
 Result<std::unique_ptr<parquet::arrow::FileReader>> OpenWithArrow(

@@ -1,5 +1,6 @@
 #include "feedrail/formats/parquet/input.h"
 
+#include <algorithm>
 #include <string_view>
 #include <utility>
 
@@ -17,11 +18,20 @@ Status Input::Open(std::shared_ptr<IoMeter> meter) {
 }
 
 Status Input::WillNeed(const std::vector<arrow::io::ReadRange>& ranges) {
-  return Remember(opened_->WillNeed(ranges));
+  std::vector<arrow::io::ReadRange> unread = ranges;
+  std::erase_if(unread, [&](auto range) { return range.offset >= size() - std::ssize(tail_); });
+  return Remember(opened_->WillNeed(unread));
 }
 
 Status Input::Fill(int64_t position, int64_t bytes, uint8_t* out) {
-  return Remember(opened_->ReadAt(position, bytes, /*allow_short_read=*/false, out).status());
+  if (size() - position <= std::ssize(tail_)) {
+    std::copy_n(tail_.end() - (size() - position), bytes, out);
+    return {};
+  }
+  ARROW_RETURN_NOT_OK(
+      Remember(opened_->ReadAt(position, bytes, /*allow_short_read=*/false, out).status()));
+  if (keeps_tail_ && position + bytes == size()) tail_.assign(out, out + bytes);
+  return {};
 }
 
 Status Input::Remember(Status status) {

@@ -24,6 +24,10 @@ class Input final : public PositionedFile {
   /// DataError, at the file and `where`, for any failure that is not the run's.
   Status Classify(const Status& status, const std::string& where = "") const;
 
+  /// Keeps the longest read that reaches the file's end. What lies just before a footer then costs
+  /// no request. The file must be read by one thread.
+  void KeepTail() { keeps_tail_ = true; }
+
   Status WillNeed(const std::vector<arrow::io::ReadRange>& ranges) override;
   Status Close() override { return closed() ? Status() : Remember(opened_->Close()); }
   bool closed() const override { return opened_ == nullptr || opened_->closed(); }
@@ -35,6 +39,8 @@ class Input final : public PositionedFile {
   const Storage& storage_;
   const FileEntry& entry_;
   std::shared_ptr<arrow::io::RandomAccessFile> opened_;
+  bool keeps_tail_ = false;
+  std::vector<uint8_t> tail_;
   mutable std::mutex mutex_;
   Status failure_;
 };

@@ -15,6 +15,7 @@ namespace feedrail::internal::pq {
 namespace {
 
 constexpr int64_t kFooterShareOfMemory = 4;
+constexpr int64_t kTableShareOfMemory = 32;
 
 /// About `wanted` splits in all, and at least one for each group.
 std::vector<RowGroup> CutFiner(const std::vector<RowGroup>& groups, int64_t rows, int64_t wanted) {
@@ -76,8 +77,6 @@ double StoredBytes(const FileList& list, const std::vector<size_t>& files) {
 Result<std::shared_ptr<const Layout>> ReadLayout(FileListPtr files, const ParquetOptions& options,
                                                  const OpenContext& context) {
   auto layout = std::make_shared<Layout>();
-  layout->footers =
-      std::make_unique<Footers>(files, context.memory_limit / kFooterShareOfMemory, context);
   ARROW_ASSIGN_OR_RAISE(layout->partitions, ReadPartitions(*files, options.schema));
   layout->files = std::move(files);
   std::vector<size_t> all(layout->files->files.size());
@@ -85,6 +84,14 @@ Result<std::shared_ptr<const Layout>> ReadLayout(FileListPtr files, const Parque
   const OrderingPolicy::Parquet& policy = context.ordering->parquet;
   layout->is_sampled = options.infer != Infer::kAll &&
                        std::ssize(all) > std::max(policy.most_footers, context.num_splits - 1);
+  const bool enters_pages = context.ordering->enters_files;
+  layout->footers =
+      std::make_unique<Footers>(layout->files, context.memory_limit / kFooterShareOfMemory,
+                                enters_pages && !layout->is_sampled, context);
+  if (enters_pages) {
+    layout->page_tables = std::make_unique<PageTables>(
+        layout->files, context.memory_limit / kTableShareOfMemory, context);
+  }
   std::vector<size_t> chosen = all;
   if (layout->is_sampled) {
     chosen.resize(policy.sampled_footers);
@@ -121,6 +128,7 @@ Result<std::shared_ptr<const Layout>> ReadLayout(FileListPtr files, const Parque
     const double scale =
         StoredBytes(*layout->files, all) / std::max(1.0, StoredBytes(*layout->files, chosen));
     layout->rows = static_cast<int64_t>(std::min(rows * scale, 0x1p60));
+    layout->rows_in_byte = rows / std::max(1.0, StoredBytes(*layout->files, chosen));
     layout->groups.clear();
   } else if (layout->rows > 0 && context.num_splits > std::ssize(layout->groups)) {
     layout->groups =

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "feedrail/formats/parquet/footer.h"
+#include "feedrail/formats/parquet/page_tables.h"
 #include "feedrail/formats/parquet/parquet.h"
 #include "feedrail/formats/partitions.h"
 
@@ -25,6 +26,7 @@ struct StoredSchema {
 struct Layout {
   FileListPtr files;
   std::unique_ptr<Footers> footers;
+  std::unique_ptr<PageTables> page_tables;  ///< Null unless row groups are entered at pages.
   /// Only some footers were read. Each file is then a split, and `rows` an estimate.
   bool is_sampled = false;
   /// The splits otherwise. A file whose footer is damaged gets one without rows.
@@ -33,7 +35,8 @@ struct Layout {
   std::set<std::string> far_times;    ///< See FindFarTimes.
   Partitions partitions;
   int64_t rows = 0;
-  int64_t row_bytes = 0;  ///< Decoded, on average.
+  int64_t row_bytes = 0;    ///< Decoded, on average.
+  double rows_in_byte = 0;  ///< Of the sampled files, as they are stored.
 
   int64_t CountSplits() const { return is_sampled ? std::ssize(files->files) : std::ssize(groups); }
   size_t FileOf(int64_t split) const { return is_sampled ? split : groups[split].file; }

@@ -9,8 +9,8 @@ extern const FileFormat kParquetFormat;
 
 void Visit(Fields& field, ParquetOptions& x);
 
-/// A split for each row group; or, of very many files, a split for each file and the schema of a
-/// sample. A column that a file lacks is null there.
+/// A split for each row group, which ScanRequest::split_rows cuts at pages; or, of very many files,
+/// a split for each file and the schema of a sample. A column that a file lacks is null there.
 Result<SourcePtr> OpenParquet(FileListPtr files, const ParquetOptions& options,
                               const OpenContext& context);
 

@@ -2,18 +2,34 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
+#include <utility>
 
 #include "feedrail/formats/parquet/kernels.h"
 
 namespace feedrail::internal::pq {
 
-/// Reads Parquet's hybrid of run-length and bit-packed runs, which holds definition levels and
-/// dictionary indices. It never reads outside its bytes.
+/// Reads Parquet's hybrid of run-length and bit-packed runs, which holds levels and dictionary
+/// indices. It never reads outside its bytes.
 class Runs {
  public:
   Runs() = default;
   Runs(std::span<const uint8_t> bytes, int bits) : rest_(bytes), bits_(bits) {}
+
+  /// As many as are asked for.
+  static Runs Zeros();
+  /// Packed numbers without a run's header. `bits` is not 0.
+  static Runs OfPacked(std::span<const uint8_t> bytes, int bits);
+
+  int bits() const { return bits_; }
+
+  /// These pass over the next `count` numbers, and give false or nothing if there are fewer.
+  bool Skip(int64_t count);
+  std::optional<int64_t> Count(int64_t count, uint32_t value);
+  /// Appends them to `out`, as runs of the same bits.
+  bool Copy(int64_t count, std::string& out);
 
   /// Passes the next `count` numbers, a stretch at a time, to `repeated(value, count)` and
   /// `packed(Packed)`. False if there are fewer, or as soon as one of the two returns false.
@@ -66,5 +82,21 @@ class Runs {
   int64_t at_ = 0;
   int64_t length_ = 0;
 };
+
+/// Writes the dictionary's value for each of the next `count` indices. False if they are damaged.
+inline bool LookUp(Runs& indices, int64_t count, const Dictionary& dictionary,
+                   const Kernels& kernels, uint8_t* out) {
+  const int width = dictionary.width;
+  const auto repeated = [&](uint32_t index, int64_t length) {
+    if (index >= dictionary.size) return false;
+    Repeat(dictionary.values + int64_t{index} * width, width, length,
+           std::exchange(out, out + length * width));
+    return true;
+  };
+  const auto packed = [&](const Packed& run) {
+    return kernels.look_up(run, dictionary, std::exchange(out, out + run.count * width));
+  };
+  return indices.Read(count, repeated, packed);
+}
 
 }  // namespace feedrail::internal::pq

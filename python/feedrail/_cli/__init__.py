@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from .. import __version__
 from .._errors import Error
-from . import bench, convert, demo, head, inspect, profile, xgboost
+from . import bench, convert, demo, head, index, inspect, profile, xgboost
 from .terminal import complain
 
 # Each has `add_parser(commands)`, which sets `run` to a function of the arguments.
-_COMMANDS = (inspect, head, convert, profile, demo, xgboost, bench)
+_COMMANDS = (inspect, head, convert, index, profile, demo, xgboost, bench)
 
 
 class _Parser(argparse.ArgumentParser):

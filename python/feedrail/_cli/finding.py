@@ -42,6 +42,7 @@ class Input:
     compression: str | None = None
     files: list[Entry] = dataclasses.field(default_factory=list)
     store: Store | None = None
+    is_piped: bool = False
 
     @property
     def reader(self) -> Callable[..., Dataset]:

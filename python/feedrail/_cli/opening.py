@@ -36,6 +36,7 @@ def opened(options: argparse.Namespace) -> Iterator[Input]:
             storage = storage_options_of(options)
             source = find(path, storage, options.format, options.array, encoding)
             source.shown = source.shown if path == options.path else options.path
+            source.is_piped = path != options.path
             yield source
         except (Error, FileNotFoundError, TypeError) as error:  # The last for a bad --types.
             message = _in_flags(str(error), source)

@@ -289,6 +289,23 @@ class CsvFormat final : public text::Format {
     return csv::Inspect(head, ended, must, options_, limits_, encoding);
   }
 
+  std::string Framing() const override {
+    std::string framing = "CSV";
+    const auto add = [&](const auto& option) {
+      framing += option ? " " + std::to_string(static_cast<int64_t>(*option)) : " -";
+    };
+    const CsvOptions& x = options_;
+    std::apply([&](const auto&... each) { (add(each), ...); },
+               std::tuple(x.delimiter, x.decimal, x.quote, x.escape, x.skip_rows, x.header,
+                          x.skip_rows_after_header, x.footer, std::optional(x.drop_empty_lines),
+                          std::optional(limits_.columns.most)));
+    // Telling a header or a title from data goes by these.
+    for (const std::string& null : x.null_values.value_or(std::vector<std::string>())) {
+      framing += " " + std::to_string(null.size()) + ":" + null;
+    }
+    return framing + (x.null_values ? " nulls " : " ") + x.date_format;
+  }
+
   std::unique_ptr<text::TypeInference> NewInference() const override {
     return std::make_unique<CsvInference>(options_, limits_.columns);
   }

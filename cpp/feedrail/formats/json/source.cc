@@ -21,6 +21,10 @@ class JsonFormat final : public text::Format {
     return LayoutOf(head, ended, must, ordering_->text.json_first_lines);
   }
 
+  std::string Framing() const override {
+    return "JSON, told by " + std::to_string(ordering_->text.json_first_lines) + " lines";
+  }
+
   std::unique_ptr<text::TypeInference> NewInference() const override {
     return json::NewInference(infer_, limits_, ordering_->text.json_most_members);
   }

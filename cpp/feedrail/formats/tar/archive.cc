@@ -13,27 +13,28 @@
 namespace feedrail::internal::tar {
 namespace {
 
-/// Locally the buffer is for headers and small members; the rest of a large one goes past it.
-constexpr int64_t kLocalRead = int64_t{16} << 10;
-constexpr int64_t kRemoteRead = int64_t{1} << 20;
 constexpr int64_t kLongestExtension = int64_t{1} << 20;
 constexpr int64_t kGrowthStep = int64_t{1} << 20;
 
 Status CutShort() { return DataError("the file ends inside a member, so it was cut short"); }
 
+bool IsUstarHeader(std::string_view record) {
+  return std::ssize(record) == kRecordBytes && record.substr(257, 5) == "ustar" &&
+         ParseHeader(record).ok();
+}
+
 }  // namespace
 
 Result<std::unique_ptr<Archive>> Archive::Open(std::shared_ptr<arrow::io::RandomAccessFile> file,
-                                               bool remote, int64_t begin,
+                                               int64_t read_bytes, int64_t begin,
                                                const Cancellation& cancellation) {
   auto archive = std::make_unique<Archive>();
   ARROW_ASSIGN_OR_RAISE(archive->file_size_, file->GetSize());
   archive->file_ = std::move(file);
   archive->cancellation_ = &cancellation;
   archive->offset_ = begin;
-  const int64_t read_bytes =
-      std::min(remote ? kRemoteRead : kLocalRead, std::max(archive->file_size_, kLocalRead));
-  ARROW_ASSIGN_OR_RAISE(archive->buffer_, NewBuffer(read_bytes));
+  ARROW_ASSIGN_OR_RAISE(archive->buffer_,
+                        NewBuffer(std::min(read_bytes, std::max(archive->file_size_, kLocalRead))));
   ARROW_RETURN_NOT_OK(archive->Refill());
   const std::string_view start(archive->buffer_->data_as<char>(), archive->buffer_end_);
   // An intact header wins over a magic number, with which a member's name may start.
@@ -44,7 +45,7 @@ Result<std::unique_ptr<Archive>> Archive::Open(std::shared_ptr<arrow::io::Random
   archive->buffer_end_ = 0;
   ARROW_ASSIGN_OR_RAISE(archive->stream_,
                         DecompressingStream::Open(archive->file_, archive->file_size_, compression,
-                                                  remote ? kRemoteRead : kRemoteRead / 4));
+                                                  std::min(16 * read_bytes, kRemoteRead)));
   return archive;
 }
 
@@ -109,6 +110,25 @@ Status Archive::ReadContent(arrow::BufferBuilder& out) {
     content_left_ -= step;
   }
   return {};
+}
+
+Result<bool> Archive::SkipToHeader(int64_t end) {
+  for (; offset_ < end; offset_ += kRecordBytes, buffer_at_ += kRecordBytes) {
+    if (buffer_end_ - buffer_at_ < kRecordBytes) ARROW_RETURN_NOT_OK(Refill());
+    if (buffer_end_ - buffer_at_ < kRecordBytes) break;
+    if (IsUstarHeader({buffer_->data_as<char>() + buffer_at_, kRecordBytes})) return true;
+  }
+  return false;
+}
+
+Result<bool> Archive::HoldsArchive() {
+  if (stream_ || content_left_ < 2 * kRecordBytes || content_left_ > file_size_ - offset_)
+    return false;
+  std::array<char, kRecordBytes> record;
+  ARROW_ASSIGN_OR_RAISE(const int64_t read,
+                        Read(reinterpret_cast<uint8_t*>(record.data()), kRecordBytes));
+  content_left_ -= read;
+  return IsUstarHeader({record.data(), static_cast<size_t>(read)});
 }
 
 void Archive::Expect(int64_t size) {

@@ -18,6 +18,11 @@ class BufferBuilder;
 
 namespace feedrail::internal::tar {
 
+/// What an archive reads at a time. Locally the buffer is for headers and small members; the rest
+/// of a large one goes past it.
+constexpr int64_t kLocalRead = int64_t{16} << 10;
+constexpr int64_t kRemoteRead = int64_t{1} << 20;
+
 struct Member {
   std::string name;
   int64_t size = 0;
@@ -29,10 +34,18 @@ struct Member {
 /// end to end are one. Its DataErrors name no file; after one, only `offset` may be called.
 class Archive {
  public:
-  /// `begin` is 0, or the offset of a member in a plain archive. `cancellation` must outlive it.
+  /// `begin` is 0, or the offset of a record in a plain archive. `read_bytes` is two or more
+  /// whole records. `cancellation` must outlive it.
   static Result<std::unique_ptr<Archive>> Open(std::shared_ptr<arrow::io::RandomAccessFile> file,
-                                               bool remote, int64_t begin,
+                                               int64_t read_bytes, int64_t begin,
                                                const Cancellation& cancellation);
+
+  /// Before the first member of a plain archive: moves to the next record before `end` that looks
+  /// like a ustar header. False if there is none.
+  Result<bool> SkipToHeader(int64_t end);
+
+  /// Whether the last member's content begins as an archive does. It cannot be read afterwards.
+  Result<bool> HoldsArchive();
 
   /// Passes over what is left of the last member. Nothing at the end.
   Result<std::optional<Member>> Next();

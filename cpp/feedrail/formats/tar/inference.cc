@@ -5,6 +5,7 @@
 
 #include "feedrail/core/parallel.h"
 #include "feedrail/core/portions.h"
+#include "feedrail/core/strings.h"
 
 namespace feedrail::internal::tar {
 namespace {
@@ -21,11 +22,14 @@ Status InspectShard(const FileList& files, size_t file, int64_t budget, const Op
   ARROW_ASSIGN_OR_RAISE(Samples samples,
                         Samples::Open(files, {file}, context.limits.record_bytes,
                                       NewMeter(context.session), *context.cancellation));
-  const Samples::Visit note = [&](const Member& member, const std::string& suffix) {
+  summary.is_compressed = samples.archive().is_compressed();
+  const Samples::Visit note = [&](const Member& member, const std::string& suffix) -> Status {
     if (summary.bytes_by_suffix.size() <= kMostSuffixes) {
       summary.bytes_by_suffix[suffix] += std::min(member.size, context.ordering->block_bytes);
     }
-    return Status();
+    ARROW_ASSIGN_OR_RAISE(const bool is_archive, samples.archive().HoldsArchive());
+    summary.holds_archives = summary.holds_archives || is_archive;
+    return {};
   };
   while (true) {
     ARROW_ASSIGN_OR_RAISE(const std::optional<Sample> sample, samples.Next(note));
@@ -48,9 +52,8 @@ Status CutShard(const FileList& files, int64_t parts, const OpenContext& context
                         Samples::Open(files, {file}, context.limits.record_bytes,
                                       NewMeter(context.session), *context.cancellation));
   if (samples.archive().is_compressed()) return {};
-  const Samples::Visit pass = [](const Member&, const std::string&) { return Status(); };
   for (bool first = true;; first = false) {
-    ARROW_ASSIGN_OR_RAISE(const std::optional<Sample> sample, samples.Next(pass));
+    ARROW_ASSIGN_OR_RAISE(const std::optional<Sample> sample, samples.Pass());
     if (!sample) break;
     if (sample->is_stray) {  // Only a reader that meets both halves can tell.
       splits = {{file}};
@@ -81,12 +84,14 @@ Result<ShardSummary> InspectShards(const FileList& files, const OpenContext& con
     return waits ? Status() : status;
   }));
 
-  ShardSummary summary;
+  ShardSummary summary{.is_compressed = true};
   double seen_bytes = 0;
   for (int64_t i = 0; i < count; ++i) {
     for (const auto& [suffix, bytes] : parts[i].bytes_by_suffix) {
       summary.bytes_by_suffix[suffix] += bytes;
     }
+    summary.holds_archives = summary.holds_archives || parts[i].holds_archives;
+    summary.is_compressed = summary.is_compressed && parts[i].is_compressed;
     summary.samples += parts[i].samples;
     summary.weight += parts[i].weight;
     summary.estimated_samples += parts[i].estimated_samples;
@@ -106,6 +111,17 @@ Result<ShardSummary> InspectShards(const FileList& files, const OpenContext& con
       std::llround(std::min(0x1p56, static_cast<double>(summary.estimated_samples) * all_bytes /
                                         std::max(1.0, seen_bytes)));
   return summary;
+}
+
+std::vector<bool> GuessPlainShards(const FileList& files, const ShardSummary& summary) {
+  std::vector<bool> plain(files.files.size(), !summary.is_compressed);
+  for (size_t i = 0; i < plain.size(); ++i) {
+    const std::string name = Lowered(files.files[i].relative_path);
+    for (const char* ending : {"gz", "bz", "bz2", "zst", "zstd", "lz4"}) {
+      if (name.ends_with(ending)) plain[i] = false;
+    }
+  }
+  return plain;
 }
 
 Result<std::vector<Split>> CutShards(const FileList& files, const OpenContext& context) {

@@ -98,16 +98,17 @@ class MemberColumn {
 
 class SampleReader final : public SplitReader {
  public:
-  SampleReader(std::shared_ptr<const FileList> files, const Split& split,
+  SampleReader(std::shared_ptr<const FileList> files, const std::optional<Split>& split,
                std::shared_ptr<const Columns> columns, int64_t first_row, ReadContext context)
       : files_(std::move(files)),
-        split_(split),
+        split_(split.value_or(Split())),
         columns_(std::move(columns)),
         first_row_(first_row),
         context_(std::move(context)),
         key_column_(columns_->schema->GetFieldIndex(kKeyColumn)),
         url_column_(columns_->schema->GetFieldIndex(kUrlColumn)),
-        url_(files_->Show(split.file)) {
+        url_(files_->Show(split_.file)),
+        ended_(!split) {
     for (int i = 0; i < columns_->schema->num_fields(); ++i) {
       if (i != key_column_ && i != url_column_) by_suffix_[columns_->schema->field(i)->name()] = i;
     }
@@ -161,11 +162,7 @@ class SampleReader final : public SplitReader {
       if (key_column_ >= 0 && fault_.ok() && !IsUtf8(sample->key)) {
         fault_ = DataError(Where(sample->offset), "the name '", sample->key, "' ", kNameIsNoText);
       }
-      if (sample->is_stray && fault_.ok()) {
-        fault_ =
-            DataError(Where(sample->offset), "the members of sample '", sample->key,
-                      "' are not next to each other. Make the archive with `tar --sort=name`.");
-      }
+      if (sample->is_stray && fault_.ok()) fault_ = samples_->StrayError(*sample);
       if (!fault_.ok()) {
         failure_ = std::exchange(fault_, Status());
         for (MemberColumn& builder : builders_) builder.DropRow();
@@ -181,7 +178,10 @@ class SampleReader final : public SplitReader {
 
   Status StartBlock() {
     const Archive& archive = samples_->archive();
-    const int64_t left = std::min(split_.end, archive.EstimatedSize()) - archive.offset();
+    // The last sample may begin just before the split's end.
+    const int64_t size = archive.EstimatedSize();
+    const int64_t left =
+        (split_.end < size ? split_.end + columns_->sample_weight : size) - archive.offset();
     const int64_t weight =
         std::clamp<int64_t>(left, 0,
                             columns_->block_bytes - weight_ +
@@ -248,7 +248,7 @@ class SampleReader final : public SplitReader {
   int64_t sample_bytes_ = 0;
   int64_t row_ = 0;
   int64_t weight_ = 0;
-  bool ended_ = false;
+  bool ended_;
   Status fault_;    ///< Of the sample being read.
   Status failure_;  ///< To report before reading on.
 
@@ -259,7 +259,8 @@ class SampleReader final : public SplitReader {
 
 }  // namespace
 
-std::unique_ptr<SplitReader> ReadSamples(std::shared_ptr<const FileList> files, const Split& split,
+std::unique_ptr<SplitReader> ReadSamples(std::shared_ptr<const FileList> files,
+                                         const std::optional<Split>& split,
                                          std::shared_ptr<const Columns> columns, int64_t first_row,
                                          const ReadContext& context) {
   return std::make_unique<SampleReader>(std::move(files), split, std::move(columns), first_row,

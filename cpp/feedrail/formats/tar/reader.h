@@ -24,7 +24,9 @@ struct Columns {
   Ceiling sample_bytes;       ///< Of the members that are read.
 };
 
-std::unique_ptr<SplitReader> ReadSamples(std::shared_ptr<const FileList> files, const Split& split,
+/// Without a split it gives no rows.
+std::unique_ptr<SplitReader> ReadSamples(std::shared_ptr<const FileList> files,
+                                         const std::optional<Split>& split,
                                          std::shared_ptr<const Columns> columns, int64_t first_row,
                                          const ReadContext& context);
 

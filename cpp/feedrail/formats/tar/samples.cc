@@ -18,10 +18,12 @@ Result<Samples> Samples::Open(const FileList& files, const Split& split, Ceiling
                               std::shared_ptr<IoMeter> meter, const Cancellation& cancellation) {
   const std::string path = files.Show(split.file);
   ARROW_ASSIGN_OR_RAISE(auto file, files.storage->Open(files.files[split.file], std::move(meter)));
-  auto archive = Archive::Open(std::move(file), files.storage->remote(), split.begin, cancellation);
+  const int64_t usual = files.storage->remote() ? kRemoteRead : kLocalRead;
+  auto archive = Archive::Open(std::move(file), split.read_bytes > 0 ? split.read_bytes : usual,
+                               split.begin, cancellation);
   if (IsDataError(archive.status())) return WithContext(archive.status(), path);
   ARROW_RETURN_NOT_OK(archive);
-  return Samples(*std::move(archive), path, split.end, record_bytes);
+  return Samples(*std::move(archive), path, split, record_bytes);
 }
 
 Status Samples::CheckPassable(const Member& member) const {
@@ -33,7 +35,7 @@ Status Samples::Advance() {
   next_.reset();
   while (true) {
     ARROW_ASSIGN_OR_RAISE(std::optional<Member> member, archive_->Next());
-    if (!member || member->offset >= end_) return {};
+    if (!member) return {};
     const std::string& name = member->name;
     const size_t base = name.rfind('/') + 1;
     const size_t dot = name.find('.', base);
@@ -59,12 +61,28 @@ uint64_t Samples::BitOf(const std::string& suffix) {
   return suffix_bits_[suffix] = uint64_t{1} << number;
 }
 
+// Not a DataError: skipping it would let false samples stand.
+Status Samples::CheckEnd() const {
+  if (!searched_ || !HasEnded() || next_offset() == searched_->next) return {};
+  return Status::Invalid(
+      path_, ", offset ", end_,
+      ": a member near here seems to hold a tar archive, whose members a shuffle would take for "
+      "samples. Run `feedrail index` on the shards, which tells them apart.");
+}
+
+Status Samples::StrayError(const Sample& sample) const {
+  return DataError(path_, ", offset ", sample.offset, ": the members of sample '", sample.key,
+                   "' are not next to each other. Make the archive with `tar --sort=name`.");
+}
+
 Result<std::optional<Sample>> Samples::Collect(const Visit& visit) {
   if (!std::exchange(started_, true)) ARROW_RETURN_NOT_OK(Advance());
-  if (!next_) return std::nullopt;
+  ARROW_RETURN_NOT_OK(CheckEnd());
+  if (HasEnded()) return std::nullopt;
   Sample sample{next_->key, next_->member.offset};
   uint64_t bits = 0;
-  while (next_ && next_->key == sample.key) {
+  int64_t members = 0;
+  for (; next_ && next_->key == sample.key; ++members) {
     bits |= BitOf(next_->suffix);
     sample.weight += std::min(next_->member.size, kHeaviestMember) + kRecordBytes +
                      std::ssize(next_->member.name);
@@ -72,6 +90,8 @@ Result<std::optional<Sample>> Samples::Collect(const Visit& visit) {
     ARROW_RETURN_NOT_OK(visit(next_->member, next_->suffix));
     ARROW_RETURN_NOT_OK(Advance());
   }
+  ARROW_RETURN_NOT_OK(CheckEnd());
+  may_be_half_ = searched_ && members < searched_->usual_members;
   const auto [before, is_new] = seen_.try_emplace(HashText(sample.key), bits);
   sample.is_stray = !is_new && (before->second & bits) == 0;
   return sample;
@@ -79,12 +99,17 @@ Result<std::optional<Sample>> Samples::Collect(const Visit& visit) {
 
 Result<std::optional<Sample>> Samples::Next(const Visit& visit) {
   auto sample = Collect(visit);
+  if (std::exchange(may_be_half_, false)) ARROW_RETURN_NOT_OK(searched_->check_shard());
   if (!IsDataError(sample.status())) return sample;
   next_.reset();
   const std::string& cause = sample.status().message();
   return DataError(path_, ", offset ", archive_->offset(),
                    archive_->is_compressed() ? " of its content: " : ": ", cause,
                    cause.ends_with('.') ? "" : ".");
+}
+
+Result<std::optional<Sample>> Samples::Pass() {
+  return Next([](const Member&, const std::string&) { return Status(); });
 }
 
 bool ClosesBlock(int64_t& weight, const Sample& sample, int64_t block_bytes) {

@@ -6,58 +6,119 @@
 #include "feedrail/core/random.h"
 #include "feedrail/formats/files/names.h"
 #include "feedrail/formats/tar/inference.h"
+#include "feedrail/formats/tar/pieces.h"
 #include "feedrail/formats/tar/reader.h"
 #include "feedrail/formats/tar/webdataset.h"
+#include "feedrail/formats/tfrecord/split_plan.h"
 #include "feedrail/storage/content_stamp.h"
 
 namespace feedrail::internal {
 namespace tar {
 namespace {
 
+/// What a source keeps, however it is served.
+struct Shards {
+  explicit Shards(const FileListPtr& list)
+      : files(list), uncut(list, std::vector<int64_t>(list->files.size(), 1), false, true) {}
+
+  FileListPtr files;
+  std::vector<Split> splits;
+  tfrecord::SplitPlan uncut;  ///< Pieces are byte ranges, by the same rules as TFRecord's.
+  std::vector<bool> may_be_plain;
+  std::unique_ptr<ShardEntrances> entrances;  ///< Null unless OrderingPolicy::enters_files.
+  const OrderingPolicy* ordering = nullptr;
+};
+
 class WebDatasetSource final : public Source {
  public:
-  WebDatasetSource(FileListPtr files, std::vector<Split> splits, Columns columns, SourceInfo info)
-      : files_(std::move(files)),
-        splits_(std::move(splits)),
+  WebDatasetSource(std::shared_ptr<const Shards> shards,
+                   std::shared_ptr<const tfrecord::SplitPlan> pieces, Columns columns,
+                   SourceInfo info)
+      : shards_(std::move(shards)),
+        pieces_(std::move(pieces)),
         columns_(std::make_shared<Columns>(std::move(columns))),
         info_(std::move(info)) {
     info_.schema = columns_->schema;
-    info_.num_splits = std::ssize(splits_);
+    info_.num_splits = pieces_ ? pieces_->size() : std::ssize(shards_->splits);
   }
 
   const SourceInfo& info() const override { return info_; }
-  std::string PathOf(int64_t split) const override { return files_->Show(splits_[split].file); }
+
+  std::string PathOf(int64_t split) const override {
+    return shards_->files->Show(RangeOf(split).file);
+  }
 
   Result<std::unique_ptr<SplitReader>> Open(int64_t split, int64_t first_row,
                                             const ReadContext& context) const override {
-    return ReadSamples(files_, splits_[split], columns_, first_row, context);
+    ARROW_ASSIGN_OR_RAISE(std::optional<Split> entered, Enter(split, context));
+    const bool is_remote = shards_->files->storage->remote();
+    if (entered && is_remote && columns_->block_bytes < kRemoteRead) {
+      entered->read_bytes = std::max(kLocalRead, columns_->block_bytes / kLocalRead * kLocalRead);
+    }
+    return ReadSamples(shards_->files, entered, columns_, first_row, context);
+  }
+
+  int64_t EstimateRows(int64_t split) const override {
+    const Split range = RangeOf(split);
+    const int64_t end = std::min(range.end, shards_->files->files[range.file].size);
+    return shards_->uncut.EstimateRows(end - range.begin, info_.estimated_rows);
   }
 
   Result<std::vector<int64_t>> CountBlocks(int64_t split,
                                            const ReadContext& context) const override {
+    Split range = RangeOf(split);
+    if (shards_->entrances) {
+      ARROW_ASSIGN_OR_RAISE(
+          const IndexedRange known,
+          shards_->entrances->index().Make(range.file, range.begin, range.end, context));
+      if (known.rows) return AsOneBlock(*known.rows);
+    }
+    if (pieces_) {  // The shard is damaged, so its first piece has all its samples.
+      if (range.begin > 0) return std::vector<int64_t>();
+      range.end = INT64_MAX;
+    }
     std::vector<int64_t> blocks;
-    const Status status = Count(splits_[split], context, blocks);
+    const Status status = Count(range, context, blocks);
     ARROW_RETURN_NOT_OK(IsDataError(status) ? context.tolerate(status) : status);
     return blocks;
   }
 
   SourcePtr Serve(const ScanRequest& request) const override {
-    if (!request.columns) return nullptr;
-    Columns selected{.sample_weight = columns_->sample_weight,
-                     .block_bytes = columns_->block_bytes,
-                     .sample_bytes = columns_->sample_bytes};
-    selected.schema =
-        SelectFields(*info_.schema, *request.columns, columns_->shares, selected.shares);
-    return std::make_shared<WebDatasetSource>(files_, splits_, std::move(selected), info_);
+    Columns columns = *columns_;
+    if (request.columns) {
+      columns.complete = false;
+      columns.schema =
+          SelectFields(*info_.schema, *request.columns, columns_->shares, columns.shares);
+    }
+    columns.block_bytes = request.block_bytes.value_or(columns.block_bytes);
+    auto pieces = pieces_;
+    if (request.split_rows && shards_->entrances && !info_.splits_are_chosen &&
+        std::ssize(shards_->splits) == shards_->uncut.size()) {
+      pieces =
+          shards_->uncut.Refined(shards_->may_be_plain, shards_->entrances->mean_bytes(),
+                                 *request.split_rows, tfrecord::kSmallestPiece, *shards_->ordering);
+    }
+    return std::make_shared<WebDatasetSource>(shards_, pieces, std::move(columns), info_);
   }
 
  private:
+  Split RangeOf(int64_t split) const {
+    if (!pieces_) return shards_->splits[split];
+    const tfrecord::Split piece = pieces_->at(split);
+    return {piece.file, piece.begin, piece.end};
+  }
+
+  Result<std::optional<Split>> Enter(int64_t split, const ReadContext& context) const {
+    if (!pieces_) return RangeOf(split);
+    return shards_->entrances->Enter(RangeOf(split), context);
+  }
+
   Status Count(const Split& split, const ReadContext& context, std::vector<int64_t>& blocks) const {
-    ARROW_ASSIGN_OR_RAISE(Samples samples, Samples::Open(*files_, split, columns_->sample_bytes,
-                                                         context.io, *context.cancellation));
-    const Samples::Visit pass = [](const Member&, const std::string&) { return Status(); };
+    ARROW_ASSIGN_OR_RAISE(Samples samples,
+                          Samples::Open(*shards_->files, split, columns_->sample_bytes, context.io,
+                                        *context.cancellation));
     for (int64_t weight = 0;;) {
-      ARROW_ASSIGN_OR_RAISE(const std::optional<Sample> sample, samples.Next(pass));
+      ARROW_ASSIGN_OR_RAISE(const std::optional<Sample> sample, samples.Pass());
       if (!sample) return {};
       if (weight == 0) blocks.push_back(0);
       ++blocks.back();
@@ -65,8 +126,8 @@ class WebDatasetSource final : public Source {
     }
   }
 
-  FileListPtr files_;
-  std::vector<Split> splits_;
+  std::shared_ptr<const Shards> shards_;
+  std::shared_ptr<const tfrecord::SplitPlan> pieces_;  ///< Null unless it is cut into pieces.
   std::shared_ptr<const Columns> columns_;
   SourceInfo info_;
 };
@@ -128,8 +189,15 @@ Result<SourcePtr> OpenWebDataset(FileListPtr files, const WebDatasetOptions& opt
                   .counting = SourceInfo::Counting::kByScanning,
                   .splits_are_chosen = context.num_splits == std::ssize(splits)};
   for (const Split& split : splits) info.fingerprint = Hash(info.fingerprint, split.begin);
-  return std::make_shared<WebDatasetSource>(std::move(files), std::move(splits), std::move(columns),
-                                            std::move(info));
+  const auto shards = std::make_shared<Shards>(files);
+  shards->splits = std::move(splits);
+  shards->may_be_plain = GuessPlainShards(*files, summary);
+  shards->ordering = context.ordering;
+  if (context.ordering->enters_files) {
+    const size_t members = std::max(summary.bytes_by_suffix.size(), options.suffixes.size());
+    shards->entrances = std::make_unique<ShardEntrances>(files, summary, members, context);
+  }
+  return std::make_shared<WebDatasetSource>(shards, nullptr, std::move(columns), std::move(info));
 }
 
 void Visit(Fields& field, WebDatasetOptions& x) {

@@ -33,7 +33,15 @@ class BlockReader final : public SplitReader {
         first_row_(first_row),
         context_(std::move(context)) {}
 
-  Status Open() { return OpenRows(*reading_, range_, context_).Value(&rows_); }
+  Status Open() {
+    if (reading_->index && range_.begin > 0) {
+      ARROW_ASSIGN_OR_RAISE(const IndexedRange known,
+                            reading_->index->Find(range_.file, range_.begin, range_.end, context_));
+      if (known.rows == 0) return {};
+      range_.first = known.first;
+    }
+    return OpenRows(*reading_, range_, context_).Value(&rows_);
+  }
 
   Result<std::optional<SourceBlock>> Next() override {
     while (true) {

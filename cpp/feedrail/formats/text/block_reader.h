@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "feedrail/formats/index/row_index.h"
 #include "feedrail/formats/text/row_reader.h"
 
 namespace feedrail::internal::text {
@@ -18,7 +19,8 @@ struct Reading {
   bool skips_errors = false;
   /// The blocks that a reader decodes at a time, so that few splits still use many cores.
   int blocks_at_once = 1;
-  std::string warning;  ///< The sample's.
+  std::shared_ptr<const RowIndex> index;  ///< Null unless OrderingPolicy::draws_pieces.
+  std::string warning;                    ///< The sample's.
 };
 
 /// Holds the sample's warning, and the doubts about the columns that are read.

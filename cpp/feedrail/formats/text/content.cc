@@ -6,24 +6,20 @@
 #include <cstring>
 
 namespace feedrail::internal::text {
-namespace {
-
-constexpr int64_t kStep = int64_t{256} << 10;  // Still in cache when it is framed.
-constexpr int64_t kSmallStep = int64_t{16} << 10;
-
-}  // namespace
 
 Result<std::unique_ptr<Content>> Content::Open(File file, int64_t file_size,
-                                               Compression compression, const Encoding& encoding) {
+                                               Compression compression, const Encoding& encoding,
+                                               int64_t step) {
   auto content = std::make_unique<Content>();
   content->file_ = std::move(file);
   content->file_size_ = file_size;
+  content->step_ = step;
   if (compression == Compression::kNone) {
     content->position_ = encoding.mark_bytes;
   } else {
     content->unread_mark_ = encoding.mark_bytes;
     ARROW_ASSIGN_OR_RAISE(content->decompressed_,
-                          DecompressingStream::Open(content->file_, file_size, compression));
+                          DecompressingStream::Open(content->file_, file_size, compression, step));
   }
   if (encoding.converts_file()) {
     ARROW_ASSIGN_OR_RAISE(content->transcoder_, Transcoder::Open(encoding.name));
@@ -82,7 +78,7 @@ Status Content::Step(int64_t size) {
 
 Status Content::More() {
   const int64_t before = std::ssize(text());
-  int64_t wanted = std::max(before, position_ < expected_end_ ? kStep : kSmallStep);
+  int64_t wanted = std::max(before, position_ < expected_end_ ? step_ : kSmallStep);
   if (decompressed_ == nullptr) {
     const int64_t limit =
         position_ < expected_end_ ? std::min(expected_end_, file_size_) : file_size_;
@@ -102,7 +98,8 @@ double Content::ratio() const {
 }
 
 int64_t Content::HeldBytes() const {
-  return std::ssize(buffer_) + (decompressed_ != nullptr ? decompressed_->HeldBytes() : 0);
+  return static_cast<int64_t>(buffer_.capacity()) +
+         (decompressed_ != nullptr ? decompressed_->HeldBytes() : 0);
 }
 
 }  // namespace feedrail::internal::text

@@ -14,9 +14,13 @@ class Content {
  public:
   using File = std::shared_ptr<arrow::io::RandomAccessFile>;
 
-  /// Begins at the text's start.
+  static constexpr int64_t kStep = int64_t{256} << 10;  ///< Still in cache when it is framed.
+  static constexpr int64_t kSmallStep = int64_t{16} << 10;
+
+  /// Begins at the text's start. It reads about `step` bytes at a time.
   static Result<std::unique_ptr<Content>> Open(File file, int64_t file_size,
-                                               Compression compression, const Encoding& encoding);
+                                               Compression compression, const Encoding& encoding,
+                                               int64_t step);
 
   /// Moves to `offset`, before anything is read. It costs nothing if the file is the text itself;
   /// in that case little is read beyond `expected_end` unless it is asked for.
@@ -49,6 +53,7 @@ class Content {
 
   File file_;
   int64_t file_size_ = 0;
+  int64_t step_ = 0;
   int64_t position_ = 0;  ///< In a plain file.
   int64_t expected_end_ = INT64_MAX;
   int64_t unread_mark_ = 0;

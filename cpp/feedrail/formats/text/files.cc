@@ -40,10 +40,10 @@ TextFiles::TextFiles(std::shared_ptr<const FileList> list, std::shared_ptr<const
       forms_(list_->files.size()) {}
 
 Result<std::unique_ptr<Content>> TextFiles::Open(size_t file, const FileForm& form,
-                                                 const ReadContext& context) const {
+                                                 const ReadContext& context, int64_t step) const {
   const FileEntry& entry = list_->files[file];
   ARROW_ASSIGN_OR_RAISE(auto opened, list_->storage->Open(entry, context.io));
-  return Content::Open(std::move(opened), entry.size, form.compression, form.encoding);
+  return Content::Open(std::move(opened), entry.size, form.compression, form.encoding, step);
 }
 
 Result<FileForm> TextFiles::Inspect(size_t file, const ReadContext& context) const {

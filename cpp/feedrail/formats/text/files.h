@@ -43,7 +43,8 @@ class TextFiles {
   Result<std::shared_ptr<const FileForm>> FormOf(size_t file, const ReadContext& context) const;
 
   Result<std::unique_ptr<Content>> Open(size_t file, const FileForm& form,
-                                        const ReadContext& context) const;
+                                        const ReadContext& context,
+                                        int64_t step = Content::kStep) const;
 
   /// Where a row begins shortly before `offset`, or at it, in a file that can be cut. If no quote
   /// nearby tells whether that place is inside a value, it looks for one as far back as `look_back`

@@ -136,6 +136,10 @@ class Format {
                                                         bool must,
                                                         const Encoding& encoding) const = 0;
 
+  /// The format's name, and each option on which it depends where rows begin. An index is kept
+  /// under it.
+  virtual std::string Framing() const = 0;
+
   virtual std::unique_ptr<TypeInference> NewInference() const = 0;
 
   /// Each column, with a value for each row that the chunk holds afterwards. Records the faults,

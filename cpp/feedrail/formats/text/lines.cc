@@ -52,7 +52,10 @@ class LineInference final : public TypeInference {
 
 class LineFormat final : public Format {
  public:
-  explicit LineFormat(bool drop_blank) : layout_(std::make_shared<LineLayout>(drop_blank)) {}
+  explicit LineFormat(bool drop_blank)
+      : drop_blank_(drop_blank), layout_(std::make_shared<LineLayout>(drop_blank)) {}
+
+  std::string Framing() const override { return drop_blank_ ? "filled lines" : "all lines"; }
 
   Result<std::shared_ptr<const Layout>> Inspect(std::string_view /*head*/, bool /*ended*/,
                                                 bool /*must*/,
@@ -76,6 +79,7 @@ class LineFormat final : public Format {
   }
 
  private:
+  bool drop_blank_;
   std::shared_ptr<const Layout> layout_;
 };
 

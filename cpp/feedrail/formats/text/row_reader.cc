@@ -15,9 +15,11 @@ Result<std::unique_ptr<RowReader>> RowReader::Open(const TextFiles& files, Range
   reader->checks_cut_ = checks_cut && !to_end;
   reader->framer_ = form.layout->NewFramer();
   reader->framer_->line_ends = form.line_ends;
-  ARROW_ASSIGN_OR_RAISE(reader->start_, files.RowStartBefore(range.file, form, range.begin,
-                                                             range.look_back, context));
-  ARROW_ASSIGN_OR_RAISE(reader->content_, files.Open(range.file, form, context));
+  ARROW_ASSIGN_OR_RAISE(
+      reader->start_,
+      range.first ? *range.first
+                  : files.RowStartBefore(range.file, form, range.begin, range.look_back, context));
+  ARROW_ASSIGN_OR_RAISE(reader->content_, files.Open(range.file, form, context, range.step));
   ARROW_RETURN_NOT_OK(reader->content_->Seek(reader->start_, range.end));
   return reader;
 }
@@ -94,6 +96,7 @@ Result<int64_t> RowReader::Read(const BlockRule& rule, int64_t first_row, Chunk&
       } else if (row_ >= first_row) {
         chunk.faults.try_emplace(row_, Chunk::Fault{line_, DataError(frame.text)});
       }
+      if (tally_ != nullptr) tally_->Add(content_->offset());
       ++row_;
       weight += std::max(static_cast<int64_t>(frame.size) - weightless, rule.least_row_bytes);
     }
@@ -108,6 +111,14 @@ Result<int64_t> RowReader::Read(const BlockRule& rule, int64_t first_row, Chunk&
     content_.reset();
   }
   return row_ - first;
+}
+
+Status RowReader::Tally(RowTally& tally) {
+  tally.is_whole = !form_->can_be_cut();
+  tally_ = &tally;
+  Chunk chunk;
+  ARROW_RETURN_NOT_OK(Read({.bytes = INT64_MAX}, INT64_MAX, chunk));
+  return chunk.faults.empty() ? Status() : chunk.faults.begin()->second.error;
 }
 
 Status RowReader::Locate(const Chunk::Fault& fault, bool hurried) const {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "feedrail/formats/index/row_tally.h"
 #include "feedrail/formats/text/files.h"
 
 namespace feedrail::internal::text {
@@ -13,7 +14,9 @@ struct Range {
   size_t file = 0;
   int64_t begin = 0;
   int64_t end = 0;
-  int64_t look_back = 0;  ///< See TextFiles::RowStartBefore.
+  int64_t look_back = 0;         ///< See TextFiles::RowStartBefore.
+  std::optional<int64_t> first;  ///< Where its first row begins, if that is known.
+  int64_t step = Content::kStep;
 };
 
 /// Reads the rows of a range as text, a block's worth at a time.
@@ -33,6 +36,9 @@ class RowReader {
   /// Goes to the end of the next block, and returns the number of its rows, bad ones included.
   /// Those from `first_row` on are added to `chunk`. So is damage that ends the range early.
   Result<int64_t> Read(const BlockRule& rule, int64_t first_row, Chunk& chunk);
+
+  /// Goes to the range's end, and adds all its rows. Fails for damage that ends it early.
+  Status Tally(RowTally& tally);
 
   bool done() const { return content_ == nullptr; }
   const FileForm& form() const { return *form_; }
@@ -62,6 +68,7 @@ class RowReader {
   std::shared_ptr<const FileForm> form_;
   std::unique_ptr<Content> content_;
   std::unique_ptr<Framer> framer_;
+  RowTally* tally_ = nullptr;
   bool checks_cut_ = false;
   std::optional<int64_t> next_start_;  ///< Where the next range's reader begins.
   int64_t start_ = 0;

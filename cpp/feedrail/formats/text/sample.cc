@@ -26,6 +26,7 @@ struct ProbeResult {
   bool complete = true;
   bool whole = false;  ///< With the other probes of its file, it left none of its rows out.
   bool may_be_cut = true;
+  bool rows_span_lines = false;
   bool is_in_mid_file = false;  ///< Of a file whose rows may span lines.
   int64_t rows = 0;
   int64_t good_rows = 0;
@@ -105,6 +106,7 @@ Status Examine(const TextFiles& files, const Probe& probe, const OpenContext& op
   ARROW_ASSIGN_OR_RAISE(const auto reader, RowReader::Open(files, probe.range, false, context));
   const FileForm& form = reader->form();
   found.may_be_cut = form.can_be_cut();
+  found.rows_span_lines = form.layout->rows_span_lines;
   found.is_in_mid_file = form.layout->rows_span_lines && reader->start() > form.layout->preamble;
   const OrderingPolicy::Text& policy = open.ordering->text;
   const RowReader::BlockRule rule{2 * policy.probe_bytes, policy.least_row_bytes};
@@ -175,6 +177,7 @@ Result<ProbeResult> ExamineAll(const TextFiles& files, const std::vector<Probe>&
       --unsampled;
     }
     sum.complete &= found.complete;
+    sum.rows_span_lines |= found.rows_span_lines;
     sum.rows += found.rows;
     sum.good_rows += found.good_rows;
     sum.text_bytes += found.text_bytes;
@@ -204,10 +207,18 @@ Result<Sample> TakeSample(TextFiles& files, bool all, const OpenContext& context
   if (may_be_misled) {
     ARROW_ASSIGN_OR_RAISE(found, ExamineAll(files, probes, context, sample.may_be_cut));
   }
+  const auto may_be_cut = [&](const Probe& probe) -> bool {
+    return sample.may_be_cut[probe.range.file];
+  };
+  if (context.ordering->draws_pieces && std::ranges::none_of(probes, may_be_cut)) {
+    // The other files are likely compressed too, so that all ranges but the first would be empty.
+    sample.may_be_cut.assign(sample.may_be_cut.size(), false);
+  }
   if (found.good_rows == 0 && !context.skip_errors) ARROW_RETURN_NOT_OK(found.first_fault);
 
   sample.inference = std::move(found.inference);
   sample.complete = found.complete;
+  sample.rows_span_lines = found.rows_span_lines;
   sample.warning = std::move(found.warning);
   sample.mean_row_bytes = found.text_bytes / std::max<int64_t>(1, found.rows);
   const double scale =

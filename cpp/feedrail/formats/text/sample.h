@@ -9,7 +9,8 @@ namespace feedrail::internal::text {
 
 struct Sample {
   std::unique_ptr<TypeInference> inference;
-  bool complete = true;  ///< It held every row.
+  bool complete = true;          ///< It held every row.
+  bool rows_span_lines = false;  ///< As Layout's, in some file.
   int64_t mean_row_bytes = 0;
   int64_t estimated_rows = 0;
   std::vector<bool> may_be_cut;  ///< For each file.

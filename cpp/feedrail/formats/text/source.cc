@@ -30,6 +30,7 @@ struct Cutting {
   int64_t mean_row_bytes = 0;
   int64_t fewest_rows = 0;
   int64_t look_back = 0;
+  bool rows_span_lines = false;
 };
 
 class TextSource final : public Source {
@@ -57,7 +58,13 @@ class TextSource final : public Source {
 
   Result<std::vector<int64_t>> CountBlocks(int64_t split,
                                            const ReadContext& context) const override {
-    ARROW_ASSIGN_OR_RAISE(const auto rows, OpenRows(*reading_, RangeOf(split), context));
+    const Range range = RangeOf(split);
+    if (reading_->index) {
+      ARROW_ASSIGN_OR_RAISE(const IndexedRange known,
+                            reading_->index->Make(range.file, range.begin, range.end, context));
+      if (known.rows) return AsOneBlock(*known.rows);
+    }
+    ARROW_ASSIGN_OR_RAISE(const auto rows, OpenRows(*reading_, range, context));
     std::vector<int64_t> blocks;
     while (rows != nullptr && !rows->done()) {
       Chunk chunk;
@@ -71,10 +78,32 @@ class TextSource final : public Source {
     return blocks;
   }
 
+  int64_t EstimateRows(int64_t split) const override {
+    const Range range = RangeOf(split);
+    return cutting_.splits->EstimateRows(range.end - range.begin, info_.estimated_rows);
+  }
+
   SourcePtr Serve(const ScanRequest& request) const override {
+    Reading reading = request.columns ? WithColumns(*request.columns) : *reading_;
+    if (request.block_bytes) {
+      reading.rule.bytes = *request.block_bytes;
+      reading.blocks_at_once = 1;
+    }
     return std::make_shared<TextSource>(
-        request.columns ? WithColumns(*request.columns) : *reading_,
-        request.split_rows ? CutFiner(*request.split_rows) : cutting_, info_);
+        std::move(reading), request.split_rows ? CutFiner(*request.split_rows) : cutting_, info_);
+  }
+
+  Result<std::vector<ValueRange>> ColumnStatistics(const std::string& column,
+                                                   const OpenContext& /*context*/) const override {
+    std::vector<ValueRange> ranges;
+    const auto& values = reading_->constants.at(info_.schema->GetFieldIndex(column));
+    if (values == nullptr || !reading_->files->ordering().draws_pieces) return ranges;
+    for (int64_t split = 0; split < info_.num_splits; ++split) {
+      const auto& value = values->at(RangeOf(split).file);
+      ranges.push_back(value->is_valid ? ValueRange{value, value, false, true, true}
+                                       : ValueRange{nullptr, nullptr, true, false, true});
+    }
+    return ranges;
   }
 
  private:
@@ -94,17 +123,24 @@ class TextSource final : public Source {
   Cutting CutFiner(int64_t rows) const {
     if (info_.splits_are_chosen) return cutting_;
     // Finding a split's first row must stay a small part of reading it.
-    const int64_t least = 4 * reading_->files->reach() / (cutting_.mean_row_bytes + 16);
+    const OrderingPolicy& ordering = reading_->files->ordering();
+    const int64_t least = ordering.draws_pieces && !cutting_.rows_span_lines
+                              ? 0
+                              : 4 * reading_->files->reach() / (cutting_.mean_row_bytes + 16);
     Cutting finer = cutting_;
     finer.splits = cutting_.splits->Refined(finer.may_be_cut, finer.mean_row_bytes,
                                             std::max({rows, least, finer.fewest_rows}),
-                                            reading_->files->ordering().byte_ranges);
+                                            tfrecord::kSmallestPiece, ordering);
     return finer.splits ? finer : cutting_;
   }
 
   Range RangeOf(int64_t split) const {
     const tfrecord::Split part = cutting_.splits->at(split);
-    return {part.file, part.begin, part.end, cutting_.look_back};
+    return {.file = part.file,
+            .begin = part.begin,
+            .end = part.end,
+            .look_back = cutting_.look_back,
+            .step = std::clamp(reading_->rule.bytes / 2, Content::kSmallStep, Content::kStep)};
   }
 
   std::shared_ptr<const Reading> reading_;
@@ -143,6 +179,22 @@ int64_t LookBack(const Sample& sample, const TextFiles& files) {
     return column.field->type()->id() == arrow::Type::STRING;
   });
   return has_text ? files.FullLookBack() : 0;
+}
+
+std::shared_ptr<const RowIndex> IndexTextRows(const FileListPtr& list,
+                                              const std::shared_ptr<const TextFiles>& files,
+                                              const Typing& options, int64_t look_back,
+                                              const OpenContext& open) {
+  const auto tallier = [=](size_t file, RowTally& tally, const ReadContext& context) -> Status {
+    ARROW_ASSIGN_OR_RAISE(
+        const auto rows,
+        RowReader::Open(*files, {file, tally.begin, tally.end, look_back}, true, context));
+    return rows->Tally(tally);
+  };
+  const std::string kind = arrow::internal::JoinToString(
+      files->format().Framing(), ", in '", options.encoding, options.splittable ? "', cut" : "'",
+      ", rows up to ", files->line_bytes().most);
+  return std::make_shared<RowIndex>(list, open, kind, kIndexSegmentBytes, tallier);
 }
 
 /// Sets the schema, the constants and the projection.
@@ -232,8 +284,15 @@ Result<SourcePtr> OpenText(FileListPtr files, std::shared_ptr<const Format> form
 
   const auto parts = tfrecord::ChooseParts(*files, sample.may_be_cut, sample.mean_row_bytes,
                                            context.num_splits, ordering.byte_ranges);
-  Cutting cutting{std::make_shared<SplitPlan>(files, parts, false), std::move(sample.may_be_cut),
-                  sample.mean_row_bytes, fewest_rows, LookBack(sample, *text_files)};
+  Cutting cutting{std::make_shared<SplitPlan>(files, parts, false, ordering.draws_pieces),
+                  std::move(sample.may_be_cut),
+                  sample.mean_row_bytes,
+                  fewest_rows,
+                  LookBack(sample, *text_files),
+                  sample.rows_span_lines};
+  if (ordering.draws_pieces) {
+    reading.index = IndexTextRows(files, text_files, options, cutting.look_back, context);
+  }
   reading.blocks_at_once = static_cast<int>(std::clamp<int64_t>(
       context.threads / std::max<int64_t>(1, cutting.splits->size()), 1, kMostBlocksAtOnce));
   SourceInfo info{.estimated_rows = sample.estimated_rows,

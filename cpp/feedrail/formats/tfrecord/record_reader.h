@@ -61,6 +61,8 @@ class RecordReader {
   double compression_ratio() const { return compressed() ? window_.inflater()->ratio() : 1; }
   /// About how much of the split's content is still to come.
   int64_t RemainingBytes() const;
+  /// Where the next record begins.
+  int64_t offset() const { return window_.offset(); }
   int64_t HeldBytes() const { return window_.HeldBytes(); }
 
  private:

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "feedrail/core/random.h"
+#include "feedrail/formats/index/row_index.h"
 #include "feedrail/formats/tfrecord/block_decoder.h"
 #include "feedrail/formats/tfrecord/framing.h"
 #include "feedrail/formats/tfrecord/record_reader.h"
@@ -50,7 +51,36 @@ struct RecordFiles {
   std::vector<bool> may_be_plain;  ///< For each file.
   bool may_search = false;         ///< For a split's first record, and not follow the headers.
   const OrderingPolicy* ordering = nullptr;
+  int64_t read_bytes = int64_t{1} << 20;
+  std::shared_ptr<const RowIndex> index;  ///< Null unless OrderingPolicy::draws_pieces.
 };
+
+std::shared_ptr<const RowIndex> IndexRecords(const FileListPtr& files, bool nested, bool may_search,
+                                             const OpenContext& open) {
+  const Ceiling most = open.limits.record_bytes;
+  const auto tallier = [=, segments = SplitPlan::InSegments(files, nested)](
+                           size_t file, RowTally& tally, const ReadContext& context) -> Status {
+    const int64_t id = segments->FirstOf(file) + tally.begin / kIndexSegmentBytes;
+    ARROW_ASSIGN_OR_RAISE(
+        const auto records,
+        RecordReader::Open(*segments, id, may_search, most, context.io, *context.cancellation));
+    tally.is_whole = records->compressed();
+    for (Record record;;) {
+      ARROW_RETURN_NOT_OK(context.cancellation->Check());
+      ARROW_ASSIGN_OR_RAISE(const bool more, records->Next(record, false));
+      if (!more) break;
+      tally.Add(record.offset);
+    }
+    if (!tally.is_whole && tally.rows > 0 && tally.end < files->files[file].size) {
+      segments->NoteStart(id + 1, records->offset());
+    }
+    return {};
+  };
+  const std::string kind =
+      (nested ? "nested TFRecord, records up to " : "TFRecord, records up to ") +
+      std::to_string(most.most);
+  return std::make_shared<RowIndex>(files, open, kind, kIndexSegmentBytes, tallier);
+}
 
 /// Following the headers fetches an object's bytes twice, which would hold up a shuffled epoch of a
 /// large dataset for minutes.
@@ -156,13 +186,35 @@ class TFRecordSource final : public Source {
 
   Result<std::unique_ptr<SplitReader>> Open(int64_t split, int64_t first_row,
                                             const ReadContext& context) const override {
-    ARROW_ASSIGN_OR_RAISE(auto records, OpenRecords(split, context));
+    const Split range = dataset_->splits->at(split);
+    IndexedRange known;
+    if (dataset_->index && range.begin > 0) {
+      ARROW_ASSIGN_OR_RAISE(known,
+                            dataset_->index->Find(range.file, range.begin, range.end, context));
+    }
+    if (known.first) dataset_->splits->NoteStart(split, *known.first);
+    std::unique_ptr<RecordReader> records;
+    if (known.rows != 0) {
+      ARROW_ASSIGN_OR_RAISE(records,
+                            OpenRecords(split, dataset_->may_search && !known.first, context));
+    }
     return std::make_unique<TFRecordReader>(dataset_, std::move(records), first_row, context);
+  }
+
+  int64_t EstimateRows(int64_t split) const override {
+    const Split range = dataset_->splits->at(split);
+    return dataset_->splits->EstimateRows(range.end - range.begin, info_.estimated_rows);
   }
 
   Result<std::vector<int64_t>> CountBlocks(int64_t split,
                                            const ReadContext& context) const override {
-    ARROW_ASSIGN_OR_RAISE(const auto records, OpenRecords(split, context));
+    if (dataset_->index) {
+      const Split range = dataset_->splits->at(split);
+      ARROW_ASSIGN_OR_RAISE(const IndexedRange known,
+                            dataset_->index->Make(range.file, range.begin, range.end, context));
+      if (known.rows) return AsOneBlock(*known.rows);
+    }
+    ARROW_ASSIGN_OR_RAISE(const auto records, OpenRecords(split, dataset_->may_search, context));
     std::vector<int64_t> blocks;
     int64_t weight = 0;
     for (Record record;;) {
@@ -191,8 +243,14 @@ class TFRecordSource final : public Source {
     if (request.split_rows && !info_.splits_are_chosen) {
       auto finer = served.splits->Refined(served.may_be_plain, served.rule.mean_length,
                                           std::max(*request.split_rows, served.rule.fewest_rows),
-                                          served.ordering->byte_ranges);
+                                          kProofBytes, *served.ordering);
       if (finer) served.splits = std::move(finer);
+    }
+    if (request.block_bytes) {
+      served.rule.block_bytes = *request.block_bytes;
+      served.rule.fewest_rows = 0;
+      served.read_bytes =
+          std::clamp(*request.block_bytes / 2, 2 * ByteWindow::kSmallRead, served.read_bytes);
     }
     SourceInfo info = info_;
     info.num_splits = served.splits->size();
@@ -200,11 +258,11 @@ class TFRecordSource final : public Source {
   }
 
  private:
-  Result<std::unique_ptr<RecordReader>> OpenRecords(int64_t split,
+  Result<std::unique_ptr<RecordReader>> OpenRecords(int64_t split, bool may_search,
                                                     const ReadContext& context) const {
-    return RecordReader::Open(*dataset_->splits, split, dataset_->may_search,
+    return RecordReader::Open(*dataset_->splits, split, may_search,
                               dataset_->decoding.limits.record_bytes, context.io,
-                              *context.cancellation);
+                              *context.cancellation, dataset_->read_bytes);
   }
 
   std::shared_ptr<const RecordFiles> dataset_;
@@ -291,7 +349,11 @@ Result<SourcePtr> OpenTFRecords(FileListPtr files, const TFRecordOptions& option
   const auto parts = ChooseParts(*files, sample.may_be_plain, rule.mean_length, context.num_splits,
                                  context.ordering->byte_ranges);
   dataset.may_search = MaySearch(*files, sample);
-  dataset.splits = std::make_shared<SplitPlan>(files, parts, sample.nested);
+  dataset.splits =
+      std::make_shared<SplitPlan>(files, parts, sample.nested, context.ordering->draws_pieces);
+  if (context.ordering->draws_pieces) {
+    dataset.index = IndexRecords(files, sample.nested, dataset.may_search, context);
+  }
   dataset.may_be_plain = std::move(sample.may_be_plain);
 
   SourceInfo info{

@@ -22,23 +22,39 @@ struct Split {
   int64_t end = 0;
 };
 
+/// The shortest piece of a file that is worth a request, and finding its first row. The order of
+/// rows depends on it.
+constexpr int64_t kSmallestPiece = int64_t{128} << 10;
+
 /// Files, cut into byte ranges. Thread-safe.
 class SplitPlan {
  public:
   /// Cuts each file into its number of equal `parts`. With `nested`, payloads are known to hold
-  /// record framing, so that searching for a header proves nothing.
-  SplitPlan(std::shared_ptr<const FileList> files, const std::vector<int64_t>& parts, bool nested);
+  /// record framing, so that searching for a header proves nothing. With `at_cells`, parts of two
+  /// cells or more end where an index's cells do.
+  SplitPlan(std::shared_ptr<const FileList> files, const std::vector<int64_t>& parts, bool nested,
+            bool at_cells = false);
+
+  /// The files in the segments of an index.
+  static std::shared_ptr<const SplitPlan> InSegments(std::shared_ptr<const FileList> files,
+                                                     bool nested);
 
   const FileList& files() const { return *files_; }
   bool nested() const { return nested_; }
   int64_t size() const { return first_split_.back(); }
   Split at(int64_t id) const;
+  int64_t FirstOf(size_t file) const { return first_split_[file]; }
   uint64_t Fingerprint() const;
 
+  /// The share of `all_rows` that a range's bytes have. At least 1, unless it has none.
+  int64_t EstimateRows(int64_t bytes, int64_t all_rows) const;
+
   /// The same files in ranges of about `records` records, within bounds; null if that is no finer.
+  /// Under OrderingPolicy::draws_pieces a range may be as short as `smallest_piece`.
   std::shared_ptr<const SplitPlan> Refined(const std::vector<bool>& may_be_plain,
                                            int64_t mean_record_bytes, int64_t records,
-                                           const OrderingPolicy::ByteRanges& policy) const;
+                                           int64_t smallest_piece,
+                                           const OrderingPolicy& ordering) const;
 
   /// Looks at the start of a file, once.
   Result<bool> IsPlain(size_t index, arrow::io::RandomAccessFile& file) const;
@@ -48,10 +64,18 @@ class SplitPlan {
   /// start. Unless the record must be `counted`, it goes back no further than the chain's reach.
   Result<RecordPosition> WalkTo(const Split& split, RecordChain& chain, bool counted) const;
 
+  /// Spares WalkTo the way to a split whose first record is known.
+  void NoteStart(int64_t id, int64_t offset) const;
+
  private:
+  int64_t EdgeOf(size_t file, int64_t part) const;
+
   std::shared_ptr<const FileList> files_;
   std::vector<int64_t> first_split_;  ///< Of each file, and one more for the end.
   bool nested_;
+  bool at_cells_;
+  bool in_segments_ = false;
+  int64_t all_bytes_ = 0;
   enum class Content : uint8_t { kUnknown, kPlain, kCompressed };
   mutable std::vector<std::atomic<Content>> content_;
   mutable std::mutex mutex_;

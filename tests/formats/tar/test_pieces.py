@@ -1,0 +1,90 @@
+"""A shuffle enters plain shards in the middle."""
+
+import io
+import os
+import tarfile
+
+import pyarrow.compute as pc
+import pytest
+
+import feedrail as fr
+from feedrail._cli import main
+
+# Enough for the shards to be searched, and not walked.
+LARGE_BYTES = 260 << 20
+
+
+def archive(members, **options):
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w", **options) as shard:
+        for name, data in members:
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            shard.addfile(member, io.BytesIO(data))
+    return content.getvalue()
+
+
+def samples(numbers, key="{:05}"):
+    for n in numbers:
+        yield key.format(n) + ".bin", bytes(n * 7919 % 9000)
+        yield key.format(n) + ".cls", b"%d" % n
+
+
+def dataset(folder, content, is_large):
+    """The first of its shards, which has this content."""
+    (folder / "0.tar").write_bytes(content)
+    if is_large:
+        filling = archive(samples(range(1000)))
+        (folder / "1.tar").write_bytes(filling)
+        for n in range(2, LARGE_BYTES // len(filling) + 2):
+            os.link(folder / "1.tar", folder / f"{n}.tar")
+    return first_shard(folder)
+
+
+def first_shard(folder):
+    shards = fr.read_webdataset(folder, suffixes=["bin", "cls"], include_paths=True)
+    first = shards.filter(expr=pc.field("path") == str(folder / "0.tar"))
+    return first.shuffle(seed=1, window=64)
+
+
+def classes(shuffled):
+    rows = shuffled.take_all()
+    assert all(len(row["bin"]) == row["cls"] * 7919 % 9000 for row in rows)
+    return [row["cls"] for row in rows]
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize("form", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_pieces_hold_each_sample_once(tmp_path, form, is_large):
+    halves = (range(500), range(500, 1000))
+    content = b"".join(archive(samples(half, "k" * 120 + "{}"), format=form) for half in halves)
+    order = classes(dataset(tmp_path, content, is_large))
+    assert sorted(order) == list(range(1000))
+    assert max(order[:200]) - min(order[:200]) > 600
+
+
+def test_the_order_is_the_same_with_an_index(tmp_path):
+    shuffled = dataset(tmp_path, archive(samples(range(1000))), True)
+    searched = classes(shuffled)
+    assert main(["index", str(tmp_path / "0.tar")]) == 0
+    assert classes(first_shard(tmp_path)) == searched
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_halves_of_a_sample_are_noticed_in_different_pieces(tmp_path, is_large):
+    members = sorted(samples(range(1000)), key=lambda member: member[0][-3:])
+    with pytest.raises(fr.DataError, match="not next to each other"):
+        dataset(tmp_path, archive(members), is_large).take_all()
+
+
+@pytest.mark.parametrize(("is_large", "place"), [(False, 1600), (True, 0), (True, 1600)])
+def test_a_member_that_is_an_archive_gives_no_samples(tmp_path, is_large, place):
+    members = list(samples(range(1000)))
+    members[place] = members[place][0], archive(samples(range(5000, 5200)))
+    shuffled = dataset(tmp_path, archive(members), is_large)
+    if is_large and place > 0:  # The start of the shard does not tell.
+        with pytest.raises(fr.Error, match="feedrail index"):
+            shuffled.take_all()
+        assert main(["index", str(tmp_path / "0.tar")]) == 0
+        shuffled = first_shard(tmp_path)
+    assert sorted(row["cls"] for row in shuffled.take_all()) == list(range(1000))

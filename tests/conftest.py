@@ -21,6 +21,7 @@ os.environ.setdefault("PYENV_ROOT", str(Path.home() / ".pyenv"))
 os.environ.update(
     OFFLINE, HOME=_HOME, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"
 )
+os.environ.pop("XDG_CACHE_HOME", None)
 for _name in ("http_proxy", "https_proxy", "all_proxy"):
     os.environ.pop(_name, None)
     os.environ.pop(_name.upper(), None)

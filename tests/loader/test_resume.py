@@ -125,7 +125,7 @@ def test_unequal_shards_need_all_states_at_another_size():
     ("change", "complaint"),
     [
         (lambda state: {**state, "version": 3}, "newer version"),
-        (lambda state: {**state, "ordering": 2}, "newer version"),
+        (lambda state: {**state, "ordering": 3}, "newer version"),
         (lambda state: {**state, "epoch": 5}, "damaged"),
         (lambda state: {**state, "position": {**state["position"], "cursor": 1}}, "damaged"),
         (lambda state: {key: state[key] for key in state if key != "checksum"}, "damaged"),

@@ -86,11 +86,9 @@ CHANGES = {
     "filter": lambda ds: ds.filter(lambda row: row["id"] < 40),
     "flat_map": lambda ds: ds.flat_map(lambda row: [row] * (row["id"] < 40)),
     "map_batches": lambda ds: ds.map_batches(lambda batch: {"id": batch["id"][batch["id"] < 40]}),
-    "skip": lambda ds: ds.map(lambda row: {"id": row["id"] // (row["id"] < 40)}, on_error="skip"),
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*skipped bad input")
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_changed_count_needs_rows_per_rank_or_unequal_shards(change):
     dataset = CHANGES[change](fr.range(60))
@@ -101,17 +99,54 @@ def test_a_changed_count_needs_rows_per_rank_or_unequal_shards(change):
     )
     assert all_ids(dataset.shard(0, 2, rows_per_rank=25)) == list(range(25))
     assert all_ids(dataset.shard(1, 2, rows_per_rank=25)) == (list(range(30, 40)) * 3)[:25]
-    assert len(all_ids(dataset.shard(3, 4, rows_per_rank=5))) == 5
+    with pytest.raises(ValueError, match="no row is left of the share of rank or stream 3"):
+        all_ids(dataset.shard(3, 4, rows_per_rank=5))
 
 
-def test_a_skipped_record_under_equal_shards_is_an_error_that_says_so(tmp_path):
-    read = files(tmp_path, [10, 10], "tfrecords")
-    data = bytearray((tmp_path / "001.tfrecords").read_bytes())
-    data[-6] ^= 1
-    (tmp_path / "001.tfrecords").write_bytes(data)
-    assert all_ids(read(on_error="skip").shard(0, 2)) == list(range(10))
-    with pytest.raises(ValueError, match="001.tfrecords.*rows_per_rank"):
-        all_ids(read(on_error="skip").shard(1, 2))
+@pytest.mark.parametrize(
+    "shard",
+    [
+        lambda ds, rank: ds.shard(rank, 3, rows_per_rank=50),
+        lambda ds, rank: ds.repeat().shard(rank, 3),
+        lambda ds, rank: ds.repeat().shard(0, 1, streams=3),
+    ],
+)
+def test_ranks_that_could_only_get_the_same_rows_are_all_refused(shard):
+    dataset = fr.from_generator(lambda shard: [{"id": range(100)}], 2)
+    for rank in range(3):
+        with pytest.raises(ValueError, match="3 ranks or streams.*only 2 shards"):
+            shard(dataset, rank).take(1)
+
+
+def test_draws_differ_when_a_rank_wraps_around():
+    dataset = fr.range(100).map(lambda row: {**row, "drawn": fr.rng().random()})
+    rows = dataset.shard(1, 2, rows_per_rank=200).take_all()
+    assert [row["id"] for row in rows] == list(range(50, 100)) * 4
+    assert len({row["drawn"] for row in rows}) == 200
+
+
+@pytest.mark.filterwarnings("ignore:.*skipped bad input")
+@pytest.mark.parametrize("streams", [None, 8])
+@pytest.mark.parametrize("bad", [(), (4, 5, 30)])
+def test_the_mask_is_true_once_for_every_row(streams, bad):
+    rows = fr.range(33).map(
+        lambda row: {"id": row["id"] // (row["id"] not in bad)}, on_error="skip"
+    )
+    shards = [
+        rows.shard(rank, 4, remainder="pad", mask_column="valid", streams=streams).take_all()
+        for rank in range(4)
+    ]
+    assert {len(shard) for shard in shards} == {10 if streams else 9}
+    valid = [row["id"] for row in flat(shards) if row["valid"]]
+    assert sorted(valid) == [n for n in range(33) if n not in bad]
+
+
+def test_later_steps_see_the_mask_and_a_taken_name_is_refused():
+    padded = fr.range(5).shard(1, 2, remainder="pad", mask_column="valid")
+    assert padded.columns() == ["id", "valid"]
+    assert all_ids(padded.map(lambda row: {"id": row["id"] if row["valid"] else -1})) == [3, 4, -1]
+    with pytest.raises(fr.SchemaError, match="already has one"):
+        fr.range(5).shard(1, 2, mask_column="id").take()
 
 
 def test_generator_shards_are_dealt_whole():

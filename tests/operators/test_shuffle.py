@@ -105,6 +105,28 @@ def test_each_repetition_is_shuffled_anew():
     assert first != second and sorted(first) == sorted(second) == list(range(100))
 
 
+def test_draws_differ_between_repetitions_wherever_the_function_stands():
+    def draw(row):
+        return {"id": fr.rng().random()}
+
+    for dataset in (fr.range(100).repeat(5).map(draw), fr.range(100).map(draw).repeat(5)):
+        assert len(set(all_ids(dataset))) == 500
+
+
+@pytest.mark.local_only
+def test_an_endless_repeat_goes_on_after_passes_without_rows():
+    rare = fr.range(3).filter(lambda row: fr.rng().random() < 0.02)
+    assert len(all_ids(rare.repeat().limit(30))) == 30
+    assert all_ids(fr.range(3).filter(expr=pc.field("id") < 0).repeat()) == []
+
+
+@pytest.mark.local_only
+def test_an_endless_repeat_whose_input_dries_up_raises():
+    once = iter([{"id": [1, 2]}])
+    with pytest.raises(ValueError, match="had rows, but gave none"):
+        all_ids(fr.from_generator(lambda shard: once, 1).limit(5000).repeat())
+
+
 def test_a_shuffle_after_a_limit_keeps_the_first_rows():
     dataset = fr.range(100, override_num_blocks=10).limit(25).shuffle(window=10)
     assert sorted(all_ids(dataset)) == list(range(25))

@@ -1,5 +1,7 @@
 """From how many places a shuffle's windows draw, which decides whether sorted data trains."""
 
+import itertools
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -61,3 +63,44 @@ def test_default_windows_share_the_rows_evenly_and_draw_from_hundreds_of_places(
     )
     for end in (order[:5000], order[-5000:]):
         assert np.bincount(end * 100 // rows, minlength=100).min() >= 15
+
+
+def shares_by_window(dataset, window):
+    """Of the rows with label 1, in each whole window."""
+    labels = np.array(all_ids(dataset.shuffle(window=window), "label"))
+    return labels[: len(labels) // window * window].reshape(-1, window).mean(axis=1)
+
+
+def test_compressed_files_of_unequal_size_run_out_together(tmp_path):
+    random = np.random.default_rng(0)
+    for number in range(12):
+        label = number % 2
+        values = random.integers(10**9, size=1000 if label else 5000)
+        with pa.output_stream(str(tmp_path / f"{number}.csv.gz")) as file:
+            file.write(("label,x\n" + "".join(f"{label},{x}\n" for x in values)).encode())
+    shares = shares_by_window(fr.read_csv(tmp_path), 3000)
+    assert np.abs(shares - 1 / 6).max() < 0.04
+
+
+@pytest.mark.parametrize("world", [1, 2])
+def test_a_union_keeps_its_proportions_whatever_its_filters_leave(world):
+    label = (np.random.default_rng(0).random(400_000) < 0.05).astype("i1")
+    rows = fr.from_numpy({"label": label})
+    ones = rows.filter(expr=pc.field("label") == 1)
+    zeros = rows.filter(expr=pc.field("label") == 0).train_test_split(0.25)[1]
+    shares = shares_by_window(ones.union(zeros).shard(0, world), 10_000)
+    assert np.abs(shares - 0.05 / (0.05 + 0.95 / 4)).max() < 0.04
+
+
+def test_every_window_of_a_union_of_many_has_each_of_them():
+    parts = [fr.from_numpy({"id": np.arange(400) + 400 * n}) for n in range(150)]
+    order = np.array(all_ids(parts[0].union(*parts[1:]).shuffle(window=6000)))
+    assert sorted(order) == list(range(60_000))
+    for window in order.reshape(10, 6000):
+        assert len(set(window // 400)) == 150
+
+
+def test_each_piece_is_equally_likely_to_come_first():
+    loader = fr.range(100, override_num_blocks=100).shuffle(window=1).iter_batches(batch_size=None)
+    firsts = [flat(ids(itertools.islice(loader, 1)))[0] for _ in range(400)]
+    assert np.bincount(np.array(firsts) // 25).min() > 70

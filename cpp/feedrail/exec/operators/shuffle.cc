@@ -46,13 +46,15 @@ WindowedOperator::Size DefaultWindow(const Bound& input, const BlockRequirements
   const int64_t bound =
       std::max<int64_t>(1, ordering.shuffle.default_window_bytes / required.sharers);
   const int64_t bytes = HasWideRows(size, ordering) ? bound * 2 / 3 : bound;
-  const std::optional<int64_t> fixed =
-      ordering.draws_pieces ? FixedRowBytes(input.schema) : std::nullopt;
-  const int64_t most = std::max<int64_t>(
-      1, std::min(bytes / std::max({int64_t{1}, size.row_bytes, fixed.value_or(0)}),
-                  ordering.shuffle.most_default_window_rows / required.sharers));
-  return {WindowedOperator::EvenWindowRows(size.rows, most), fixed ? 0 : bound,
-          ordering.draws_pieces ? most : 0};
+  const int64_t most =
+      std::max<int64_t>(1, std::min(bytes / std::max<int64_t>(1, size.row_bytes),
+                                    ordering.shuffle.most_default_window_rows / required.sharers));
+  const int64_t rows = WindowedOperator::EvenWindowRows(size.rows, most);
+  if (!ordering.draws_pieces) return {rows, bound};
+  // The margin keeps a column of paths or row ids from changing the order.
+  const int64_t most_bytes = bound + bound / 8;
+  const std::optional<int64_t> fixed = FixedRowBytes(input.schema);
+  return {rows, fixed && *fixed <= most_bytes / most ? 0 : most_bytes, most};
 }
 
 /// Whether each split's rows reach a window together, and know their origin.

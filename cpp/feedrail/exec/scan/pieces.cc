@@ -13,6 +13,7 @@ namespace {
 constexpr int64_t kMostTabledPieces = 64;
 constexpr int kStridesTried = 96;
 constexpr int64_t kMostRulerEntries = int64_t{1} << 22;
+constexpr int64_t kRunsPerThread = 8;
 constexpr int64_t kMostRulers = 1024;
 
 /// The largest term in the continued fraction of stride / count, which bounds how uneven the gaps
@@ -109,7 +110,14 @@ Status Pieces::Count(std::span<const int64_t> pieces, const StreamContext& conte
   if (is_free_to_count() || total == 1) {
     for (int64_t i = 0; i < total; ++i) ARROW_RETURN_NOT_OK(count(i));
   } else {
-    ARROW_RETURN_NOT_OK(ParallelFor(total, run.settings.threads, count));
+    // Neighbouring pieces are counted by one read, so each thread takes a run of them.
+    const int64_t runs = std::min(total, kRunsPerThread * run.settings.threads);
+    ARROW_RETURN_NOT_OK(ParallelFor(runs, run.settings.threads, [&](int64_t each) -> Status {
+      for (int64_t i = total * each / runs; i < total * (each + 1) / runs; ++i) {
+        ARROW_RETURN_NOT_OK(count(i));
+      }
+      return {};
+    }));
   }
   run.stats->Drain(*counting.io);
   return {};

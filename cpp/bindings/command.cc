@@ -12,6 +12,7 @@
 #include "feedrail/formats/content_start.h"
 #include "feedrail/formats/text/encoding.h"
 #include "feedrail/formats/zarr/catalog.h"
+#include "feedrail/plan/indexing.h"
 #include "feedrail/plan/plan.h"
 #include "feedrail/plan/read.h"
 #include "feedrail/storage/destination.h"
@@ -135,6 +136,16 @@ SourceFacts FactsOf(const Plan& plan) {
   });
 }
 
+/// The fields of IndexReport.
+using IndexFacts = std::tuple<int64_t, int64_t, int64_t>;
+
+IndexFacts StoreIndexOf(const Plan& plan) {
+  return Interruptibly([plan](const CancellationPtr& cancellation) -> Result<IndexFacts> {
+    ARROW_ASSIGN_OR_RAISE(const IndexReport report, StoreIndex(plan, *cancellation));
+    return IndexFacts(report.files, report.indexed_files, report.bytes);
+  });
+}
+
 }  // namespace
 
 void BindCommand(nb::module_& m) {
@@ -144,6 +155,7 @@ void BindCommand(nb::module_& m) {
   m.def("text_of_start", TextOfStart, "start"_a, "encoding"_a);
   m.def("is_zarr_store", IsZarrStore, "storage"_a, "store"_a);
   m.def("zarr_arrays", ZarrArrays, "storage"_a, "store"_a, "paths"_a);
+  m.def("store_index", StoreIndexOf, "plan"_a);
   m.def("source_facts", FactsOf, "plan"_a);
   m.def(
       "publish_file",

@@ -99,8 +99,8 @@ def test_a_changed_count_needs_rows_per_rank_or_unequal_shards(change):
     )
     assert all_ids(dataset.shard(0, 2, rows_per_rank=25)) == list(range(25))
     assert all_ids(dataset.shard(1, 2, rows_per_rank=25)) == (list(range(30, 40)) * 3)[:25]
-    with pytest.raises(ValueError, match="no row is left of the share of rank or stream 3"):
-        all_ids(dataset.shard(3, 4, rows_per_rank=5))
+    with pytest.warns(UserWarning, match="no row is left of the share of rank 3"):
+        assert len(all_ids(dataset.shard(3, 4, rows_per_rank=5))) == 5
 
 
 @pytest.mark.parametrize(
@@ -189,6 +189,7 @@ def test_looking_at_a_sharded_dataset_runs_its_function_on_few_rows():
     assert len(next(iter(dataset.iter_batches(batch_size=None)))["id"]) == 1024
 
 
+@pytest.mark.filterwarnings("ignore:no row is left")
 def test_an_endless_rank_that_is_filtered_to_nothing_does_not_leave_the_others_waiting():
     upper = fr.range(100).filter(lambda row: row["id"] > 60)
     with pytest.raises(ValueError, match="rank 0.*rows_per_rank"):

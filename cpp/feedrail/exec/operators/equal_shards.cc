@@ -32,17 +32,11 @@ struct ShardCursor {
     return context;
   }
 
-  /// Where a wrap begins. Only a dataset with fewer rows than ranks has a rank take those of
-  /// others.
-  Result<CursorPtr> Again(const Node& node, const StreamContext& context) const {
-    ShardAssigner own = assigner;
-    ARROW_ASSIGN_OR_RAISE(CursorPtr share, node.ShareOf({nullptr}, own, context));
-    if (!context.ordering().draws_pieces) return share;
-    StreamContext counting = context;
-    counting.count = CountKind::kExpected;
-    ARROW_ASSIGN_OR_RAISE(const int64_t rows, node.Count(share, counting));
-    ShardAssigner alone;
-    return rows == 0 ? node.ShareOf({nullptr}, alone, context) : share;
+  /// Where a wrap begins: at the rank's own share, or if it `borrows` at all rows.
+  Result<CursorPtr> Again(const Node& node, bool borrows, const StreamContext& context) const {
+    if (borrows && !context.ordering().draws_pieces) return nullptr;
+    ShardAssigner own = borrows ? ShardAssigner() : assigner;
+    return node.ShareOf({nullptr}, own, InputContext(context));
   }
 };
 
@@ -93,22 +87,20 @@ class EqualShardsStream final : public Stream {
 
   Status Wrap() {
     stream_.reset();
-    ++place_.wraps;
-    place_.input = nullptr;
-    const bool borrows = !context_.ordering().draws_pieces;
-    if (++empty_passes_ > 2 + (borrows ? 0 : options_.traits.empty_by_chance)) {
-      if (borrows || place_.assigner.world == 1) {
-        return Status::Invalid("rows_per_rank cannot be reached: the dataset has no rows.");
-      }
-      return Status::Invalid(
-          "rows_per_rank cannot be reached: no row is left of the share of rank or stream ",
-          place_.assigner.rank,
-          ". shuffle() first, filter with expr=, or cache() the rows that are left.");
+    const bool borrows = ++empty_passes_ > 1;
+    // A pass that borrows takes the place of the empty one.
+    if (empty_passes_ != 2 || !context_.ordering().draws_pieces) ++place_.wraps;
+    if (empty_passes_ > 2 + options_.traits.empty_by_chance) {
+      return Status::Invalid("rows_per_rank cannot be reached: the dataset has no rows.");
     }
-    if (empty_passes_ == 1 || !borrows) {
-      ARROW_ASSIGN_OR_RAISE(place_.input, place_.Again(*input_, place_.InputContext(context_)));
+    if (borrows && options_.rows_per_rank && place_.assigner.world > 1 && !context_.dry_run &&
+        !std::exchange(has_warned_, true)) {
+      context_.run->stats->Warn(
+          "no row is left of the share of rank " + std::to_string(place_.assigner.rank) +
+          ", so it repeats those of others to reach rows_per_rank. shuffle() first, or filter with "
+          "expr=, to spread the rows over the ranks.");
     }
-    return {};
+    return place_.Again(*input_, borrows, context_).Value(&place_.input);
   }
 
   void Record(int64_t IteratorReport::* count, int64_t rows) const {
@@ -122,6 +114,7 @@ class EqualShardsStream final : public Stream {
   StreamContext context_;
   StreamPtr stream_;
   int empty_passes_ = 0;  ///< Wraps since the last row.
+  bool has_warned_ = false;
 };
 
 class EqualShardsNode final : public Node {
@@ -173,8 +166,12 @@ class EqualShardsNode final : public Node {
       if (place.left == kEndless && !options_.rows_per_rank) return spot;
       in_pass -= spot.offset;
       const StreamContext own = place.InputContext(context);
-      ARROW_ASSIGN_OR_RAISE(place.input, place.Again(*input_, own));
-      ARROW_ASSIGN_OR_RAISE(const int64_t each, input_->CountUpTo(place.input, in_pass + 1, own));
+      int64_t each = 0;
+      for (const bool borrows : {false, true}) {
+        if (each > 0) break;
+        ARROW_ASSIGN_OR_RAISE(place.input, place.Again(*input_, borrows, context));
+        ARROW_ASSIGN_OR_RAISE(each, input_->CountUpTo(place.input, in_pass + 1, own));
+      }
       if (each == 0) return spot;
       place.wraps += 1 + in_pass / each;
       ARROW_ASSIGN_OR_RAISE(spot, input_->Find(place.input, in_pass % each, own));

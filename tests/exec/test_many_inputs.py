@@ -56,6 +56,6 @@ def test_inputs_that_cannot_fit_name_the_limit_that_they_need():
 
 
 def test_a_crowded_union_gives_the_same_rows():
-    parts = [fr.range(3000 + 100 * n).map_batches(dict) for n in range(12)]
+    parts = [fr.range(3000 + 100 * n).map_batches(lambda batch: batch) for n in range(12)]
     dataset = parts[0].union(*parts[1:]).shuffle(window=4000)
     assert all_ids(dataset.with_options(memory_limit="40KiB")) == all_ids(dataset)

@@ -26,7 +26,7 @@ PLANS = {
         rows.union(fr.range(99)).shuffle(window=50).map_batches(noisy).shard(1, 3)
     ),
     "streams": lambda rows: rows.shuffle().shard(1, 2, streams=6),
-    "wraps": lambda rows: rows.map(dict).shard(1, 8, rows_per_rank=200),
+    "wraps": lambda rows: rows.map(lambda row: row).shard(1, 8, rows_per_rank=200),
 }
 
 

@@ -321,7 +321,12 @@ NodePtr LowerInProportion(const Lowering& lowering) {
   }
   for (size_t i = 0; ProportionedInput& input : setup.inputs) {
     const double share = static_cast<double>(input.guessed_rows) / total;
-    input.node = lowering.input(i++, lowering.required.Divided(count, share));
+    BlockRequirements required = lowering.required.Divided(count, share);
+    // Only counting tells what a filter within the scan leaves.
+    required.needs_counts = required.needs_counts || bound.inputs[i].Any([](const Bound& each) {
+      return each.scan && each.scan->is_filtered();
+    });
+    input.node = lowering.input(i++, required);
   }
   return std::make_shared<ProportionNode>(std::move(setup));
 }

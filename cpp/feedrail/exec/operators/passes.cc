@@ -8,7 +8,7 @@ namespace feedrail::internal {
 namespace {
 
 /// A small input is tried until about so many of its rows have given nothing.
-constexpr int64_t kRowsTried = int64_t{1} << 14;
+constexpr int64_t kRowsTried = int64_t{1} << 12;
 constexpr int64_t kFewestTries = 16;
 constexpr int64_t kMostTries = 1024;
 

@@ -166,8 +166,8 @@ class PieceNode final : public ReadingNode {
     if (!is_countable()) return kUnknownCount;
     const PieceCursor at = DecodeCursor<PieceCursor>(cursor);
     if (context.count == CountKind::kEstimated) {
-      return Weigh(rules_.LeftOf(at), at.is_counted, context)
-          .Map(std::mem_fn(&WeighedRanges::total));
+      const bool exact = at.is_counted || (scan_.is_filtered() && setup().needs_counts);
+      return Weigh(rules_.LeftOf(at), exact, context).Map(std::mem_fn(&WeighedRanges::total));
     }
     if ((MayLoseRows(context) && context.count == CountKind::kExact) ||
         (!pieces_->is_free_to_count() && !context.may_scan)) {

@@ -6,7 +6,6 @@
 
 #include "bindings/function.h"
 #include "bindings/module.h"
-#include "feedrail/core/gather.h"
 #include "feedrail/core/packing.h"
 #include "feedrail/stats/task_clock.h"
 
@@ -20,16 +19,29 @@ class PyCall {
 
   uint64_t key() const { return Live().random_key; }
   int threads() const { return Live().threads; }
+  /// The bytes of rows at which a row function hands over a part.
+  int64_t part_bytes() const {
+    return Live().ordering->cuts_by_bytes ? Live().ordering->block_bytes : INT64_MAX;
+  }
   bool cancelled() const { return Live().cancellation->cancelled(); }
 
   /// With `reclaim`, the function is done with its input, whose buffers the output may then keep.
   void Emit(const BatchPtr& output, bool reclaim) {
-    Yield([&] { return TakeOwnership(output, reclaim ? input_ : nullptr); });
+    Unlocked([&](const Call& call) {
+      return AsUsualWork([&] { return call.yield_borrowed(output, reclaim ? input_ : nullptr); });
+    });
   }
 
   /// For output in memory that is about to be overwritten, dictionaries and all.
   void EmitCopy(const BatchPtr& output) {
-    Yield([&] { return DeepCopy(output); });
+    Unlocked([&](const Call& call) -> Status {
+      ARROW_ASSIGN_OR_RAISE(BatchPtr own, DeepCopy(output));
+      return AsUsualWork([&] { return call.yield(std::move(own)); });
+    });
+  }
+
+  void Flush() {
+    Unlocked([&](const Call& call) { return AsUsualWork(call.flush); });
   }
 
   void Tolerate(nb::handle exception, const std::string& what) {
@@ -63,21 +75,25 @@ class PyCall {
     return *call_;
   }
 
-  template <typename Take>
-  void Yield(const Take& take) {
+  template <typename Work>
+  void Unlocked(const Work& work) {
     const Call& call = Live();
     {
       const NoGil unlocked;
       failure_ = Guarded([&]() -> Status {
         ARROW_RETURN_NOT_OK(call.cancellation->Check());
-        ARROW_ASSIGN_OR_RAISE(BatchPtr own, take());
-        // The operators that follow, and waiting for room, are not the runner's activity.
-        std::optional<TaskClock::Scope> usual;
-        if (activity_) usual.emplace(Activity::kWork);
-        return call.yield(std::move(own));
+        return work(call);
       });
     }
     StopIfFailed();
+  }
+
+  /// The operators that follow, and waiting for room, are not the runner's activity.
+  template <typename Hand>
+  Status AsUsualWork(const Hand& hand) const {
+    std::optional<TaskClock::Scope> usual;
+    if (activity_) usual.emplace(Activity::kWork);
+    return hand();
   }
 
   void StopIfFailed() const {
@@ -91,6 +107,29 @@ class PyCall {
   Status failure_;
   std::optional<TaskClock::Scope> activity_;
 };
+
+/// Roughly what a snapshot takes in Python's memory. It follows from the values alone.
+int64_t SnapshotBytes(nb::handle value, nb::handle other) {
+  constexpr int64_t kObjectBytes = 32;
+  PyObject* object = value.ptr();
+  if (PyLong_CheckExact(object) || PyFloat_CheckExact(object) || PyBool_Check(object) ||
+      value.is_none()) {
+    return kObjectBytes;
+  }
+  if (PyUnicode_Check(object)) return kObjectBytes + PyUnicode_GetLength(object);
+  if (PyBytes_Check(object)) return kObjectBytes + PyBytes_GET_SIZE(object);
+  int64_t bytes = kObjectBytes;
+  if (PyDict_CheckExact(object)) {
+    for (const auto [key, item] : nb::borrow<nb::dict>(value)) bytes += SnapshotBytes(item, other);
+  } else if (PyList_CheckExact(object) || PyTuple_CheckExact(object)) {
+    for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); ++i) {
+      bytes += SnapshotBytes(PySequence_Fast_GET_ITEM(object, i), other);
+    }
+  } else {
+    bytes += nb::cast<int64_t>(other(value));
+  }
+  return bytes;
+}
 
 class PyFunction final : public Function {
  public:
@@ -124,6 +163,8 @@ void BindFunction(nb::module_& m) {
       .value("queued", Activity::kQueued)
       .value("transfer", Activity::kTransfer);
 
+  m.def("snapshot_bytes", SnapshotBytes, "value"_a.none(), "other"_a,
+        "`other` measures all but plain values, dicts, lists and tuples.");
   m.def("nullable_arrays", [](const BatchPtr& batch) { return NullableArrays(*batch); }, "batch"_a);
   m.def(
       "make_nullable",
@@ -136,6 +177,8 @@ void BindFunction(nb::module_& m) {
       .def_prop_ro("threads", &PyCall::threads)
       .def_prop_ro("key", &PyCall::key)
       .def_prop_ro("cancelled", &PyCall::cancelled)
+      .def_prop_ro("part_bytes", &PyCall::part_bytes)
+      .def("flush", &PyCall::Flush)
       .def("emit", &PyCall::Emit, "batch"_a, "reclaim"_a)
       .def("tolerate", &PyCall::Tolerate, "exception"_a, "what"_a)
       .def("emit_copy", &PyCall::EmitCopy, "batch"_a)

@@ -1,9 +1,8 @@
-
-
 #include <arrow/c/abi.h>
 #include <nanobind/stl/pair.h>
 
 #include "bindings/module.h"
+#include "feedrail/core/room.h"
 #include "feedrail/operators/decode_images.h"
 
 namespace feedrail::internal {
@@ -21,6 +20,20 @@ const uint8_t* PaddedPixels(nb::handle capsule, ImageSize size) {
   return static_cast<const uint8_t*>(bytes->buffers[1]);
 }
 
+/// What the decoder has asked room for since this thread's last image.
+thread_local int64_t awaited_image_bytes = 0;
+
+/// Holds a large image's pixels, and gives the system their pages as soon as they are not needed.
+std::shared_ptr<const void> KeepBriefly(const nb::object& pixels, int64_t bytes) {
+  return {pixels.inc_ref().ptr(), [bytes](PyObject* object) {
+            ARROW_UNUSED(InPython([object] {
+              Py_DECREF(object);
+              return Status();
+            }));
+            ReleaseFreedPages(bytes);
+          }};
+}
+
 /// Calls a `Decoder`, which is written in Python.
 class PillowCodec final : public ImageCodec {
  public:
@@ -30,6 +43,7 @@ class PillowCodec final : public ImageCodec {
     return InPython([&]() -> Result<Picture> {
       ARROW_ASSIGN_OR_RAISE(nb::object result, decoder_({nb::bytes(encoded.data(), encoded.size()),
                                                          nb::int_(most_pixels.most)}));
+      const int64_t awaited = std::exchange(awaited_image_bytes, 0);
       if (nb::isinstance<nb::int_>(result)) {
         return most_pixels.Exceeded("the image", nb::cast<int64_t>(result));
       }
@@ -42,7 +56,7 @@ class PillowCodec final : public ImageCodec {
                                  nb::cast<std::string>(result[3])},
                       .size = {nb::cast<int64_t>(result[4]), nb::cast<int64_t>(result[5])},
                       .is_padded_rgb = nb::cast<bool>(result[6]),
-                      .owner = Keep(pixels)};
+                      .owner = awaited > 0 ? KeepBriefly(pixels, awaited) : Keep(pixels)};
       const int64_t pixel_bytes =
           picture.is_padded_rgb
               ? 4
@@ -67,6 +81,14 @@ class PillowCodec final : public ImageCodec {
 }  // namespace
 
 void BindImages(nb::module_& m) {
+  m.def(
+      "await_room",
+      [](int64_t bytes) {
+        awaited_image_bytes = bytes;
+        const NoGil unlocked;
+        return AwaitRoomToWork(bytes).ok();
+      },
+      "bytes"_a, "Waits until the running operator may take them. False if its run has ended.");
   m.def(
       "image_codec",
       [](nb::handle decoder) {

@@ -16,35 +16,40 @@ import feedrail as fr
 warnings.simplefilter("ignore")
 fr.from_items([{{"a": 1}}]).map(lambda row: row).take_all()
 
-def resident():
-    with open("/proc/self/statm") as pages:
-        return int(pages.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
-
 {source}
 
-def watch():
-    global peak
-    while peak - before <= {limit} + 512:
-        peak = max(peak, resident())
-        time.sleep(0.002)
-    print(peak - before, flush=True)
-    os._exit(0)
+def _measure():
+    def resident():
+        with open("/proc/self/statm") as pages:
+            return int(pages.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
 
-before = peak = resident()
-threading.Thread(target=watch, daemon=True).start()
-limited = dataset.with_options(memory_limit={limit} << 20, threads={threads})
-batches = iter(limited.iter_batches(batch_size={batch_size}))
-for _ in range({batches}):
-    next(batches)
+    def report():
+        os.write(1, b"%d\\n" % (peak - before))
+        os._exit(0)
 
-# The engine has gone as far ahead as it will once the process is idle.
-deadline, busy = time.monotonic() + 30, 1
-while busy > 0.04 and time.monotonic() < deadline:
-    began, size = time.process_time(), peak
-    time.sleep(0.4)
-    busy = time.process_time() - began + peak - size
-print(peak - before, flush=True)
-os._exit(0)
+    def watch():
+        nonlocal peak
+        while peak - before <= {limit} + 512:
+            peak = max(peak, resident())
+            time.sleep(0.002)
+        report()
+
+    before = peak = resident()
+    threading.Thread(target=watch, daemon=True).start()
+    limited = dataset.with_options(memory_limit={limit} << 20, threads={threads})
+    batches = iter(limited.iter_batches(batch_size={batch_size}))
+    for _ in range({batches}):
+        next(batches)
+
+    # The engine has gone as far ahead as it will once the process is idle.
+    deadline, busy = time.monotonic() + 30, 1
+    while busy > 0.04 and time.monotonic() < deadline:
+        began, size = time.process_time(), peak
+        time.sleep(0.4)
+        busy = time.process_time() - began + peak - size
+    report()
+
+_measure()
 """
 
 

@@ -229,6 +229,7 @@ class ImageDecoding final : public Function {
             ? std::max<int64_t>(1, call.ordering->images.largest_block / RowBytes(options_))
             : rows;
     for (int64_t row = 0; row < rows;) {
+      ARROW_RETURN_NOT_OK(call.flush());
       TensorBuilder builder(options_, std::min(piece_rows, rows - row), call.ordering->block_bytes);
       std::vector<RowRef> kept;
       for (; row < rows && !builder.is_full(); ++row) {

@@ -2,53 +2,50 @@
 
 #include <arrow/record_batch.h>
 
+#include <algorithm>
 #include <utility>
-#include <vector>
 
 #include "feedrail/core/cast.h"
-#include "feedrail/core/gather.h"
 #include "feedrail/core/random.h"
 #include "feedrail/formats/format.h"
+#include "feedrail/operators/result_collector.h"
 
 namespace feedrail::internal {
 namespace {
 
 using FunctionKind = FunctionOptions::Kind;
 
-/// Joins small results into blocks. The last is always held back, to be the return value.
-class ResultCollector {
+/// The rows of a block's first call, which shows how large the function's output is.
+constexpr int64_t kRowsOfFirstCall = 8;
+/// While calls return no rows, each gets this many times the rows before it.
+constexpr int64_t kBlindCallGrowth = 16;
+
+/// Chooses the rows of each call for one block, from what the earlier ones have returned.
+class CallSizer {
  public:
-  explicit ResultCollector(const OperatorContext& context) : context_(context) {}
+  CallSizer(const arrow::RecordBatch& input, int64_t block_bytes)
+      : rows_(input.num_rows()),
+        call_bytes_(2.0 * static_cast<double>(block_bytes)),
+        last_call_bytes_(2 * std::max(call_bytes_, static_cast<double>(BytesOf(input)))) {}
 
-  Status Add(BatchPtr part) {
-    CountNulls(*part);
-    if (part->num_rows() == 0) {
-      empty_ = std::move(part);
-      return {};
-    }
-    const int64_t bytes = BytesOf(*part);
-    const OrderingPolicy& ordering = *context_.ordering;
-    if (!parts_.empty() && (bytes_ + bytes > 2 * ordering.block_bytes ||
-                            std::ssize(parts_) >= ordering.functions.most_joined_results)) {
-      ARROW_ASSIGN_OR_RAISE(BatchPtr block, Take());
-      ARROW_RETURN_NOT_OK(context_.emit(std::move(block)));
-    }
-    parts_.push_back(std::move(part));
-    bytes_ += bytes;
-    return {};
-  }
-
-  Result<BatchPtr> Take() {
-    bytes_ = 0;
-    if (parts_.empty()) return empty_;
-    return Concatenate(std::exchange(parts_, {}));
+  /// `row` is the first that is left.
+  int64_t Next(int64_t row, const ResultCollector& results) {
+    if (row == 0) return rows_ > 2 * kRowsOfFirstCall ? kRowsOfFirstCall : rows_;
+    const auto given = static_cast<double>(row - std::exchange(row_, row));
+    const int64_t returned = results.total_bytes() - std::exchange(bytes_, results.total_bytes());
+    row_bytes_ = std::max(row_bytes_, static_cast<double>(returned) / given);
+    if (results.total_rows() == 0) return row * kBlindCallGrowth;
+    if (row_bytes_ * static_cast<double>(rows_ - row) <= last_call_bytes_) return rows_ - row;
+    return std::max<int64_t>(1, static_cast<int64_t>(call_bytes_ / row_bytes_));
   }
 
  private:
-  const OperatorContext& context_;
-  std::vector<BatchPtr> parts_;
+  int64_t rows_;
+  double call_bytes_;
+  double last_call_bytes_;  ///< More, so that rows which grow a little need no third call.
+  int64_t row_ = 0;
   int64_t bytes_ = 0;
-  BatchPtr empty_ = BareRows(0);
+  double row_bytes_ = 0;  ///< The most that a call has returned for each of its rows.
 };
 
 }  // namespace
@@ -81,22 +78,37 @@ Result<SchemaPtr> FunctionOperator::OutputSchema(const SchemaPtr& input) const {
 
 Result<BatchPtr> FunctionOperator::Apply(BatchPtr input, const OperatorContext& context) const {
   if (input->num_rows() == 0) return options_.kind == FunctionKind::kFilter ? input : BareRows(0);
-  ResultCollector collector(context);
-  Call call{context.cancellation, 0, context.tolerate, [&](BatchPtr part) -> Status {
-              if (options_.schema && part->num_rows() > 0) {
-                ARROW_ASSIGN_OR_RAISE(part, Conform(part, options_.schema, Casting::kDeclared));
-              }
+  ResultCollector collector(input, context);
+  const auto declared = [&](const BatchPtr& part) -> Result<BatchPtr> {
+    if (!options_.schema || part->num_rows() == 0) return part;
+    return Conform(part, options_.schema, Casting::kDeclared);
+  };
+  Call call{.cancellation = context.cancellation,
+            .tolerate = context.tolerate,
+            .yield = [&](BatchPtr part) -> Status {
+              ARROW_ASSIGN_OR_RAISE(part, declared(part));
               return collector.Add(std::move(part));
-            }};
-  call.threads = context.threads;
-  call.limits = context.limits;
-  call.ordering = context.ordering;
-  const int64_t step = options_.batch_size.value_or(input->num_rows());
-  for (int64_t row = 0; row < input->num_rows(); row += step) {
+            },
+            .flush = [&] { return collector.Flush(); },
+            .threads = context.threads,
+            .limits = context.limits,
+            .ordering = context.ordering};
+  call.yield_borrowed = [&](const BatchPtr& part, const BatchPtr& given) -> Status {
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr typed, declared(part));
+    return collector.AddBorrowed(typed, given);
+  };
+  const int64_t rows = input->num_rows();
+  std::optional<CallSizer> sizer;
+  if (options_.sizes_calls) sizer.emplace(*input, context.ordering->block_bytes);
+  for (int64_t row = 0; row < rows;) {
+    ARROW_RETURN_NOT_OK(collector.Flush());
     ARROW_RETURN_NOT_OK(context.cancellation->Check());
+    const int64_t step = std::min(
+        rows - row, sizer ? sizer->Next(row, collector) : options_.batch_size.value_or(rows));
     call.random_key = Hash(context.random_key, row);
-    const BatchPtr batch = step >= input->num_rows() ? input : input->Slice(row, step);
+    const BatchPtr batch = step == rows ? input : input->Slice(row, step);
     ARROW_RETURN_NOT_OK(options_.function->Apply(batch, call));
+    row += step;
   }
   return collector.Take();
 }
@@ -117,6 +129,7 @@ void Visit(Fields& field, FunctionOptions& x) {
   field("is_class", x.is_class, kUnhashed);
   field("expands", x.expands, kUnhashed);
   field("in_processes", x.in_processes, kUnhashed);
+  field("uses_gpus", x.uses_gpus, kUnhashed);
   field("looks_up_rows", x.looks_up_rows, kUnhashed);
   Visit(field, x.errors);
 }

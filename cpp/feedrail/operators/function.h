@@ -19,6 +19,10 @@ struct Call {
   /// Takes a part of the result, whose buffers nothing else refers to (see TakeOwnership). It may
   /// wait for room or run the next operator, so hold no lock. Return at once if it fails.
   std::function<Status(BatchPtr)> yield;
+  /// The same for a part in the function's memory, or in that of `given`, which may be null.
+  std::function<Status(const BatchPtr& part, const BatchPtr& given)> yield_borrowed;
+  /// Says that more is to come, so that a full block goes on at once. It may wait as `yield` does.
+  std::function<Status()> flush;
   int threads = 1;  ///< How many calls may run at once.
   Limits limits;
   const OrderingPolicy* ordering = &CurrentOrdering();
@@ -45,12 +49,15 @@ struct FunctionOptions {
   bool is_class = false;
   bool expands = false;  ///< One call may give any amount of output, piece by piece.
   bool in_processes = false;
+  bool uses_gpus = false;
   /// It makes each row from that row alone, a number or encoded bytes, so a shuffle may go first.
   bool looks_up_rows = false;
   ErrorPolicy errors;
   /// Its output rows are known to be much larger than its input rows, so it needs small blocks.
   bool enlarges_rows = false;
   int64_t output_row_bytes = 0;  ///< 0 if unknown.
+  /// Without a `batch_size`, a call gets as much of the block as its output is likely to allow.
+  bool sizes_calls = false;
 };
 
 void Visit(Fields& field, ErrorPolicy& x);

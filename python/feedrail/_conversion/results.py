@@ -37,7 +37,7 @@ from .kinds import (
 )
 from .nulls import restore_null_floats, restore_null_rows
 from .shown import ShownColumn
-from .snapshots import is_array, is_unchanged, snapshot
+from .snapshots import copy_of_other, is_array, is_unchanged, snapshot
 from .values import CONVERSION_ERRORS, Hint, from_numpy, from_values
 
 # A snapshot of a row, and the ids that its values had if some given ones are containers.
@@ -104,7 +104,7 @@ class Results:
     def copy_row(self, row: Any) -> CopiedRow:
         """What a function has just given for a row, which it may go on to change."""
         if not self._has_containers or not isinstance(row, Mapping):
-            return snapshot(row), None
+            return _core.snapshot(row, copy_of_other), None
         originals = self._spare[1]
         return snapshot(row), {name: originals.get(id(v), id(v)) for name, v in row.items()}
 

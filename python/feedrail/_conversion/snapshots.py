@@ -66,7 +66,19 @@ def as_tensor(value: Any) -> Tensor:
 
 def snapshot(value: Any) -> Any:
     """A copy that shares nothing that can change. Its containers are dicts, lists and tuples."""
-    return _core.snapshot(value, _copy)
+    return _core.snapshot(value, copy_of_other)
+
+
+def bytes_of_other(value: Any) -> int:
+    """For `_core.snapshot_bytes`: the size of a snapshot that is no plain value or container."""
+    if type(value) is Tensor:
+        value = value.array
+    if isinstance(value, np.ndarray):
+        is_objects = value.dtype == object
+        return _core.snapshot_bytes(value.tolist(), bytes_of_other) if is_objects else value.nbytes
+    if isinstance(value, pa.ListScalar | pa.BinaryScalar) and value.is_valid:
+        return int(pa.array([value]).nbytes)
+    return 0
 
 
 def is_unchanged(value: Any, before: Any) -> bool:
@@ -74,7 +86,8 @@ def is_unchanged(value: Any, before: Any) -> bool:
     return _core.are_same(value, before, _are_same)
 
 
-def _copy(value: Any) -> Any:
+def copy_of_other(value: Any) -> Any:
+    """For `_core.snapshot`: a copy of what is no plain value, dict, list or tuple."""
     if isinstance(value, np.generic):
         return value.copy() if isinstance(value, np.void) else value
     if isinstance(value, np.ndarray) and value.dtype.isbuiltin != 2:

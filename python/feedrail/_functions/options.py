@@ -13,6 +13,7 @@ from .._conversion.formats import format_named
 from .._errors import UsageError
 from .._plan.planned import Planned
 from .._printable import printable
+from .arguments import Arguments
 from .placement import Demand, Placed
 from .runner import Function, body_of
 
@@ -106,7 +107,9 @@ def apply_function(
     if runtime_env is not None and not isinstance(runtime_env, Mapping):
         raise TypeError(f"runtime_env must be a dict, not {type(runtime_env).__name__}")
     demand = Demand(in_processes, concurrency, cpus, gpus, dict(runtime_env or {}))
-    runner = Placed(function, name, demand)
+    # What is looked up is data, which may move or hold anything.
+    arguments = Arguments({}) if looks_up_rows else Arguments.of(function)
+    runner = Placed(function, name, demand, arguments)
     return dataset._then(
         "function",
         function=runner,
@@ -118,6 +121,7 @@ def apply_function(
         is_class=function.is_class,
         expands=function.expands,
         in_processes=in_processes,
+        uses_gpus=gpus > 0,
         looks_up_rows=looks_up_rows,
         on_error=on_error,
         max_errors=max_errors,

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from .. import _core
 from .._errors import UsageError, warn
-from .._plan.planned import Portable
+from . import instances
+from .arguments import Arguments, UserCode
 from .runner import Function, Runner
 
 
@@ -25,13 +26,14 @@ class Demand:
     runtime_env: Mapping[str, Any]
 
 
-class Placed(Portable):
+class Placed(UserCode):
     """What the engine calls for each batch on this machine, and what Ray's workers are made for."""
 
-    def __init__(self, function: Function, name: str, demand: Demand) -> None:
+    def __init__(self, function: Function, name: str, demand: Demand, arguments: Arguments) -> None:
         self.function = function
         self.name = name
         self.demand = demand
+        self.arguments = arguments
         self.identity = uuid.uuid4().hex
         self.actors: Any = None  # A cluster's pool for it, which lasts as long as the function.
         self._warning: str | None = None
@@ -42,7 +44,7 @@ class Placed(Portable):
         self.local_concurrency = workers or None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Placed, (self.function, self.name, self.demand)
+        return Placed, (self.function, self.name, self.demand, self.arguments)
 
     def slot(self) -> _core.Slot:
         return _core.function(self)
@@ -50,6 +52,20 @@ class Placed(Portable):
     def __call__(self, batch: pa.RecordBatch, call: _core.Call) -> None:
         assert self._runner is not None
         self._runner(batch, call)
+
+    def keeps_state(self) -> bool:
+        """Whether its output may depend on its earlier calls, as far as it says or has shown."""
+        runner = self._runner
+        return instances.keeps_state(self.function.fn) or (
+            isinstance(runner, Runner) and runner.has_changed_buffers()
+        )
+
+    def has_one_instance(self, is_local: bool) -> bool:
+        """Whether all its calls go to one object."""
+        demand = self.demand
+        if self.function.is_class:
+            return demand.concurrency in (None, 1)
+        return is_local and (not demand.in_processes or demand.concurrency == 1)
 
     def check_locally(self) -> None:
         """Raises if this machine cannot give the function what it asks for."""

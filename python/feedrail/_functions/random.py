@@ -39,7 +39,7 @@ def rng() -> "np.random.Generator":
     if scope is None:
         raise RuntimeError(
             "feedrail.rng() works only inside a function given to map_batches, map, flat_map, "
-            "filter or from_generator, on the thread that called it."
+            "filter, from_generator or from_source, on the thread that called it."
         )
     if scope.generator is None:
         scope.generator = np.random.Generator(np.random.PCG64([scope.row, scope.key]))

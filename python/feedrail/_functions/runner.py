@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,16 +13,22 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from .. import _core
 from .._conversion.arrays import copy_rows, take
 from .._conversion.formats import Row
 from .._conversion.results import CopiedRow, Results
+from .._conversion.snapshots import bytes_of_other
 from .._errors import CallStopped
+from . import instances
 from .random import RandomScope
+from .spool import Spool
 
 T = TypeVar("T")
 
 # Row functions hand over their output in parts of this many rows at most.
 _MOST_ROWS = 16384
+# A part from this size on is let go of before the call waits for room.
+_LARGE_PART_BYTES = 256 << 10
 
 
 class Call(Protocol):
@@ -30,7 +38,10 @@ class Call(Protocol):
     def key(self) -> int: ...
     @property
     def cancelled(self) -> bool: ...
+    @property
+    def part_bytes(self) -> int: ...
     def emit(self, batch: pa.RecordBatch, reclaim: bool) -> None: ...
+    def flush(self) -> None: ...
     def tolerate(self, exception: BaseException, what: str) -> None: ...
 
 
@@ -83,35 +94,39 @@ class _Turns:
         self._function = function
         self._idle: list[Callable[..., Any]] = []
         self._places = threading.Semaphore(concurrency) if concurrency else None
+        self._first_buffers: list[tuple[Any, str | None]] = []
+        if not function.is_class:
+            self._note(function.fn)
 
-    @contextlib.contextmanager
-    def take(self) -> Iterator[Callable[..., Any]]:
-        function = self._function
-        with self._places or contextlib.nullcontext():
-            if not function.is_class:
-                yield function.fn
-                return
-            try:
-                instance = self._idle.pop()
-            except IndexError:
-                instance = None
-            if instance is None:
-                instance = function.fn(*function.constructor_args, **function.constructor_kwargs)
-            try:
-                yield instance
-            finally:
-                self._idle.append(instance)
+    def take_place(self) -> None:
+        if self._places is not None:
+            self._places.acquire()
 
-    @contextlib.contextmanager
-    def give_way(self) -> Iterator[None]:
-        """While one run waits for its consumer, another run of the same function may go on."""
+    def leave_place(self) -> None:
         if self._places is not None:
             self._places.release()
-        try:
-            yield
-        finally:
-            if self._places is not None:
-                self._places.acquire()
+
+    def borrow(self) -> Callable[..., Any]:
+        function = self._function
+        if not function.is_class:
+            return function.fn
+        with contextlib.suppress(IndexError):
+            return self._idle.pop()
+        instance: Callable[..., Any] = function.fn(
+            *function.constructor_args, **function.constructor_kwargs
+        )
+        self._note(instance)
+        return instance
+
+    def give_back(self, fn: Callable[..., Any] | None) -> None:
+        if fn is not None and self._function.is_class:
+            self._idle.append(fn)
+
+    def _note(self, fn: Callable[..., Any]) -> None:
+        self._first_buffers.append((fn, instances.digest_of_buffers(fn)))
+
+    def has_changed_buffers(self) -> bool:
+        return any(instances.digest_of_buffers(fn) != first for fn, first in self._first_buffers)
 
 
 class Runner:
@@ -121,25 +136,37 @@ class Runner:
         self._function = function
         self._concurrency = concurrency or (1 if function.is_class else None)
         self._turns = _Turns(function, self._concurrency)
+        self._has_state_dict = instances.has_method(function.fn, "state_dict")
+
+    def has_changed_buffers(self) -> bool:
+        """Whether it is a torch module that has shown to carry something from call to call."""
+        return self._turns.has_changed_buffers()
 
     def __call__(self, batch: pa.RecordBatch, call: Call) -> None:
         if self._turns.pid != os.getpid():
             self._turns = _Turns(self._function, self._concurrency)
         turns = self._turns
-
-        def emit_early(output: pa.RecordBatch) -> None:
-            with turns.give_way():
-                call.emit(output, False)
-
-        with turns.take() as fn, RandomScope(call.key) as scope:
-            work = _Work(self._function, fn, call, scope, emit_early)
-            last = (
-                work.on_batch(batch)
-                if self._function.kind == "map_batches"
-                else work.on_rows(batch)
-            )
+        last: pa.RecordBatch | None
+        with RandomScope(call.key) as scope:
+            work = _Work(self._function, turns, call, scope)
+            turns.take_place()
+            try:
+                work.fn = turns.borrow()
+                if self._has_state_dict and instances.is_request(batch):
+                    last = instances.answer(batch, work.fn)
+                elif self._function.kind == "map_batches":
+                    last = work.on_batch(batch)
+                else:
+                    last = work.on_rows(batch)
+            finally:
+                turns.give_back(work.fn)
+                turns.leave_place()
         if last is not None:
             call.emit(last, True)
+
+
+class _NotTheFunctions(Exception):
+    """Carries what is no failure of the user's function, and so is neither retried nor skipped."""
 
 
 @dataclasses.dataclass
@@ -147,10 +174,10 @@ class _Work:
     """One call. Its methods return the last part of the output, having emitted any others."""
 
     function: Function
-    fn: Callable[..., Any]
+    turns: _Turns
     call: Call
     scope: RandomScope
-    emit_early: Callable[[pa.RecordBatch], None]
+    fn: Any = None
 
     def on_batch(self, batch: pa.RecordBatch) -> pa.RecordBatch | None:
         function = self.function
@@ -162,70 +189,138 @@ class _Work:
             output = self.fn(
                 results.present(function.batch_format), *function.args, **function.kwargs
             )
-            if careful and isinstance(output, Iterator):
-                output = iter([_copy(results.from_batch(part)) for part in output])
-            return results, output
-
-        outcome = (
-            self._guarded(attempt, 0, f"a batch of {batch.num_rows} rows") if careful else attempt()
-        )
-        if outcome is None:
-            return None
-        results, output = outcome
-        if not isinstance(output, Iterator):
-            return results.from_batch(output)
-        try:
+            if not careful or not isinstance(output, Iterator):
+                return results, output
+            spool.close()
             for part in output:
-                self.emit_early(results.from_batch(part))
-        finally:
-            getattr(output, "close", lambda: None)()
+                copied = _copy(results.from_batch(part))
+                with _no_failure_of_the_function():
+                    spool.add(copied)
+            return results, iter(spool)
+
+        with Spool() as spool:
+            what = f"a batch of {batch.num_rows} rows"
+            outcome = self._guarded(attempt, 0, what) if careful else attempt()
+            if outcome is None:
+                return None
+            results, output = outcome
+            if not isinstance(output, Iterator):
+                return results.from_batch(output)
+            try:
+                self._emit_all(map(results.from_batch, output))
+            finally:
+                getattr(output, "close", lambda: None)()
         return None
 
     def on_rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        function, fn, scope, call = self.function, self.fn, self.scope, self.call
+        function, scope, call = self.function, self.scope, self.call
         kind, args, kwargs = function.kind, function.args, function.kwargs
         careful = function.skip or function.max_retries > 0
         results = Results(batch, function.schema)
         outputs: list[CopiedRow] = []
         origins: list[int] = []
-        copy_row = results.copy_row
+        copy_row, bytes_of = results.copy_row, _core.snapshot_bytes
+        room = part_bytes = call.part_bytes
+
+        def take_part() -> Iterator[pa.RecordBatch]:
+            nonlocal room
+            room = part_bytes
+            if outputs:
+                part = [results.from_rows(outputs, origins)]
+                del outputs[:], origins[:]
+                yield part.pop()
+
         for number, row in enumerate(results.present_rows(for_filter=kind == "filter")):
             if call.cancelled:
                 raise CallStopped
             if careful:
-                outcome = self._guarded(lambda: [self._settled(row, results)], number, "a row")  # noqa: B023
+                attempt = functools.partial(self._settled, row, number, results)
+                outcome = self._guarded(attempt, number, "a row")
                 if outcome is None:
                     continue
-                output = outcome[0]
+                output, outcome = outcome[0], None
             else:
                 scope.restart(number)
-                output = fn(row, *args, **kwargs)
+                output = self.fn(row, *args, **kwargs)
             if kind == "filter":
                 if output:
                     origins.append(number)
                 continue
-            parts = (output,) if kind == "map" else _rows_of(output)
-            for copied in parts if type(output) is _CopiedRows else map(copy_row, parts):
+            if kind == "map":
+                outputs.append(copy_row(output))
+                origins.append(number)
+                output = None
+                if type(outputs[-1][0]) is not dict:
+                    raise _not_a_row(outputs[-1][0], kind)
+                room -= bytes_of(outputs[-1][0], bytes_of_other)
+                if room <= 0 or len(outputs) == _MOST_ROWS:
+                    self._emit_all(take_part())
+                continue
+            is_settled = type(output) is _Yielded
+            if is_settled and output.earlier is not None:
+                with output.earlier as spool:
+                    self._emit_all(itertools.chain(take_part(), spool))
+            for copied in output.rows if is_settled else map(copy_row, _rows_of(output)):
                 if type(copied[0]) is not dict:
                     raise _not_a_row(copied[0], kind)
                 outputs.append(copied)
                 origins.append(number)
-                if len(outputs) == _MOST_ROWS:
-                    self.emit_early(results.from_rows(outputs, origins))
-                    outputs, origins = [], []
+                room -= bytes_of(copied[0], bytes_of_other)
+                if room <= 0 or len(outputs) == _MOST_ROWS:
+                    self._emit_all(take_part())
         if kind != "filter":
             return results.from_rows(outputs, origins)
         return batch.slice(0, len(origins)) if batch.num_columns == 0 else take(batch, origins)
 
-    def _settled(self, row: Row, results: Results) -> Any:
+    def _emit_all(self, parts: Iterable[pa.RecordBatch]) -> None:
+        """While one run waits here for its consumer, another run of the function may go on."""
+        turns, call = self.turns, self.call
+        is_between_calls = self.function.kind == "map"
+        for part in parts:
+            is_large = part.get_total_buffer_size() >= _LARGE_PART_BYTES
+            if is_between_calls:
+                turns.give_back(self.fn)
+                self.fn = None
+            turns.leave_place()
+            try:
+                call.emit(part, False)
+                del part
+                if is_large:
+                    call.flush()
+            finally:
+                turns.take_place()
+            if is_between_calls:
+                self.fn = turns.borrow()
+
+    def _settled(self, row: Row, number: int, results: Results) -> tuple[Any]:
         """The output for one row, with any generator run to its end."""
         function = self.function
         if function.max_retries:
             row = results.spare_row(row)
         output = self.fn(row, *function.args, **function.kwargs)
-        if function.kind == "flat_map" and isinstance(output, Iterator):
-            return _CopiedRows(map(results.copy_row, output))
-        return output
+        if function.kind != "flat_map" or not isinstance(output, Iterator):
+            return (output,)
+        yielded = _Yielded([])
+        room = part_bytes = self.call.part_bytes
+        with contextlib.ExitStack() as on_failure:
+            for copied in map(results.copy_row, output):
+                yielded.rows.append(copied)
+                room -= _core.snapshot_bytes(copied[0], bytes_of_other)
+                if room > 0:
+                    continue
+                if self.call.cancelled:
+                    raise CallStopped
+                if yielded.earlier is None:
+                    yielded.earlier = on_failure.enter_context(Spool())
+                with _no_failure_of_the_function():
+                    for each, _ in yielded.rows:
+                        if type(each) is not dict:
+                            raise _not_a_row(each, "flat_map")
+                    origins = [number] * len(yielded.rows)
+                    yielded.earlier.add(results.from_rows(yielded.rows, origins))
+                yielded.rows, room = [], part_bytes
+            on_failure.pop_all()
+        return (yielded,)
 
     def _guarded(self, attempt: Callable[[], T], row: int, unit: str) -> T | None:
         """Retries, then skips or raises. None if skipped."""
@@ -233,6 +328,8 @@ class _Work:
             self.scope.restart(row)
             try:
                 return attempt()
+            except _NotTheFunctions as carrier:
+                raise carrier.args[0] from carrier.args[0].__cause__
             except Exception as error:
                 if self.call.cancelled:
                     raise
@@ -241,8 +338,20 @@ class _Work:
         return None
 
 
-class _CopiedRows(list[CopiedRow]):
-    """What a generator has yielded."""
+@dataclasses.dataclass(slots=True)
+class _Yielded:
+    """What a generator has yielded for one row."""
+
+    rows: list[CopiedRow]
+    earlier: Spool | None = None  # The parts before them, if there was that much.
+
+
+@contextlib.contextmanager
+def _no_failure_of_the_function() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise _NotTheFunctions(error) from None
 
 
 def _copy(batch: pa.RecordBatch) -> pa.RecordBatch:

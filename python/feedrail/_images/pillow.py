@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from .. import _core
 from .._conversion.kinds import PLAIN_MODES
-from .._errors import SchemaError, UsageError
+from .._errors import CallStopped, SchemaError, UsageError
 from .._plan.planned import Portable
 from .values import OTHER_DECODER, Values, examine
 
@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
 _MODES = ("RGB", "RGBA", "L", "LA", "CMYK", "YCbCr", "HSV", "I", "I;16", "F", "P")
 _LUMA = (0.299, 0.587, 0.114)
+
+# The most that Pillow takes for a pixel. An image from this size on waits until there is room.
+_PIXEL_BYTES = 4
+_LARGE_IMAGE_BYTES = 2 << 20
 
 _ORIENTATION_TAG = 0x0112
 _METADATA_TAGS = (0x8769, 0x8825, 0xA005)
@@ -282,6 +286,10 @@ class Decoder(Portable):
             height, width = self.size
             lies_on_its_side = _orientation(image) in (5, 6, 7, 8)
             image.draft(None, (height, width) if lies_on_its_side else (width, height))
+        needed = image.width * image.height * _PIXEL_BYTES
+        # Beside Pillow's own there is a copy: converted, turned or handed over. Then the output.
+        if needed >= _LARGE_IMAGE_BYTES and not _core.await_room(needed * (2 if self.size else 3)):
+            raise CallStopped
         # In one piece, since each has to take the GIL again.
         image.decodermaxblock = max(encoded_bytes, 1 << 16)  # type: ignore[attr-defined]
         if image.format == "TIFF":  # Loading would follow these, and fail if they are damaged.

@@ -107,6 +107,9 @@ class _Handover:
         self._rows_given = max(self._rows_given, self._rows_seen)
         self._call.emit_copy(part.slice(min(repeated, part.num_rows)) if repeated else part)
 
+    def flush(self) -> None:
+        self._call.flush()
+
     def skip(self, error: BaseException, what: str) -> None:
         self._skips_seen += 1
         if self._skips_seen > self._skips_given:
@@ -136,7 +139,7 @@ class _Exchange:
                 if kind == "failed":
                     raise failure.rebuild()
             call.spend_on(_core.Activity.transfer)
-            self._send_batch(batch, call.key)
+            self._send_batch(batch, call)
             self._take_results(call, handover)
         except Lost:
             self._pool.discard(self._slot)
@@ -146,7 +149,7 @@ class _Exchange:
             raise
         self._give_back()
 
-    def _send_batch(self, batch: pa.RecordBatch, key: int) -> None:
+    def _send_batch(self, batch: pa.RecordBatch, call: _core.Call) -> None:
         fresh = self._slot.arenas is None
         inbox, self._outbox = self._slot.arenas or self._slot.make_arenas()
         self._outbox.flag = False
@@ -154,7 +157,7 @@ class _Exchange:
         self._keep_arenas = not fresh  # unless the worker gets to know of them
         end = inbox.write(batch, arena.START)
         descriptors = [inbox.fileno(), self._outbox.fileno()] if fresh else []
-        self._request(("apply", key, end, nullable), descriptors)
+        self._request(("apply", call.key, call.part_bytes, end, nullable), descriptors)
         self._keep_arenas = True
 
     def _take_results(self, call: _core.Call, handover: _Handover) -> None:
@@ -166,22 +169,24 @@ class _Exchange:
                 failure, what = value
                 handover.skip(failure.rebuild(), what)
             elif kind == "parts":
-                self._pass_on(value, handover)
+                self._pass_on(value, handover, has_more=True)
             elif kind == "failed":
                 raise value.rebuild()
             else:
                 call.add_cpu(value.cpu_ns)
-                self._pass_on(value.parts, handover)
+                self._pass_on(value.parts, handover, has_more=False)
                 if value.failure is not None:
                     raise value.failure.rebuild()
             if self._asking:
                 self._answer(go_on=True)
 
-    def _pass_on(self, parts: list[Span], handover: _Handover) -> None:
+    def _pass_on(self, parts: list[Span], handover: _Handover, *, has_more: bool) -> None:
         self._slot.parked_at = time.monotonic()
         try:
             for start, end in parts:
                 handover.rows(arena.read(self._outbox.view(start, end)))
+            if has_more:
+                handover.flush()
         finally:
             self._slot.parked_at = None
 

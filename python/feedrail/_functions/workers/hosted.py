@@ -36,8 +36,9 @@ class Outcome(NamedTuple):
 class _Call:
     """Stands in for the engine's call."""
 
-    def __init__(self, key: int, channel: Channel, outbox: Arena) -> None:
+    def __init__(self, key: int, part_bytes: int, channel: Channel, outbox: Arena) -> None:
         self.key = key
+        self.part_bytes = part_bytes
         self.parts: list[Span] = []
         self._channel = channel
         self._outbox = outbox
@@ -47,13 +48,16 @@ class _Call:
         return self._outbox.flag
 
     def emit(self, batch: pa.RecordBatch, reclaim: bool) -> None:
+        self.flush()
         start = self.parts[-1][1] if self.parts else arena.START
-        if start >= _MOST_BYTES or len(self.parts) >= _MOST_PARTS:
-            parts, self.parts, start = self.parts, [], arena.START
+        self.parts.append((start, self._outbox.write(batch, start)))
+
+    def flush(self) -> None:
+        if self.parts and (self.parts[-1][1] >= _MOST_BYTES or len(self.parts) >= _MOST_PARTS):
+            parts, self.parts = self.parts, []
             self._ask("parts", parts)
         elif self.cancelled:
             raise CallStopped
-        self.parts.append((start, self._outbox.write(batch, start)))
 
     def tolerate(self, exception: BaseException, what: str) -> None:
         self._ask("tolerate", (Failure.of(exception), what))
@@ -82,11 +86,13 @@ class HostedFunction:
     def load(self, function: bytes) -> None:
         self._runner = Runner(load_function(function), None)
 
-    def apply(self, new_arenas: Sequence[int], key: int, end: int, nullable: list[int]) -> Outcome:
+    def apply(
+        self, new_arenas: Sequence[int], key: int, part_bytes: int, end: int, nullable: list[int]
+    ) -> Outcome:
         if new_arenas:
             self._arenas = [Arena(descriptor) for descriptor in new_arenas]
         inbox, outbox = self._arenas
-        call = _Call(key, self._channel, outbox)
+        call = _Call(key, part_bytes, self._channel, outbox)
         data = inbox.view(arena.START, end)
         in_use = weakref.ref(data)
         if self._keeps_inputs:  # cheaper than giving up an arena for every batch

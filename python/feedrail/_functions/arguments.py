@@ -1,0 +1,70 @@
+"""Remembers what a user's function was given, so that a loader state can be held to it."""
+
+import functools
+import inspect
+import time
+from collections.abc import Mapping
+from typing import Any, Self
+
+from .._plan.planned import Portable
+from .digests import digest
+from .instances import keeps_state, owner_of
+from .runner import Function
+
+# Hashing again takes at most one part in this many of the time between states.
+_PATIENCE = 20
+
+
+class Arguments:
+    """The hashes of a function's arguments as they were when its dataset was made."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.digests = {name: digest(value) for name, value in values.items()}
+        self._unchanged = dict(values)
+        self._settled = set(values)
+        self._next_look = 0.0
+
+    @classmethod
+    def of(cls, function: Function, others: Mapping[str, Any] | None = None) -> Self:
+        values = dict(others or {})
+
+        def add(name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+            values.update({f"{name}args[{place}]": value for place, value in enumerate(args)})
+            values.update({f"{name}kwargs[{key!r}]": value for key, value in kwargs.items()})
+
+        add("fn_", function.args, function.kwargs)
+        add("fn_constructor_", function.constructor_args, function.constructor_kwargs)
+        fn, name = function.fn, ""
+        while isinstance(fn, functools.partial):
+            add(name := f"{name}partial's ", fn.args, fn.keywords)
+            fn = fn.func
+        owner = owner_of(fn)
+        if not (inspect.isroutine(owner) or inspect.isclass(owner) or keeps_state(owner)):
+            values["callable object"] = owner
+        return cls(values)
+
+    def settled(self) -> dict[str, str | None]:
+        """The hashes, with None for an argument that has changed since they were taken.
+
+        Such a one, as a list that collects calls or a model in training, is not what made the plan.
+        """
+        began = time.monotonic()
+        if began >= self._next_look:
+            for name, value in list(self._unchanged.items()):
+                if digest(value) != self.digests[name]:
+                    del self._unchanged[name]
+                    self._settled.discard(name)
+            self._next_look = began + _PATIENCE * (time.monotonic() - began)
+        return {
+            name: each if name in self._settled else None for name, each in self.digests.items()
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_unchanged": {}, "_next_look": 0.0}
+
+
+class UserCode(Portable):
+    """A step's Python object that calls the user's code."""
+
+    name: str
+    arguments: Arguments

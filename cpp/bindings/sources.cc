@@ -4,58 +4,64 @@
 
 #include "bindings/module.h"
 #include "feedrail/core/fields.h"
-#include "feedrail/core/gather.h"
 #include "feedrail/core/random.h"
+#include "feedrail/formats/memory/generated.h"
 #include "feedrail/formats/memory/memory.h"
 
 namespace feedrail::internal {
 namespace {
 
 /// Pulls from an object with `read()`, which gives a batch or None, and `close()`.
-class GeneratorReader final : public SplitReader {
+class PythonBatches {
  public:
-  GeneratorReader(PyRef reader, int64_t first_row, const ReadContext& context)
-      : reader_(std::move(reader)), first_row_(first_row), context_(context) {}
+  PythonBatches(PyRef reader, std::string name, const Cancellation* cancellation)
+      : reader_(std::move(reader)), name_(std::move(name)), cancellation_(cancellation) {}
 
-  ~GeneratorReader() override {
+  ~PythonBatches() {
     // On the thread that ran it, unless the run was torn down from elsewhere.
     if (std::this_thread::get_id() != thread_) return;
     ARROW_UNUSED(InPython([&] { return CallPython(Peek(reader_).attr("close"), {}).status(); }));
   }
 
-  Result<std::optional<SourceBlock>> Next() override {
-    while (true) {
-      ARROW_RETURN_NOT_OK(context_.cancellation->Check());
-      auto read = InPython([&]() -> Result<BatchPtr> {
-        ARROW_ASSIGN_OR_RAISE(const nb::object batch, CallPython(Peek(reader_).attr("read"), {}));
-        return batch.is_none() ? nullptr : nb::cast<BatchPtr>(batch);
-      });
-      ARROW_ASSIGN_OR_RAISE(const BatchPtr batch,
-                            read.ok() ? read : WithContext(read.status(), "from_generator"));
-      if (!batch) return std::nullopt;
-      const int64_t start = std::exchange(row_, row_ + batch->num_rows());
-      const int64_t first = std::max(start, first_row_);
-      if (first >= row_) continue;
-      CountNulls(*batch);
-      ARROW_ASSIGN_OR_RAISE(BatchPtr own, Copy(batch->Slice(first - start)));
-      return SourceBlock{std::move(own), first};
-    }
+  PythonBatches(const PythonBatches&) = delete;
+  PythonBatches& operator=(const PythonBatches&) = delete;
+
+  /// Calls `open(split, argument, random key)` for the object. `name` is for errors.
+  static Result<NextBatch> Open(const WeakCallable& open, int64_t split, int64_t argument,
+                                const std::string& name, const ReadContext& context) {
+    return InPython([&]() -> Result<NextBatch> {
+      ARROW_ASSIGN_OR_RAISE(nb::object reader, open({nb::int_(split), nb::int_(argument),
+                                                     nb::int_(context.random_key)}));
+      const auto batches =
+          std::make_shared<PythonBatches>(Keep(std::move(reader)), name, context.cancellation);
+      return NextBatch([batches] { return batches->Next(); });
+    });
   }
 
  private:
+  Result<BatchPtr> Next() const {
+    ARROW_RETURN_NOT_OK(cancellation_->Check());
+    auto read = InPython([&]() -> Result<BatchPtr> {
+      ARROW_ASSIGN_OR_RAISE(const nb::object batch, CallPython(Peek(reader_).attr("read"), {}));
+      return batch.is_none() ? nullptr : nb::cast<BatchPtr>(batch);
+    });
+    return read.ok() ? read : WithContext(read.status(), name_);
+  }
+
   PyRef reader_;
-  int64_t first_row_;
-  const ReadContext& context_;
-  int64_t row_ = 0;
+  std::string name_;
+  const Cancellation* cancellation_;
   std::thread::id thread_ = std::this_thread::get_id();
 };
 
 class GeneratorSource final : public Source {
  public:
-  GeneratorSource(nb::handle open, int64_t shards, uint64_t fingerprint)
-      : open_(open),
-        info_{.num_splits = shards,
-              .fingerprint = Hash(fingerprint, shards),
+  GeneratorSource(WeakCallable open, int64_t splits, uint64_t fingerprint,
+                  const OrderingPolicy& ordering)
+      : open_(std::move(open)),
+        ordering_(ordering),
+        info_{.num_splits = splits,
+              .fingerprint = Hash(fingerprint, splits),
               .counting = SourceInfo::Counting::kImpossible,
               .splits_are_chosen = true,
               .runs_user_code = true} {}
@@ -64,11 +70,9 @@ class GeneratorSource final : public Source {
 
   Result<std::unique_ptr<SplitReader>> Open(int64_t split, int64_t first_row,
                                             const ReadContext& context) const override {
-    return InPython([&]() -> Result<std::unique_ptr<SplitReader>> {
-      ARROW_ASSIGN_OR_RAISE(nb::object reader,
-                            open_({nb::int_(split), nb::int_(context.random_key)}));
-      return std::make_unique<GeneratorReader>(Keep(std::move(reader)), first_row, context);
-    });
+    ARROW_ASSIGN_OR_RAISE(NextBatch next, PythonBatches::Open(open_, split, info_.num_splits,
+                                                              "from_generator", context));
+    return ReadReplayedBatches(std::move(next), first_row, ordering_);
   }
 
   Result<std::vector<int64_t>> CountBlocks(int64_t /*split*/,
@@ -78,8 +82,67 @@ class GeneratorSource final : public Source {
 
  private:
   WeakCallable open_;
+  const OrderingPolicy& ordering_;
   SourceInfo info_;
 };
+
+/// The source of from_source.
+class UserSource final : public Source {
+ public:
+  UserSource(WeakCallable open, int64_t splits, std::optional<std::vector<int64_t>> counts,
+             SchemaPtr schema, const OrderingPolicy& ordering)
+      : open_(std::move(open)),
+        counts_(std::move(counts)),
+        ordering_(ordering),
+        info_{.schema = std::move(schema),
+              .num_splits = splits,
+              .fingerprint = Hash(splits, counts_.has_value()),
+              .counting =
+                  counts_ ? SourceInfo::Counting::kFromMetadata : SourceInfo::Counting::kImpossible,
+              .runs_user_code = true} {
+    if (!counts_) return;
+    for (const int64_t rows : *counts_) {
+      info_.estimated_rows += rows;
+      info_.fingerprint = Hash(info_.fingerprint, rows);
+    }
+  }
+
+  const SourceInfo& info() const override { return info_; }
+
+  Result<std::unique_ptr<SplitReader>> Open(int64_t split, int64_t first_row,
+                                            const ReadContext& context) const override {
+    SplitPromise promise{.name = "from_source, split " + std::to_string(split),
+                         .schema = info_.schema};
+    if (counts_) promise.rows = counts_->at(split);
+    ARROW_ASSIGN_OR_RAISE(NextBatch next,
+                          PythonBatches::Open(open_, split, first_row, promise.name, context));
+    return ReadEnteredBatches(std::move(next), first_row, std::move(promise), ordering_);
+  }
+
+  Result<std::vector<int64_t>> CountBlocks(int64_t split,
+                                           const ReadContext& /*context*/) const override {
+    if (!counts_) return Status::Invalid("a source without count() cannot be counted beforehand.");
+    std::vector<int64_t> blocks = {counts_->at(split)};
+    std::erase(blocks, 0);
+    return blocks;
+  }
+
+ private:
+  WeakCallable open_;
+  std::optional<std::vector<int64_t>> counts_;
+  const OrderingPolicy& ordering_;
+  SourceInfo info_;
+};
+
+Result<SourcePtr> OpenUserSource(const WeakCallable& open, int64_t splits, const SchemaPtr& schema,
+                                 const OrderingPolicy& ordering) {
+  return InPython([&]() -> Result<SourcePtr> {
+    const Result<nb::object> counts = CallPython(open.Get().attr("counts"), {});
+    ARROW_RETURN_NOT_OK(WithContext(counts.status(), "from_source"));
+    return std::make_shared<UserSource>(
+        open, splits, nb::cast<std::optional<std::vector<int64_t>>>(*counts), schema, ordering);
+  });
+}
 
 }  // namespace
 
@@ -92,12 +155,26 @@ void BindSources(nb::module_& m) {
       "tables"_a, "split_per_table"_a);
   m.def(
       "generator_source",
-      [](nb::handle open, int64_t shards, const std::string& identity) {
-        return Slot(std::make_shared<OpenSource>(
-            [source = std::make_shared<GeneratorSource>(open, shards, HashText(identity))](
-                const OpenContext&) -> SourcePtr { return source; }));
+      [](nb::handle open, int64_t splits, int64_t released_splits, const std::string& identity) {
+        return Slot(std::make_shared<OpenSource>([=, weak = WeakCallable(open)](
+                                                     const OpenContext& context) -> SourcePtr {
+          const OrderingPolicy& ordering = *context.ordering;
+          return std::make_shared<GeneratorSource>(
+              weak, ordering.enters_files ? splits : released_splits, HashText(identity), ordering);
+        }));
       },
-      "open"_a, "shards"_a, "identity"_a, "It refers to `open` weakly.");
+      "open"_a, "splits"_a, "released_splits"_a, "identity"_a,
+      "It refers weakly to `open(split, splits, key)`. Ordering 1 has `released_splits`.");
+  m.def(
+      "user_source",
+      [](nb::handle open, int64_t splits, const std::optional<SchemaPtr>& schema) {
+        return Slot(std::make_shared<OpenSource>(
+            [=, weak = WeakCallable(open)](const OpenContext& context) {
+              return OpenUserSource(weak, splits, schema.value_or(nullptr), *context.ordering);
+            }));
+      },
+      "open"_a, "splits"_a, "schema"_a.none(),
+      "It refers weakly to `open(split, first_row, key)`, which also has `counts()`.");
 }
 
 }  // namespace feedrail::internal

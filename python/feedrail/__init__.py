@@ -30,6 +30,7 @@ from ._readers.memory import (
     range_tensor,
 )
 from ._readers.parquet import read_parquet
+from ._readers.sources import from_source
 from ._readers.text import read_csv, read_json, read_text
 from ._readers.tfrecord import read_tfrecords
 from ._readers.torch import from_torch
@@ -52,6 +53,7 @@ __all__ = [
     "from_items",
     "from_numpy",
     "from_pandas",
+    "from_source",
     "from_torch",
     "mix",
     "preload",

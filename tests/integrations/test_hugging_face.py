@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import feedrail as fr
+from support import all_ids, flat, ids
 
 
 @pytest.fixture(scope="module")
@@ -100,3 +101,35 @@ def test_images_that_are_files_of_their_own_decode_once_embedded(hf, tmp_path):
         fr.from_arrow(data).decode_images().take_all()
     embedded = data.with_format("arrow").map(hf.table.embed_table_storage, batched=True)
     assert fr.from_arrow(embedded).decode_images().take(1)[0]["image"].tolist() == [[1, 2]]
+
+
+def test_ranks_share_the_shards_of_an_iterable_dataset(stored):
+    given = stored.select_columns(["id", "label"]).to_iterable_dataset(3)
+    dataset = fr.from_arrow(given.filter(lambda row: row["label"]))
+    shares = [all_ids(dataset.shard(rank, 3, remainder="keep")) for rank in range(3)]
+    assert all(shares) and sorted(flat(shares)) == list(range(1, 50, 2))
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda rows: rows.take(20),
+        lambda rows: rows.skip(20),
+        lambda rows: rows.shuffle(1, buffer_size=10),
+        lambda rows: rows.map(lambda row, place: {"place": place}, with_indices=True),
+        lambda rows: rows.map(lambda rows: rows, batched=True, batch_size=8, drop_last_batch=True),
+    ],
+)
+def test_an_iterable_dataset_whose_steps_span_shards_keeps_its_rows(stored, view):
+    given = view(stored.to_iterable_dataset(3))
+    assert fr.from_arrow(given).take_all() == list(given)
+
+
+def test_an_iterable_dataset_finishes_an_epoch_of_ordering_1_as_one_split(stored):
+    dataset = fr.from_arrow(stored.to_iterable_dataset(3))
+    loader = dataset._then("with_options", ordering=1).iter_batches(batch_size=30)
+    batches = iter(loader)
+    next(batches)
+    resumed = dataset.iter_batches()
+    resumed.load_state_dict(loader.state_dict())
+    assert flat(ids(resumed)) == list(range(30, 50))

@@ -13,6 +13,12 @@ from .._errors import SchemaError
 _GATHERED_ROWS = 1 << 14
 _STREAMED_ROWS = 1 << 10
 _MOST_COPIED_BYTES = 1 << 30
+# The steps of an IterableDataset that give the same rows when they run on each shard by itself.
+_SHARDWISE_STEPS = {
+    *("ExamplesIterable", "ArrowExamplesIterable", "RebatchedArrowExamplesIterable"),
+    *("MappedExamplesIterable", "FilteredExamplesIterable", "FormattedExamplesIterable"),
+    "SelectColumnsIterable",
+}
 
 
 def _is(data: Any, module: str, name: str) -> bool:
@@ -97,6 +103,25 @@ def _in_few_pieces(table: pa.Table) -> pa.Table:
     """Rows that were picked come one to a chunk. Others stay mapped from their files."""
     is_scattered = table.num_columns and 2 * table.column(0).num_chunks > table.num_rows
     return table.combine_chunks() if is_scattered else table
+
+
+def separate_shards(data: Any) -> int:
+    """The shards of an IterableDataset, or 1 if reading them apart would give other rows.
+
+    That is so after `take`, `skip`, `shuffle`, interleaving, and a `map` that numbers the rows.
+    """
+    step = getattr(data, "_ex_iterable", None)
+    if step is None or data.epoch or getattr(data, "_distributed", None):
+        return 1
+    if getattr(data, "_starting_state_dict", None):
+        return 1
+    while step is not None:
+        if type(step).__name__ not in _SHARDWISE_STEPS or any(
+            getattr(step, option, False) for option in ("with_indices", "drop_last_batch")
+        ):
+            return 1
+        step = getattr(step, "ex_iterable", None)
+    return max(1, int(getattr(data, "num_shards", 1)))
 
 
 def batches_of_iterable(data: Any) -> Iterator[Any]:

@@ -1,6 +1,7 @@
 """Datasets of rows that the user's code makes."""
 
 import itertools
+import os
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,10 +12,11 @@ from .._arguments import explains_ray_arguments, integer, optional_integer
 from .._conversion.frames import is_frame
 from .._conversion.results import Results
 from .._dataset import Dataset
+from .._functions.arguments import Arguments, UserCode
 from .._functions.options import name_of
 from .._functions.random import RandomScope
 from .._functions.runner import Function
-from .._plan.planned import Portable
+from .foreign import batches_of_iterable, separate_shards
 
 
 @explains_ray_arguments
@@ -32,42 +34,78 @@ def from_generator(
     if not callable(fn):
         raise TypeError(f"from_generator needs a function, not {type(fn).__name__}.")
     items = list(shards if isinstance(shards, Iterable) else range(integer("shards", shards, 0)))
-    splits = min(
-        optional_integer("override_num_blocks", override_num_blocks, 1) or len(items), len(items)
-    )
-    plain = [item if isinstance(item, str | int | float) else type(item).__name__ for item in items]
-    opener = _ShardOpener(Function("from_generator", fn, args=tuple(items)), splits, ascii(plain))
-    return Dataset._make(
-        "source", name=f"from_generator({name_of(fn)})", source=opener, runs_user_code=True
-    )
+    function = Function("from_generator", fn, args=tuple(items))
+    # A folder may move, so paths are not compared, except as the strings in the identity.
+    shapes = [None if isinstance(item, os.PathLike) else item for item in items]
+    arguments = Arguments.of(Function("from_generator", fn), {"list of shards": shapes})
+    splits = _splits_of(len(items), override_num_blocks)
+    return _generated(_ShardOpener(function, splits, splits, arguments))
 
 
-class _ShardOpener(Portable):
+def from_iterable_dataset(data: Any, override_num_blocks: int | None) -> Dataset:
+    """Of Hugging Face. Ordering 1 reads it as one split."""
+    function = Function("from_generator", batches_of_iterable, args=(data,))
+    splits = _splits_of(separate_shards(data), override_num_blocks)
+    return _generated(_IterableOpener(function, splits, 1, Arguments({})))
+
+
+def _splits_of(shards: int, override_num_blocks: int | None) -> int:
+    return min(optional_integer("override_num_blocks", override_num_blocks, 1) or shards, shards)
+
+
+def _generated(opener: "_ShardOpener") -> Dataset:
+    return Dataset._make("source", name=opener.name, source=opener, runs_user_code=True)
+
+
+class _ShardOpener(UserCode):
     """What the engine calls for each split. The function's arguments are the shards."""
 
-    def __init__(self, function: Function, splits: int, identity: str) -> None:
+    def __init__(
+        self, function: Function, splits: int, released_splits: int, arguments: Arguments
+    ) -> None:
+        self.name = f"from_generator({name_of(function.fn)})"
+        self.arguments = arguments
         self._function = function
-        self._splits = splits
-        self._identity = identity
+        self._splits = splits, released_splits
+        self._identity = ascii(
+            [x if isinstance(x, str | int | float) else type(x).__name__ for x in function.args]
+        )
 
     def slot(self) -> _core.Slot:
-        return _core.generator_source(self, self._splits, self._identity)
+        return _core.generator_source(self, *self._splits, self._identity)
 
-    def __call__(self, split: int, key: int) -> "_ShardReader":
+    def __call__(self, split: int, splits: int, key: int) -> "BatchReader":
+        return BatchReader(self._function.fn, self._shards_of(split, splits), key)
+
+    def _shards_of(self, split: int, splits: int) -> Sequence[Any]:
         shards = self._function.args
-        first, end = (len(shards) * edge // self._splits for edge in (split, split + 1))
-        return _ShardReader(self._function.fn, shards[first:end], key)
+        return shards[len(shards) * split // splits : len(shards) * (split + 1) // splits]
 
 
-class _ShardReader:
-    def __init__(self, fn: Callable[[Any], Iterable[Any]], shards: Sequence[Any], key: int) -> None:
+class _IterableOpener(_ShardOpener):
+    def _shards_of(self, split: int, splits: int) -> Sequence[Any]:
+        (data,) = self._function.args
+        return [data if splits == 1 else data.shard(splits, split, contiguous=True)]
+
+
+class BatchReader:
+    """What the engine takes a split's batches from."""
+
+    def __init__(
+        self,
+        fn: Callable[[Any], Iterable[Any]],
+        shards: Sequence[Any],
+        key: int,
+        schema: pa.Schema | None = None,
+    ) -> None:
         self._scope = RandomScope(key)
         self._batches = _batches_of(fn, shards)
+        self._schema = schema
 
     def read(self) -> pa.RecordBatch | None:
         with self._scope:
             for batch in itertools.islice(self._batches, 1):
-                return Results().from_batch(batch)
+                return Results(None, self._schema).from_batch(batch)
         return None
 
     def close(self) -> None:

@@ -39,32 +39,64 @@ std::string ShowArgument(const nlohmann::json& json) {
   return SlotNumber(json) != SIZE_MAX ? "a pyarrow object" : json.is_array() ? "list" : "dict";
 }
 
-/// The same for equal numbers of any type.
+uint64_t HashOfValues(const arrow::Datum& values, bool is_set);
+
+/// The same for equal numbers of any type. Arrow's text leaves out the middle of a long list.
 uint64_t HashOfScalar(const arrow::Scalar& value) {
-  return Hash(HashText(value.ToString()), value.is_valid,
-              arrow::is_base_binary_like(value.type->id()));
+  if (!value.is_valid) return Hash(HashText("null"), 0);
+  if (const auto* list = dynamic_cast<const arrow::BaseListScalar*>(&value)) {
+    return HashOfValues(list->value, /*is_set=*/false);
+  }
+  if (const auto* extended = dynamic_cast<const arrow::ExtensionScalar*>(&value)) {
+    return HashOfScalar(*extended->value);
+  }
+  if (const auto* coded = dynamic_cast<const arrow::DictionaryScalar*>(&value)) {
+    return HashOfScalar(**coded->GetEncodedValue());
+  }
+  if (const auto* members = dynamic_cast<const arrow::StructScalar*>(&value)) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < members->value.size(); ++i) {
+      hash = Hash(HashText(value.type->field(static_cast<int>(i))->name(), hash),
+                  HashOfScalar(*members->value[i]));
+    }
+    return hash;
+  }
+  if (const auto* bytes = dynamic_cast<const arrow::BaseBinaryScalar*>(&value)) {
+    return Hash(HashText(bytes->view()), 1);
+  }
+  return Hash(HashText(value.ToString()), 2);
+}
+
+/// Of a scalar, an array or a chunked one. A set's values may come in any order, as those of a
+/// Python set do from run to run.
+uint64_t HashOfValues(const arrow::Datum& values, bool is_set) {
+  if (values.is_scalar()) return HashOfScalar(*values.scalar());
+  uint64_t hash = 0;
+  uint64_t place = 0;
+  for (const ArrayPtr& chunk : values.chunks()) {
+    for (int64_t i = 0; i < chunk->length(); ++i) {
+      hash += Hash(HashOfScalar(**chunk->GetScalar(i)), is_set ? 0 : ++place);
+    }
+  }
+  return hash;
 }
 
 nlohmann::json DataOfExpression(const arrow::compute::Expression& expression) {
   if (const arrow::FieldRef* column = expression.field_ref()) return column->ToDotPath();
   if (const arrow::Datum* literal = expression.literal()) {
-    return literal->is_scalar() ? HashOfScalar(*literal->scalar()) : 0;
+    // The type decides that of the result, and whether a division is whole.
+    return {literal->type()->ToString(), HashOfValues(*literal, /*is_set=*/false)};
   }
   const arrow::compute::Expression::Call& call = *expression.call();
   nlohmann::json data = {{"call", call.function_name}};
   for (const auto& argument : call.arguments) data["of"].push_back(DataOfExpression(argument));
   const auto* set = dynamic_cast<const arrow::compute::SetLookupOptions*>(call.options.get());
-  if (set == nullptr || !set->value_set.is_array()) {
-    if (call.options) data["options"] = HashText(call.options->ToString());
-    return data;
+  if (set != nullptr) {
+    data["set"] = Hash(HashOfValues(set->value_set, call.function_name == "is_in"),
+                       set->GetNullMatchingBehavior());
+  } else if (call.options) {
+    data["options"] = HashText(call.options->ToString());
   }
-  // The options' text leaves out the middle of a long set.
-  const ArrayPtr values = set->value_set.make_array();
-  uint64_t hash = Hash(0, set->GetNullMatchingBehavior());
-  for (int64_t i = 0; i < values->length(); ++i) {
-    hash = Hash(hash, HashOfScalar(**values->GetScalar(i)));
-  }
-  data["set"] = hash;
   return data;
 }
 

@@ -54,8 +54,8 @@ class Mappable(Planned):
             fn: A function, a generator function, or a class whose instances are called. It gets
                 a batch that is its own to change, and gives a dict of arrays or lists, a
                 DataFrame, a Table or a RecordBatch, with any number of rows.
-            batch_size: The most rows in a call; None for a whole block. A batch never crosses
-                a split, so the last of each may be short.
+            batch_size: The rows in each call but the last. With None the engine chooses: a block
+                that you cut comes whole, and any other in as few calls as its output allows.
             batch_format: "numpy" (a dict of arrays), "pandas" or "pyarrow".
             schema: The output's columns and types. Without it, an N-D array means a fixed shape
                 and a list of arrays means ragged.

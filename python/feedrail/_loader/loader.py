@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, Self
 
+import pyarrow as pa
+
 from .. import _core
 from .._arguments import integer, optional_callable, optional_integer
 from .._backends import runnable
@@ -16,6 +18,8 @@ from .._plan.planned import Planned
 from .._plan.rank import rank_for
 from .._report.progress import Bar, is_wanted
 from .._report.stats import Stats
+from .functions import ARGUMENTS, INSTANCES, Functions
+from .gathering import gathered, states_in
 from .lightning import TrainingPass, is_fit_loop_calling
 
 
@@ -66,9 +70,14 @@ def _referable(function: Callable[[Any], Any] | None) -> Callable[[Any], Any] | 
 
 def epoch_of(state: Any) -> int:
     """Of a state or a list of them that a loader has accepted."""
-    return int(
-        min(item["epoch"] for item in (state if isinstance(state, list | tuple) else [state]))
-    )
+    return int(min(item["epoch"] for item in states_in(state)))
+
+
+def _first_block(dataset: Planned) -> pa.RecordBatch:
+    delivery = Delivery(_core.BaseFormat.record_batch)
+    loader = Loader._of(dataset, Batching(read_ahead=False), delivery, _core.StatsSlot())
+    with contextlib.closing(loader._pass()) as blocks:
+        return next(blocks)
 
 
 class Loader:
@@ -97,7 +106,10 @@ class Loader:
         self._run: _core.RunStats | None = None
         self._passes: weakref.WeakSet[_core.Batches | Bar] = weakref.WeakSet()
         self._planned: tuple[int, Any] | None = None  # The next pass's epoch and state, if given.
+        self._sought: int | None = None  # The batch at which the next pass starts, if given.
         self._training: TrainingPass | None = None  # The last pass, if Lightning began it.
+        self._functions = Functions(dataset, _first_block)
+        self._instances_before: list[str | None] | None = None  # As Lightning's pass found them.
         self._empty_schema: Any = None  # The columns of the last pass's blocks without rows.
         self._buffers = _core.BufferLease()
         self._native = _core.Loader(
@@ -115,21 +127,28 @@ class Loader:
         training = TrainingPass.of_caller(self)
         if training is not None:
             self._line_up(training)
-        self._planned, self._training = None, training
+        self._planned, self._sought, self._training = None, None, training
         receive = self._delivery.receiver and self._delivery.receiver()
         with contextlib.closing(self._pass()) as batches:
             received = batches if receive is None else map(receive, batches)
             yield from received if training is None else training.watch(received)
 
     def _line_up(self, training: TrainingPass) -> None:
+        sought = self._sought
         training.epoch += self._batching.epoch
         if self._planned is not None:
             training.epoch, training.state = self._planned
         elif self._training is not None:
             training.follow(self._training)
         if training.state is not None:
-            self.load_state_dict(training.state)
+            self._load(training.state)
+            self._restore_instances(training.state)
         self.set_epoch(training.epoch)
+        if sought is not None:
+            self._native.seek(sought)
+        self._instances_before = None
+        with contextlib.suppress(UsageError):  # It matters only to one who saves a state.
+            self._instances_before = self._functions.instances()
 
     def _pass(self) -> Generator[Any, None, None]:
         delivery = self._delivery
@@ -206,7 +225,19 @@ class Loader:
         if self._planned is None and begun and begun.is_untouched and begun.epoch == epoch:
             return  # From a hook of Lightning's, which has begun this epoch's pass already.
         if self._planned is None or self._planned[0] != epoch:
-            self._planned = int(epoch), None
+            self._planned, self._sought = (int(epoch), None), None
+
+    def seek(self, batches: int) -> None:
+        """Makes the next pass start at that batch of its epoch, counted from 0.
+
+        Call it after `set_epoch`. Setting another epoch or loading a state undoes it.
+        """
+        if integer("batches", batches, 0):
+            self._functions.refuse_if_stateful(
+                "this loader cannot start in mid-epoch", "Iterate from the start of the epoch."
+            )
+        self._native.seek(int(batches))
+        self._sought = int(batches)
 
     @property
     def sampler(self) -> "_Sampler":
@@ -218,8 +249,37 @@ class Loader:
     def batch_sampler(self) -> None:
         """Lightning expects it of whatever has a `sampler`."""
 
-    def state_dict(self) -> dict[str, Any]:
-        """Where the loop stands, as a few KB of JSON data, however far prefetching has run."""
+    def state_dict(self, *, gather: bool = False) -> dict[str, Any]:
+        """Where the loop stands, as a few KB of JSON data, however far prefetching has run.
+
+        Args:
+            gather: Gives the states of all ranks as one, which resumes any plan on any ranks. Every
+                rank must make this call, which goes through torch.distributed.
+        """
+        return self._gathered(self._own_state) if gather else self._own_state()
+
+    def _gathered(self, own_state: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        group = self._dataset._preferences.group
+        return gathered(own_state, group and group.processes)
+
+    def _own_state(self) -> dict[str, Any]:
+        state, training = self._position(), self._training
+        if not self._functions.has_any():
+            return state
+        state[ARGUMENTS] = self._functions.arguments()
+        if state["position"] is not None:
+            self._functions.refuse_if_stateful(
+                "this loader has no state in mid-epoch", "Save the state between epochs."
+            )
+            return state
+        is_begun = training is not None and self._planned is None and training.is_untouched
+        instances = self._instances_before if is_begun else None
+        if instances := self._functions.instances() if instances is None else instances:
+            state[INSTANCES] = instances
+        return state
+
+    def _position(self) -> dict[str, Any]:
+        """The engine's part of the state."""
         training = self._training
         if training is None or self._planned is not None:
             return self._state(0)
@@ -233,7 +293,7 @@ class Loader:
         batching = dataclasses.replace(self._batching, epoch=epoch)
         fresh = Loader._of(self._dataset, batching, self._delivery, _core.StatsSlot())
         if resumed is not None:
-            fresh.load_state_dict(resumed)
+            fresh._load(resumed)
         return fresh._state(0)
 
     def _state(self, batches_ago: int) -> dict[str, Any]:
@@ -245,19 +305,29 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         """Has the next pass go on from a state.
 
-        At another world size, equal shards need the state of any one rank, and others the list of
-        all ranks' states. Raises ValueError for a state of another plan or other files, a damaged
-        one, or one from a newer version.
+        At another world size, equal shards need the state of any one rank, and others a gathered
+        state or the list of all ranks' states. Raises ValueError for a state of another plan or
+        other files, a damaged one, or one from a newer version.
         """
-        states: list[Any] = list(state) if isinstance(state, list | tuple) else [state]
-        if not all(isinstance(item, Mapping) for item in states):
-            raise TypeError("load_state_dict takes what state_dict() returned, or a list of those.")
+        self._restore_instances(self._load(state))
+
+    def _load(self, given: Any) -> list[dict[str, Any]]:
+        items = states_in(given)
         try:
-            texts = [json.dumps(dict(item)) for item in states]
+            states = [json.loads(json.dumps(dict(item))) for item in items]
         except (TypeError, ValueError) as error:
             raise UsageError(f"the loader state is damaged: {error}.") from None
+        self._functions.check_arguments(states)
+        ours = (ARGUMENTS, INSTANCES)
+        texts = [json.dumps({k: v for k, v in each.items() if k not in ours}) for each in states]
         self._native.load(texts, self._dataset._plan.given_rank)
-        self._planned = epoch_of(states), [json.loads(text) for text in texts]
+        self._planned, self._sought = (epoch_of(states), states), None
+        return states
+
+    def _restore_instances(self, states: list[dict[str, Any]]) -> None:
+        if any(INSTANCES in state for state in states):
+            self.close()
+            self._functions.restore(states, rank_for(self._dataset._plan))
 
     def stats(self) -> Stats:
         """The statistics of the pass that was started last."""

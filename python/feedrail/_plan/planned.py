@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from .. import _core
 from .._arguments import choice
+from .rank import Group
 
 BACKENDS = ("local", "ray")
 
@@ -27,6 +28,7 @@ class Preferences:
 
     progress: bool | None = None
     backend: str | None = None
+    group: Group | None = None
 
     @classmethod
     def of_all(cls, datasets: "Sequence[Planned]") -> "Preferences":

@@ -11,17 +11,20 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
+import feedrail as fr
+from support import flat
+
 FILE_ROWS = [700, 3, 0, 251, 47]
 
 
-def torchrun(ranks, *arguments):
+def torchrun(ranks, *arguments, job="elastic_job.py"):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     address = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"]
     return subprocess.run(
-        [*launcher, *address, Path(__file__).with_name("elastic_job.py"), *arguments],
+        [*launcher, *address, Path(__file__).with_name(job), *arguments],
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
@@ -57,3 +60,37 @@ def test_a_job_killed_on_three_ranks_resumes_on_two_and_sees_each_row_once(tmp_p
     assert len(seen) == len(set(seen)) == total - 1
     assert sum(result["dropped"] for result in results) == 1
     assert results[0]["weight"] == results[1]["weight"] == pytest.approx(3, abs=0.01)
+
+
+@pytest.mark.timeout(600)
+def test_a_gathered_state_of_any_group_resumes_unequal_shards_on_other_ranks(tmp_path):
+    done = torchrun(4, tmp_path, job="groups_job.py")
+    assert done.returncode == 0, done.stderr
+    found = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(4)]
+    assert found[0]["mesh"] == found[1]["mesh"] == found[1]["by hand"]
+    assert found[2]["mesh"] == found[3]["mesh"]
+    odd = fr.range(120).filter(lambda row: row["id"] % 2)
+    for name, ranks in {"mesh": (0, 2), "world": range(4), "group": (1, 2, 3)}.items():
+        state = found[3][name]["state"]
+        assert all(found[rank][name]["state"] == state for rank in ranks)
+        seen = flat(found[rank][name]["seen"] for rank in ranks)
+        for rank in range(2):
+            resumed = odd.shard(rank, 2, remainder="keep").to_torch(batch_size=5)
+            resumed.load_state_dict(state)
+            seen += flat(batch["id"].tolist() for batch in resumed)
+        assert sorted(seen) == list(range(1, 120, 2))
+
+
+def test_groups_and_gathering_without_torch_distributed():
+    with pytest.raises(fr.UsageError, match="init_process_group"):
+        fr.range(9).shard(group=object())
+    with pytest.raises(fr.UsageError, match="not both"):
+        fr.range(9).shard(0, 2, group=object())
+    with pytest.raises(fr.UsageError, match="1 of 2 ranks"):
+        fr.range(9).shard(0, 2).iter_batches().state_dict(gather=True)
+    loader = fr.range(9).iter_batches(epoch=3)
+    state = loader.state_dict(gather=True)
+    assert state["states"] == [loader.state_dict()]
+    for change, complaint in [({"version": 2}, "newer"), ({"states": 1}, "damaged")]:
+        with pytest.raises(fr.UsageError, match=complaint):
+            loader.load_state_dict(state | change)

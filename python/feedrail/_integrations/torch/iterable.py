@@ -30,6 +30,7 @@ class _ResumePoint(ctypes.Structure):
         ("epoch", ctypes.c_int64),
         ("state", ctypes.c_int64),  # Which of the loaded states is in force, from 1; or 0.
         ("moved_by_worker", ctypes.c_bool),
+        ("sought", ctypes.c_int64),  # The batch at which the pass starts, from 1; or 0.
     )
 
 
@@ -52,9 +53,7 @@ class TorchDataset(IterableDataset[Any]):
         self._share(_ResumePoint(options.get("epoch") or 0))
 
     def _share(self, point: _ResumePoint) -> None:
-        self._point: Any = multiprocessing.sharedctypes.RawValue(
-            _ResumePoint, point.epoch, point.state, point.moved_by_worker
-        )
+        self._point: Any = multiprocessing.sharedctypes.RawValue(_ResumePoint, *_values_of(point))
         self._point_pid = os.getpid()
         _ALL.add(self)
 
@@ -82,6 +81,8 @@ class TorchDataset(IterableDataset[Any]):
         if point.state:
             loader.load_state_dict(self._state)
         loader.set_epoch(point.epoch)
+        if point.sought:
+            loader.seek(point.sought - 1)
 
     def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()
@@ -93,6 +94,7 @@ class TorchDataset(IterableDataset[Any]):
         if worker is not None or point.moved_by_worker:
             self._catch_up(loader)
         point.epoch, point.state, point.moved_by_worker = point.epoch + 1, 0, worker is not None
+        point.sought = 0
         yield from loader
 
     def _prepare_worker(self) -> None:
@@ -116,11 +118,21 @@ class TorchDataset(IterableDataset[Any]):
         self._local().set_epoch(epoch)
         if not _is_idle_worker():
             point = self._own_point()
-            point.state = point.state if epoch == point.epoch else 0
+            if epoch != point.epoch:
+                point.state = point.sought = 0
             point.epoch, point.moved_by_worker = epoch, False
 
-    def state_dict(self) -> dict[str, Any]:
+    def seek(self, batches: int) -> None:
+        """As `Loader.seek`, in persistent workers too."""
+        self._local().seek(batches)
+        if not _is_idle_worker():
+            self._own_point().sought = batches + 1
+
+    def state_dict(self, *, gather: bool = False) -> dict[str, Any]:
         """As `Loader.state_dict`. After a pass in a worker, call `set_epoch` first."""
+        return self._local()._gathered(self._own_state) if gather else self._own_state()
+
+    def _own_state(self) -> dict[str, Any]:
         if get_worker_info() is None and self._own_point().moved_by_worker:
             raise UsageError(
                 "the batches went through a DataLoader's worker, so how many of them the loop has "
@@ -138,13 +150,13 @@ class TorchDataset(IterableDataset[Any]):
         self._states_loaded += 1
         point = self._own_point()
         point.epoch, point.state = epoch_of(state), self._states_loaded
-        point.moved_by_worker = False
+        point.moved_by_worker, point.sought = False, 0
 
     def __getstate__(self) -> dict[str, Any]:
         point = self._own_point()
         state = vars(self) | {"_loader": None, "_options": cloudpickle.dumps(self._options)}
         if multiprocessing.context.get_spawning_popen() is None:
-            return state | {"_point": (point.epoch, point.state, point.moved_by_worker)}
+            return state | {"_point": _values_of(point)}
         # A worker that is not forked belongs to no process group.
         group = torch.distributed
         if group.is_available() and group.is_initialized():
@@ -159,6 +171,10 @@ class TorchDataset(IterableDataset[Any]):
 
     def __repr__(self) -> str:
         return f"TorchDataset({self._dataset!r})"
+
+
+def _values_of(point: _ResumePoint) -> tuple[int, ...]:
+    return point.epoch, point.state, point.moved_by_worker, point.sought
 
 
 def _is_idle_worker() -> bool:

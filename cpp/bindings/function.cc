@@ -41,6 +41,7 @@ class PyCall {
   }
 
   void Flush() {
+    if (!Live().has_full_block()) return;
     Unlocked([&](const Call& call) { return AsUsualWork(call.flush); });
   }
 

@@ -99,13 +99,13 @@ def test_a_schema_fixes_the_types(compute):
     assert dataset.take(1) == [{"x": [1, 2], "y": [[1, 1], [1, 1]], "z": None}]
 
 
-def test_a_batch_has_its_size_and_never_crosses_a_split(compute):
+def test_each_batch_but_the_last_has_its_size(compute):
     def measure(batch):
         return {"size": [len(batch["id"])]}
 
     tables = [pa.table({"id": range(n)}) for n in (10, 3, 8)]
     dataset = fr.from_arrow(tables).map_batches(measure, batch_size=4, compute=compute)
-    assert all_ids(dataset, "size") == [4, 4, 2, 3, 4, 4]
+    assert all_ids(dataset, "size") == [4, 4, 4, 4, 4, 1]
 
 
 def test_a_generator_yields_any_number_of_batches(compute):

@@ -90,6 +90,7 @@ Result<BatchPtr> FunctionOperator::Apply(BatchPtr input, const OperatorContext& 
               return collector.Add(std::move(part));
             },
             .flush = [&] { return collector.Flush(); },
+            .has_full_block = [&] { return collector.HasFullBlock(); },
             .threads = context.threads,
             .limits = context.limits,
             .ordering = context.ordering};

@@ -23,7 +23,8 @@ struct Call {
   std::function<Status(const BatchPtr& part, const BatchPtr& given)> yield_borrowed;
   /// Says that more is to come, so that a full block goes on at once. It may wait as `yield` does.
   std::function<Status()> flush;
-  int threads = 1;  ///< How many calls may run at once.
+  std::function<bool()> has_full_block;  ///< If not, `flush` does nothing.
+  int threads = 1;                       ///< How many calls may run at once.
   Limits limits;
   const OrderingPolicy* ordering = &CurrentOrdering();
 };

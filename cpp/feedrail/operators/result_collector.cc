@@ -113,7 +113,7 @@ Status ResultCollector::AddBorrowed(const BatchPtr& part, const BatchPtr& given)
   return {};
 }
 
-Status ResultCollector::Flush() { return ordering_.cuts_by_bytes && IsFull() ? Emit() : Status(); }
+Status ResultCollector::Flush() { return HasFullBlock() ? Emit() : Status(); }
 
 Result<BatchPtr> ResultCollector::Take() {
   count_ = bytes_ = 0;

@@ -8,8 +8,8 @@
 namespace feedrail::internal {
 
 /// Joins the parts of a function's result for one block into blocks, and emits all but the last.
-/// Where those end follows from the parts alone, whichever method added them and whenever Flush was
-/// called.
+/// Where those end follows from the parts alone, whichever method added them. After a Flush the
+/// last may be empty.
 class ResultCollector {
  public:
   /// `input` is the block that the function works on.
@@ -23,6 +23,7 @@ class ResultCollector {
 
   /// Emits a full block now, and not with the next part, which would have to wait in memory too.
   Status Flush();
+  bool HasFullBlock() const { return ordering_.cuts_by_bytes && IsFull(); }
 
   /// Returns what has not been emitted.
   Result<BatchPtr> Take();

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, Self
 
-from .._plan.planned import Portable
+from .._plan.planned import Planned, Portable
 from .digests import digest
 from .instances import keeps_state, owner_of
 from .runner import Function
@@ -68,3 +68,8 @@ class UserCode(Portable):
 
     name: str
     arguments: Arguments
+
+
+def digest_of_arguments(dataset: Planned) -> str:
+    """Of those of all its functions. The engine's fingerprint of a plan leaves them out."""
+    return digest([each.arguments.digests for each in dataset._objects_of(UserCode)])

@@ -27,8 +27,6 @@ T = TypeVar("T")
 
 # Row functions hand over their output in parts of this many rows at most.
 _MOST_ROWS = 16384
-# A part from this size on is let go of before the call waits for room.
-_LARGE_PART_BYTES = 256 << 10
 
 
 class Call(Protocol):
@@ -277,16 +275,14 @@ class _Work:
         turns, call = self.turns, self.call
         is_between_calls = self.function.kind == "map"
         for part in parts:
-            is_large = part.get_total_buffer_size() >= _LARGE_PART_BYTES
             if is_between_calls:
                 turns.give_back(self.fn)
                 self.fn = None
             turns.leave_place()
             try:
                 call.emit(part, False)
-                del part
-                if is_large:
-                    call.flush()
+                del part  # The engine has a copy, and now the call may have to wait.
+                call.flush()
             finally:
                 turns.take_place()
             if is_between_calls:

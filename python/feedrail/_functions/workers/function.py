@@ -169,24 +169,24 @@ class _Exchange:
                 failure, what = value
                 handover.skip(failure.rebuild(), what)
             elif kind == "parts":
-                self._pass_on(value, handover, has_more=True)
+                self._pass_on(value, handover)
             elif kind == "failed":
                 raise value.rebuild()
             else:
                 call.add_cpu(value.cpu_ns)
-                self._pass_on(value.parts, handover, has_more=False)
+                self._pass_on(value.parts, handover)
                 if value.failure is not None:
                     raise value.failure.rebuild()
             if self._asking:
                 self._answer(go_on=True)
 
-    def _pass_on(self, parts: list[Span], handover: _Handover, *, has_more: bool) -> None:
+    def _pass_on(self, parts: list[Span], handover: _Handover) -> None:
         self._slot.parked_at = time.monotonic()
         try:
-            for start, end in parts:
+            for start, end, is_last in parts:
                 handover.rows(arena.read(self._outbox.view(start, end)))
-            if has_more:
-                handover.flush()
+                if not is_last:
+                    handover.flush()
         finally:
             self._slot.parked_at = None
 

@@ -23,7 +23,7 @@ from .generators import reseed_generators
 _MOST_BYTES = 4 << 20
 _MOST_PARTS = 256
 
-Span = tuple[int, int]
+Span = tuple[int, int, bool]  # where a part starts and ends, and whether it is the call's last
 
 
 class Outcome(NamedTuple):
@@ -48,16 +48,15 @@ class _Call:
         return self._outbox.flag
 
     def emit(self, batch: pa.RecordBatch, reclaim: bool) -> None:
-        self.flush()
+        if self.cancelled:
+            raise CallStopped
         start = self.parts[-1][1] if self.parts else arena.START
-        self.parts.append((start, self._outbox.write(batch, start)))
+        self.parts.append((start, self._outbox.write(batch, start), reclaim))
 
     def flush(self) -> None:
         if self.parts and (self.parts[-1][1] >= _MOST_BYTES or len(self.parts) >= _MOST_PARTS):
             parts, self.parts = self.parts, []
             self._ask("parts", parts)
-        elif self.cancelled:
-            raise CallStopped
 
     def tolerate(self, exception: BaseException, what: str) -> None:
         self._ask("tolerate", (Failure.of(exception), what))

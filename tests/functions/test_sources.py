@@ -173,3 +173,21 @@ def test_a_source_of_another_form_is_explained(change, error, complaint):
     vars(source).update(change)
     with pytest.raises(error, match=complaint):
         fr.from_source(source).take_all()
+
+
+@KINDS
+def test_row_ids_are_the_rows_numbers_in_any_order_and_on_any_rank(kind):
+    source = kind()
+    generated = fr.from_generator(lambda split: source.read(split, 0), 4, include_row_ids=True)
+    for dataset in fr.from_source(source, include_row_ids=True), generated:
+        rows = dataset.shuffle(window=100).shard(1, 2, remainder="keep").to_arrow()
+        assert len(rows) and rows["row_id"].equals(rows["id"])
+
+
+def test_seeking_enters_a_counted_split_without_replay():
+    source = Counted()
+    loader = fr.from_source(source).iter_batches(batch_size=100)
+    loader.seek(17)
+    assert flat(ids(loader)) == EVERY[1700:]
+    assert [read for read in source.reads if read[0] == 0] == [(0, 1700)]
+    assert flat(ids(loader)) == EVERY

@@ -230,7 +230,8 @@ class Loader:
     def seek(self, batches: int) -> None:
         """Makes the next pass start at that batch of its epoch, counted from 0.
 
-        Call it after `set_epoch`. Setting another epoch or loading a state undoes it.
+        It takes the place of a loaded state's position. Call it after `set_epoch`, since setting
+        another epoch or loading a state undoes it.
         """
         if integer("batches", batches, 0):
             self._functions.refuse_if_stateful(
@@ -238,6 +239,8 @@ class Loader:
             )
         self._native.seek(int(batches))
         self._sought = int(batches)
+        if self._planned is not None:
+            self._planned = self._planned[0], None
 
     @property
     def sampler(self) -> "_Sampler":

@@ -24,6 +24,7 @@ def from_generator(
     fn: Callable[[Any], Iterable[Any]],
     shards: int | Iterable[Any],
     *,
+    include_row_ids: bool = False,
     override_num_blocks: int | None = None,
 ) -> Dataset:
     """The batches that `fn(shard)` yields, for each of `shards` or of `range(shards)`.
@@ -39,22 +40,30 @@ def from_generator(
     shapes = [None if isinstance(item, os.PathLike) else item for item in items]
     arguments = Arguments.of(Function("from_generator", fn), {"list of shards": shapes})
     splits = _splits_of(len(items), override_num_blocks)
-    return _generated(_ShardOpener(function, splits, splits, arguments))
+    return _generated(_ShardOpener(function, splits, splits, arguments), include_row_ids)
 
 
-def from_iterable_dataset(data: Any, override_num_blocks: int | None) -> Dataset:
+def from_iterable_dataset(
+    data: Any, override_num_blocks: int | None, include_row_ids: bool
+) -> Dataset:
     """Of Hugging Face. Ordering 1 reads it as one split."""
     function = Function("from_generator", batches_of_iterable, args=(data,))
     splits = _splits_of(separate_shards(data), override_num_blocks)
-    return _generated(_IterableOpener(function, splits, 1, Arguments({})))
+    return _generated(_IterableOpener(function, splits, 1, Arguments({})), include_row_ids)
 
 
 def _splits_of(shards: int, override_num_blocks: int | None) -> int:
     return min(optional_integer("override_num_blocks", override_num_blocks, 1) or shards, shards)
 
 
-def _generated(opener: "_ShardOpener") -> Dataset:
-    return Dataset._make("source", name=opener.name, source=opener, runs_user_code=True)
+def _generated(opener: "_ShardOpener", include_row_ids: bool) -> Dataset:
+    return Dataset._make(
+        "source",
+        name=opener.name,
+        source=opener,
+        include_row_ids=include_row_ids,
+        runs_user_code=True,
+    )
 
 
 class _ShardOpener(UserCode):

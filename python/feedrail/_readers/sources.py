@@ -19,7 +19,7 @@ class Source(Protocol):
     def read(self, split: int, first_row: int, /) -> Iterable[Any]: ...
 
 
-def from_source(source: Source) -> Dataset:
+def from_source(source: Source, *, include_row_ids: bool = False) -> Dataset:
     """The rows of an object that can read each of its splits from any row on.
 
     Resuming enters a split at the first row that is left. Several splits are read at once, each on
@@ -51,6 +51,7 @@ def from_source(source: Source) -> Dataset:
         "source",
         name=f"from_source({type(source).__name__})",
         source=_SplitOpener(function, integer("num_splits", source.num_splits, 0)),
+        include_row_ids=include_row_ids,
         runs_user_code=True,
     )
 

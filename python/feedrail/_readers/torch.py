@@ -10,6 +10,7 @@ from .._arguments import explains_ray_arguments
 from .._conversion.results import Results
 from .._conversion.snapshots import is_image
 from .._dataset import Dataset
+from .._errors import SchemaError
 from .._functions.options import Compute, apply_function
 from .._integrations.torch import require_torch
 from .memory import _from_tables
@@ -21,6 +22,7 @@ def from_torch(
     *,
     compute: Compute = "threads",
     concurrency: int | None = None,
+    include_row_ids: bool = False,
     override_num_blocks: int | None = None,
 ) -> Dataset:
     """A row for each sample of a map-style dataset, which is fetched when it is needed.
@@ -33,6 +35,7 @@ def from_torch(
         compute: "processes" fetches samples in worker processes, as a DataLoader does.
         concurrency: How many are fetched at once. On threads that is one by default, since few
             datasets are written to be thread-safe.
+        include_row_ids: Adds the column `row_id`, the sample's index.
     """
     data = require_torch("from_torch").utils.data
     if isinstance(dataset, data.IterableDataset | Mapping | str | bytes) or not (
@@ -44,13 +47,13 @@ def from_torch(
         )
     if type(dataset) is data.TensorDataset and compute == "threads" and concurrency is None:
         rows = Results().from_batch(_named(dataset.tensors))
-        return _from_tables("from_torch", rows, pa.table, override_num_blocks)
+        return _from_tables("from_torch", rows, pa.table, override_num_blocks, include_row_ids)
     return apply_function(
         Dataset._make(
             "range", name="from_torch", n=len(dataset), override_num_blocks=override_num_blocks
         ),
         "map",
-        _Lookup(dataset),
+        _Lookup(dataset, include_row_ids),
         compute=compute,
         concurrency=1 if concurrency is None and compute == "threads" else concurrency,
         name=f"from_torch({type(dataset).__name__})",
@@ -78,8 +81,16 @@ def _is_list_of_fields(sample: Any) -> bool:
 
 
 class _Lookup:
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, adds_row_ids: bool) -> None:
         self._dataset = dataset
+        self._adds_row_ids = adds_row_ids
 
     def __call__(self, row: Mapping[str, int]) -> Mapping[str, Any]:
-        return _named(self._dataset[row["id"]])
+        sample = _named(self._dataset[row["id"]])
+        if not self._adds_row_ids:
+            return sample
+        if "row_id" in sample:
+            raise SchemaError(
+                "include_row_ids adds a column 'row_id', but a sample already has one."
+            )
+        return {**sample, "row_id": row["id"]}

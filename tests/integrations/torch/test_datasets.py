@@ -94,6 +94,31 @@ def test_a_dataloader_takes_a_dataset_without_a_length_and_with_strings():
     assert list(DataLoader(dataset, batch_size=None)) == [{"item": ["a", "c"]}]
 
 
+@pytest.mark.parametrize("workers", WORKERS)
+def test_seeking_holds_for_one_pass_of_one_epoch(workers):
+    dataset = shuffled().to_torch(batch_size=8)
+    loader = DataLoader(dataset, batch_size=None, **workers)
+    assert ids(loader) == epoch(0)
+    dataset.set_epoch(4)
+    dataset.seek(3)
+    assert ids(loader) == epoch(4)[3:]
+    assert ids(loader) == epoch(5)
+    dataset.seek(2)
+    assert ids(loader) == epoch(6)[2:]
+    dataset.seek(2)
+    dataset.set_epoch(1)
+    assert ids(loader) == epoch(1)
+
+
+def test_row_ids_are_the_indices_of_the_samples():
+    numbers = torch.arange(30)
+    for samples in TensorDataset(numbers), Subset(TensorDataset(numbers), range(30)):
+        batch = fr.from_torch(samples, include_row_ids=True).shuffle().take_batch(30)
+        assert batch["row_id"].tolist() == batch["item_0"].tolist() != numbers.tolist()
+    with pytest.raises(fr.SchemaError, match="row_id"):
+        fr.from_torch([{"row_id": 1}], include_row_ids=True).take_all()
+
+
 class Samples(torch.utils.data.Dataset):
     def __init__(self, count, make):
         self.count, self.make, self.fetched = count, make, []

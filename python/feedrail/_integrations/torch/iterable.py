@@ -126,7 +126,8 @@ class TorchDataset(IterableDataset[Any]):
         """As `Loader.seek`, in persistent workers too."""
         self._local().seek(batches)
         if not _is_idle_worker():
-            self._own_point().sought = batches + 1
+            point = self._own_point()
+            point.state, point.sought = 0, batches + 1
 
     def state_dict(self, *, gather: bool = False) -> dict[str, Any]:
         """As `Loader.state_dict`. After a pass in a worker, call `set_epoch` first."""

@@ -11,8 +11,8 @@ from .._conversion.results import Results
 from .._conversion.snapshots import is_array
 from .._dataset import Dataset
 from .._plan.tables import Tables
-from .foreign import batches_of_iterable, is_hugging_face, table_of
-from .generators import from_generator
+from .foreign import is_hugging_face, table_of
+from .generators import from_iterable_dataset
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -111,12 +111,7 @@ def from_arrow(
     Face dataset gives its selected rows in their order, and an iterable one is read when needed.
     """
     if is_hugging_face(tables, "IterableDataset"):
-        return from_generator(
-            batches_of_iterable,
-            [tables],
-            include_row_ids=include_row_ids,
-            override_num_blocks=override_num_blocks,
-        )
+        return from_iterable_dataset(tables, override_num_blocks, include_row_ids)
     return _from_tables("from_arrow", tables, table_of, override_num_blocks, include_row_ids)
 
 

@@ -114,10 +114,19 @@ def test_skipping_drops_a_record_or_else_the_rest(tmp_path):
     )
     dataset = fr.read_tfrecords(tmp_path, on_error="skip")
     with pytest.warns(match="a, record 0 at offset 0"):
-        assert ids(dataset) == [1, 2, 3, 4, *range(6, 99), 0, 1, 2, 8]
+        assert ids(dataset) == [1, 2, 3, 4, *range(6, 99), 0, 1, 2, *range(4, 100), 8]
     assert skipped(dataset) == 8
     with pytest.raises(fr.DataError, match="max_errors"):
         ids(fr.read_tfrecords(tmp_path, on_error="skip", max_errors=7))
+
+
+@pytest.mark.filterwarnings("ignore:.*offset")
+def test_a_damaged_header_leaves_the_same_rows_and_sides_in_any_cut(tmp_path):
+    (tmp_path / "a").write_bytes(flip(FILE, 13 * SIZE + 1, 61 * SIZE + 9))
+    cuts = [fr.read_tfrecords(tmp_path, on_error="skip", override_num_blocks=n) for n in (1, 3, 40)]
+    assert [ids(cut) for cut in cuts] == [[n for n in range(100) if n not in (13, 61)]] * 3
+    first, *others = (ids(cut.train_test_split(0.5)[1]) for cut in cuts)
+    assert first and others == [first] * 2
 
 
 def test_a_failed_record_leaves_nothing_in_its_block(tmp_path):

@@ -99,6 +99,8 @@ Result<bool> RecordReader::IsMisled() const {
 }
 
 Result<bool> RecordReader::Next(Record& record, bool with_payload) {
+  if (is_at_damage_) [[unlikely]]
+    ARROW_RETURN_NOT_OK(GoOn());
   if (!lost_before_start_.ok()) [[unlikely]]
     return std::exchange(lost_before_start_, Status());
   if (done_) return false;
@@ -155,11 +157,22 @@ Status RecordReader::Lose(const Status& damage) {
     return WithContext(Nesting("a payload holds"), plan_.files().Show(split_.file) + ", offset " +
                                                        std::to_string(start_offset_));
   }
+  is_at_damage_ = goes_on_ && !compressed() && record.offset < split_.end;
   if (IsPastLimit(damage)) return Locate(damage, record);
   return Locate(DataError(damage.message(),
                           ". Restore the file, or pass on_error=\"skip\" to go on without the "
                           "records that this makes unreachable."),
                 record);
+}
+
+Status RecordReader::GoOn() {
+  is_at_damage_ = searched_ = false;
+  start_offset_ = -1;  // Later records have no known number in the file.
+  RecordChain chain(file_, file_size_, plan_.files().storage->remote(), plan_.nested(),
+                    record_bytes_, cancellation_);
+  RecordPosition position{.offset = window_.offset()};
+  ARROW_RETURN_NOT_OK(chain.Follow(position, position.offset + 1));
+  return StartAt(position);
 }
 
 Status RecordReader::CheckSuccessors(const Record& last) {

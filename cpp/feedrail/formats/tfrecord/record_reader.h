@@ -41,6 +41,10 @@ class RecordReader {
                std::shared_ptr<arrow::io::RandomAccessFile> file, const Cancellation& cancellation,
                int64_t read_bytes);
 
+  /// Has damage to a plain file's framing cost only the records that the chain of headers cannot
+  /// reach, and not the rest of the split. The rows then do not depend on the cut.
+  void GoOnAfterDamage() { goes_on_ = true; }
+
   /// Reads the next record; false at the end. Without `with_payload` its data may be missing. A
   /// DataError reports a stretch of lost records, and may be followed by further calls.
   Result<bool> Next(Record& record, bool with_payload);
@@ -71,6 +75,8 @@ class RecordReader {
   Result<RecordPosition> WalkToStart(bool counted) const;
   /// Ends the split at damage to the next record.
   Status Lose(const Status& damage);
+  /// Moves to the first record after the damage.
+  Status GoOn();
   Status BadHeader() const;
   Status CheckSuccessors(const Record& last);
   Status Nesting(const char* subject) const;
@@ -89,6 +95,8 @@ class RecordReader {
   Status lost_before_start_;
   bool searched_ = false;
   bool done_ = false;
+  bool goes_on_ = false;
+  bool is_at_damage_ = false;
   bool found_nesting_ = false;
 };
 

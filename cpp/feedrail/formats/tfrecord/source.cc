@@ -260,9 +260,12 @@ class TFRecordSource final : public Source {
  private:
   Result<std::unique_ptr<RecordReader>> OpenRecords(int64_t split, bool may_search,
                                                     const ReadContext& context) const {
-    return RecordReader::Open(*dataset_->splits, split, may_search,
-                              dataset_->decoding.limits.record_bytes, context.io,
-                              *context.cancellation, dataset_->read_bytes);
+    ARROW_ASSIGN_OR_RAISE(auto records,
+                          RecordReader::Open(*dataset_->splits, split, may_search,
+                                             dataset_->decoding.limits.record_bytes, context.io,
+                                             *context.cancellation, dataset_->read_bytes));
+    if (dataset_->ordering->rows_have_identity) records->GoOnAfterDamage();
+    return records;
   }
 
   std::shared_ptr<const RecordFiles> dataset_;

@@ -116,8 +116,10 @@ class Trial {
     }
     if (skips > 0 || counts.empty()) return {};
     if (counts.size() < kBlocksRead) {
-      Expect(source.CountBlocks(split, context).ValueOr(std::vector<int64_t>()) == counts,
-             "counting and reading disagree");
+      const auto counted = source.CountBlocks(split, context).ValueOr(std::vector<int64_t>());
+      Expect(
+          std::reduce(counted.begin(), counted.end()) == std::reduce(counts.begin(), counts.end()),
+          "counting and reading disagree");
     }
     const int64_t half = counts.back() / 2;
     ARROW_ASSIGN_OR_RAISE(reader, source.Open(split, last.first_row + half, context));

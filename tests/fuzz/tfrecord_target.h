@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <numeric>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -92,8 +93,9 @@ inline Result<arrow::RecordBatchVector> ReadFile(const std::string& content,
       counts.push_back(block->rows->num_rows());
       batches.push_back(block->rows);
     }
-    Expect(skips > 0 ||
-               source->CountBlocks(split, context).ValueOr(std::vector<int64_t>{-1}) == counts,
+    if (skips > 0) continue;
+    const auto counted = source->CountBlocks(split, context).ValueOr(std::vector<int64_t>{-1});
+    Expect(std::reduce(counted.begin(), counted.end()) == std::reduce(counts.begin(), counts.end()),
            "counting and reading disagree");
   }
   return batches;

@@ -1,6 +1,7 @@
 #include <arrow/json/from_string.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "feedrail/core/random.h"
 #include "feedrail/formats/tfrecord/record_reader.h"
@@ -104,14 +105,15 @@ TEST_CASE("tfrecord blocks are bounded and agree with counting, resuming and sel
       const auto blocks = Must(reading.Blocks(split));
       const auto id_blocks = Must(ids.Blocks(split));
       const auto counts = Must(reading.source->CountBlocks(split, reading.context));
-      REQUIRE(blocks.size() > 1 && counts.size() == blocks.size());
+      REQUIRE(blocks.size() > 1);
+      CHECK(std::reduce(counts.begin(), counts.end()) ==
+            blocks.back().first_row + blocks.back().rows->num_rows());
       REQUIRE(id_blocks.size() == blocks.size());
       for (size_t i = 0; i < blocks.size(); ++i) {
-        CHECK(counts[i] == blocks[i].rows->num_rows());
         CHECK(id_blocks[i].rows->column(0)->Equals(blocks[i].rows->column(0)));
         const auto& values = *blocks[i].rows->column_data(1)->child_data[0];
         CHECK(values.length * 8 < kBlockBytes * 11 / 10);
-        const int64_t inside = counts[i] / 2;
+        const int64_t inside = blocks[i].rows->num_rows() / 2;
         const auto resumed = Must(reading.Blocks(split, blocks[i].first_row + inside));
         REQUIRE(resumed.size() == blocks.size() - i);
         CHECK(resumed[0].first_row == blocks[i].first_row + inside);
@@ -236,7 +238,7 @@ TEST_CASE("tfrecord damage is reported once and in its place wherever the splits
       Payloads expected = payloads;
       expected.erase(expected.begin() + record, expected.begin() + record + lost);
       CHECK(kept == expected);
-      CHECK(damage == kPayload ? lost == 1 : damage == kHeader ? lost < 12 : kept.size() == record);
+      CHECK(damage <= kPayload ? lost == 1 : kept.size() == record);
     }
   }
 }

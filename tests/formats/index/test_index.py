@@ -3,6 +3,7 @@
 import gzip
 import os
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -26,7 +27,13 @@ def original(request, tmp_path_factory):
 @pytest.fixture
 def stored(original, tmp_path):
     folder = shutil.copytree(original.folder, tmp_path / "data")
+    settle()
     return Stored(original.form, folder, original.all)
+
+
+def settle():
+    """A file gets no entry in the clock's tick in which it was written."""
+    time.sleep(0.02)
 
 
 def size_of(folder):
@@ -92,6 +99,7 @@ def test_a_file_rewritten_with_its_size_and_time_is_counted_again(tmp_path):
     file = tmp_path / "rows.txt"
     file.write_text("abc\n" * 30_000)
     before = file.stat()
+    settle()
     assert main(["index", str(file), "--format", "text"]) == 0
     file.write_text("abcde\n" * 20_000)
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -101,6 +109,7 @@ def test_a_file_rewritten_with_its_size_and_time_is_counted_again(tmp_path):
 def test_entries_go_by_the_options_that_change_rows(tmp_path):
     file = tmp_path / "rows.csv"
     file.write_text("a,b\n" + 'x,"y\nz"\n\n' * 10_000)
+    settle()
     for _ in range(2):
         assert counted(fr.read_csv(file)) == 10_000
         assert counted(fr.read_csv(file, header=False)) == 10_001
@@ -114,6 +123,7 @@ def test_compressed_files_are_counted_once(tmp_path, cache):
     for part in range(16):
         text = "".join(random.bytes(500).hex() + "\n" for _ in range(100))
         (tmp_path / f"{part:02}.txt.gz").write_bytes(gzip.compress(text.encode(), 1))
+    settle()
     shares = []
     for _ in range(2):
         rank = fr.read_text(tmp_path).shard(3, 16)
@@ -125,6 +135,7 @@ def test_compressed_files_are_counted_once(tmp_path, cache):
 def test_a_file_of_several_segments(tmp_path, cache):
     file = tmp_path / "rows.txt"
     file.write_text("".join(f"{n:<9999}\n" for n in range(4000)))
+    settle()
     assert len(fr.read_text(file).limit(5).shard(0, 1).take_all()) == 5
     assert len(list(cache.rglob("*.entry"))) == 1
     table = fr.read_text(file, include_row_ids=True).shuffle(seed=1).shard(1, 4).to_arrow()

@@ -3,6 +3,8 @@
 #include <arrow/buffer.h>
 #include <sys/stat.h>
 
+#include <cstdlib>
+#include <ctime>
 #include <filesystem>
 #include <utility>
 
@@ -19,6 +21,18 @@ std::string IndexFolder(const OpenContext& context) {
   const std::string caches =
       UserCacheFolder(context.session ? context.session->cache_options() : CacheOptions());
   return caches.empty() ? "" : caches + "/feedrail-index-1";
+}
+
+/// Whether another write to a local file could still leave its times as they are.
+bool WasJustChanged(const std::string& path) {
+  struct stat found{};
+  timespec now{};
+  if (stat(path.c_str(), &found) != 0 || clock_gettime(CLOCK_REALTIME_COARSE, &now) != 0)
+    return true;
+  const timespec& changed = found.st_ctim;
+  // Some filesystems keep only seconds, or only the even ones.
+  if (changed.tv_nsec == 0) return std::abs(now.tv_sec - changed.tv_sec) <= 2;
+  return now.tv_sec == changed.tv_sec && now.tv_nsec <= changed.tv_nsec;
 }
 
 }  // namespace
@@ -108,7 +122,8 @@ void IndexStore::Put(size_t file, const std::string& kind, const std::string& by
   const std::optional<std::string> key = KeyOf(file, kind);
   if (!key) return;
   if (log_) log_->Add(files_->files[file].path, kind, bytes);
-  if (folder_.empty()) return;
+  if (folder_.empty() || (files_->storage->is_disk() && WasJustChanged(files_->files[file].path)))
+    return;
   std::error_code ignored;
   std::filesystem::create_directories(std::filesystem::path(folder_).parent_path(), ignored);
   mkdir(folder_.c_str(), 0700);

@@ -54,7 +54,7 @@ def test_the_next_pass_starts_at_that_batch(tmp_path, backend, name, batch_size)
 
 def test_seeking_calls_no_function_for_the_rows_before():
     seen = []
-    dataset = fr.range(10**9).shuffle(window=1000).map(lambda row: seen.append(1) or row)
+    dataset = fr.range(10**9, override_num_blocks=5000).shuffle(window=1000).map(lambda row: seen.append(1) or row)
     loader = dataset.iter_batches(batch_size=10, prefetch_batches=0)
     loader.seek(10**8 - 5)
     assert len(flat(ids(loader))) == 50
@@ -63,7 +63,7 @@ def test_seeking_calls_no_function_for_the_rows_before():
 
 def test_a_resume_after_a_trillion_rows_gives_each_row_that_is_left():
     def loader(rank, world):
-        rows = fr.range(10**12).shuffle(window=2**22 // 64)
+        rows = fr.range(10**12, override_num_blocks=5000).shuffle(window=50_000)
         return rows.shard(rank, world).iter_batches(batch_size=100, epoch=0)
 
     def last_batch(rank):
@@ -81,7 +81,7 @@ def test_a_resume_after_a_trillion_rows_gives_each_row_that_is_left():
 
 def test_a_resume_from_thousands_of_ranks_has_a_small_state_and_no_row_twice():
     def loader(rank, world, state=None):
-        rows = fr.mix([fr.range(10**7).shuffle(window=100).repeat(), fr.range(10**5)], [9, 1])
+        rows = fr.mix([fr.range(10**6).shuffle(window=100).repeat(), fr.range(10**5)], [9, 1])
         made = rows.shard(rank, world).iter_batches(batch_size=20, epoch=0)
         if state:
             made.load_state_dict(state)

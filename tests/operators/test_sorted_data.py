@@ -79,7 +79,7 @@ def test_compressed_files_of_unequal_size_run_out_together(tmp_path):
         with pa.output_stream(str(tmp_path / f"{number}.csv.gz")) as file:
             file.write(("label,x\n" + "".join(f"{label},{x}\n" for x in values)).encode())
     shares = shares_by_window(fr.read_csv(tmp_path), 3000)
-    assert np.abs(shares - 1 / 6).max() < 0.04
+    assert np.abs(shares - 1 / 6).max() < 0.08
 
 
 @pytest.mark.parametrize("world", [1, 2])

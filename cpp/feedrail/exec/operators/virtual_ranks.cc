@@ -87,17 +87,20 @@ class StreamsInTurn final : public Stream {
     std::vector<uint32_t> live;
     int64_t top = 0;
     int64_t turn_bytes = 1;
+    int64_t ready = 0;
     for (uint32_t i = 0; i < inputs_.size(); ++i) {
       top = std::max(top, at_.streams[i].given);
       ARROW_ASSIGN_OR_RAISE(const Block* next, inputs_[i].Peek(waits));
       if (next == nullptr) continue;
       live.push_back(i);
+      ready += next->num_rows();
       turn_bytes += next->bytes() / next->num_rows();
     }
     std::vector<uint32_t> behind = live;
     std::erase_if(behind, [&](uint32_t i) { return at_.streams[i].given == top; });
+    // About the rows that are there, so that a slow function holds up no batch for long.
     turns = std::min(context_.ordering().block_bytes / turn_bytes,
-                     kMostRowsInTurns / std::ssize(inputs_));
+                     std::min(ready, kMostRowsInTurns) / std::ssize(inputs_));
     turns = behind.empty() ? std::max<int64_t>(1, turns) : 1;
     return behind.empty() ? live : behind;
   }

@@ -54,7 +54,11 @@ def test_the_next_pass_starts_at_that_batch(tmp_path, backend, name, batch_size)
 
 def test_seeking_calls_no_function_for_the_rows_before():
     seen = []
-    dataset = fr.range(10**9, override_num_blocks=5000).shuffle(window=1000).map(lambda row: seen.append(1) or row)
+    dataset = (
+        fr.range(10**9, override_num_blocks=5000)
+        .shuffle(window=1000)
+        .map(lambda row: seen.append(1) or row)
+    )
     loader = dataset.iter_batches(batch_size=10, prefetch_batches=0)
     loader.seek(10**8 - 5)
     assert len(flat(ids(loader))) == 50

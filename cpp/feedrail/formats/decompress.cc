@@ -37,6 +37,26 @@ arrow::Compression::type CodecOf(Compression compression) {
   }
 }
 
+/// About what a decoder keeps of the content, for a file that starts so.
+int64_t DecoderBytes(Compression compression, std::string_view start) {
+  constexpr int64_t kTables = int64_t{64} << 10;
+  if (start.size() < 6) return 0;
+  const auto byte = [&](size_t at) { return static_cast<uint8_t>(start[at]); };
+  switch (compression) {
+    case Compression::kZstd: {
+      // A frame in one segment states no window, which is then as long as its content.
+      const bool has_window = !IsSkippableFrame(start) && (byte(4) & 0x20) == 0;
+      return 4 * kTables + (int64_t{1} << (has_window ? std::min(10 + byte(5) / 8, 27) : 21));
+    }
+    case Compression::kBz2:
+      return kTables + int64_t{400'000} * std::clamp(start[3] - '0', 1, 9);
+    case Compression::kLz4:
+      return 2 * kTables + (int64_t{2} << (8 + 2 * (byte(5) / 16 % 8)));
+    default:
+      return kTables;
+  }
+}
+
 }  // namespace
 
 Result<Compression> CompressionOf(std::string_view start) {
@@ -61,6 +81,7 @@ Result<std::unique_ptr<DecompressingStream>> DecompressingStream::Open(
   auto stream = std::make_unique<DecompressingStream>();
   stream->file_ = std::move(file);
   stream->file_size_ = file_size;
+  stream->compression_ = compression;
   ARROW_ASSIGN_OR_RAISE(auto codec, arrow::util::Codec::Create(CodecOf(compression)));
   ARROW_ASSIGN_OR_RAISE(stream->decompressor_, codec->MakeDecompressor());
   ARROW_ASSIGN_OR_RAISE(stream->input_, NewBuffer(std::min(read_bytes, file_size)));
@@ -72,6 +93,9 @@ Result<std::string_view> DecompressingStream::Input() {
     const int64_t wanted = std::min(input_->size(), file_size_ - consumed_);
     ARROW_ASSIGN_OR_RAISE(const int64_t read,
                           file_->ReadAt(consumed_, wanted, true, input_->mutable_data()));
+    if (consumed_ == 0) {
+      decoder_bytes_ = DecoderBytes(compression_, std::string_view(*input_).substr(0, read));
+    }
     input_begin_ = consumed_;
     input_end_ = consumed_ + read;
   }
@@ -122,6 +146,6 @@ double DecompressingStream::ratio() const {
   return produced_ == 0 ? 1 : static_cast<double>(produced_) / static_cast<double>(consumed_);
 }
 
-int64_t DecompressingStream::HeldBytes() const { return input_->size(); }
+int64_t DecompressingStream::HeldBytes() const { return input_->size() + decoder_bytes_; }
 
 }  // namespace feedrail::internal

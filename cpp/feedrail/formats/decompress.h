@@ -50,6 +50,8 @@ class DecompressingStream {
 
   std::shared_ptr<arrow::io::RandomAccessFile> file_;
   int64_t file_size_ = 0;
+  Compression compression_ = Compression::kNone;
+  int64_t decoder_bytes_ = 0;
   std::shared_ptr<arrow::util::Decompressor> decompressor_;
   std::shared_ptr<arrow::Buffer> input_;
   int64_t input_begin_ = 0;  ///< The part of the file that `input_` holds.

@@ -49,7 +49,8 @@ Result<std::shared_ptr<const Executable>> Loader::Compiled(const Cancellation& c
 
 int64_t Loader::BatchRows(const Executable& plan, Rank rank) const {
   // Ranks' blocks end in different places, and equal shards promise equally many batches.
-  const bool must_agree = options_.ranks_agree && (plan.streams || (plan.has_equal_shards && rank.world > 1));
+  const bool must_agree =
+      options_.ranks_agree && (plan.streams || (plan.has_equal_shards && rank.world > 1));
   return options_.batch_size.value_or(must_agree ? plan.usual_block_rows : 0);
 }
 

@@ -80,6 +80,10 @@ class SegmentChain : public std::enable_shared_from_this<SegmentChain> {
     if (count == 0) return input_->Open(state, context).Map(open_chunks);
     const Segment& segment = segments_[count - 1];
     ParallelStage::Options options{segment.steps.back().id, segment.threads(), nullptr};
+    options.jobs_end = std::ranges::none_of(segment.steps, [](const SegmentStep& step) {
+      const FunctionOptions* function = FunctionOptionsOf(*step.op);
+      return function != nullptr && function->expands;
+    });
     const auto publish = [&segment, stats = context.run->stats](int width) {
       stats->Update([&](Report& report) {
         for (const SegmentStep& step : segment.steps) report.operators[step.id].concurrency = width;

@@ -100,6 +100,12 @@ Result<bool> Assignment::Proceed() {
   return true;
 }
 
+void Assignment::GiveUpFrom(size_t output) {
+  outputs_.resize(output);
+  result_.outputs.resize(output);
+  gave_up_ = true;
+}
+
 void Assignment::Deliver(bool is_paused) {
   Delivery delivery{
       .outputs = std::exchange(outputs_, {}), .layout = result_.Layout(), .is_paused = is_paused};

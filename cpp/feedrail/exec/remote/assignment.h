@@ -58,6 +58,10 @@ class Assignment : public std::enable_shared_from_this<Assignment> {
   /// settled is dropped, since another task will do it again.
   Result<bool> Proceed();
 
+  /// Drops the outputs from this one on and what was not settled, for another task to do again.
+  void GiveUpFrom(size_t output);
+  bool gave_up() const { return gave_up_; }
+
  private:
   void Deliver(bool is_paused);
 

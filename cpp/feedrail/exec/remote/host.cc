@@ -13,6 +13,7 @@
 #include "feedrail/exec/compile/prepare.h"
 #include "feedrail/exec/scan/recutter.h"
 #include "feedrail/formats/joint_check.h"
+#include "feedrail/operators/function.h"
 #include "feedrail/stats/task_clock.h"
 
 namespace feedrail::internal {
@@ -24,6 +25,9 @@ constexpr int64_t kWorkerMemoryLimit = int64_t{256} << 20;
 /// Opening mostly waits for storage.
 constexpr int kOpeningThreads = 4;
 
+/// The output for one block that a task may always hold, whatever its byte budget.
+constexpr int64_t kLeastOutputOfBlock = 4 * kBlockBytes;
+
 Status Differs(const std::string& what) {
   return MakeError(ErrorKind::kWorker,
                    "a worker finds " + what +
@@ -31,10 +35,21 @@ Status Differs(const std::string& what) {
                        "paths, and they must not change during a run.");
 }
 
-/// Runs one block through the steps, and adds all of its output after the first `pieces_done`.
+/// A function that pauses on a GPU keeps it, which has to be planned before the run.
+bool CouldPause(const SegmentStep& step) {
+  const FunctionOptions* function = FunctionOptionsOf(*step.op);
+  return function == nullptr || !function->uses_gpus;
+}
+
+/// Runs one block through the steps, and adds all of its output after the first `pieces_done`. If
+/// that outgrows a task which cannot pause in it, the task gives up and adds none.
 Status TransformOne(Assignment& work, const std::vector<SegmentStep>& steps, KeyedRows input,
                     const std::string& path, int64_t pieces_done) {
   const StreamContext& context = work.context();
+  const TaskRequest& request = work.request();
+  const bool pauses = request.may_pause && request.read.op == kNoOperator;
+  const size_t first_output = work.result().outputs.size();
+  const int64_t most_spent = work.spent() + std::max(request.byte_budget, kLeastOutputOfBlock);
   TaskClock clock(*context.run->stats, kNoOperator, 0);
   const auto settle = [&] {
     clock.TakeTimeline();
@@ -43,15 +58,16 @@ Status TransformOne(Assignment& work, const std::vector<SegmentStep>& steps, Key
   };
   const auto emit = [&](const KeyedRows& piece) -> Status {
     const TaskClock::Scope paused(kNoOperator);
-    settle();
+    if (pauses) settle();
     if (pieces_done-- > 0) {
       work.result() = {};  // The earlier task has reported all this.
       return {};
     }
     ARROW_RETURN_NOT_OK(work.Add(piece.rows, piece.key, /*is_last=*/false));
-    return work.request().may_pause && work.request().read.op == kNoOperator
-               ? work.Proceed().status()
-               : Status();
+    if (pauses) return work.Proceed().status();
+    if (work.spent() <= most_spent || !std::ranges::all_of(steps, CouldPause)) return {};
+    work.GiveUpFrom(first_output);
+    return Status::Cancelled("the block's output is too large for this task");
   };
   const SegmentContext segment{context.run->stats.get(),
                                context.cancellation.get(),
@@ -63,6 +79,7 @@ Status TransformOne(Assignment& work, const std::vector<SegmentStep>& steps, Key
                                context.run->settings.limits,
                                context.run->settings.ordering};
   const Result<KeyedRows> last = RunSegment(steps, std::move(input), segment);
+  if (work.gave_up()) return {};
   settle();
   ARROW_RETURN_NOT_OK(last);
   return work.Add(last->rows, last->key, /*is_last=*/true);
@@ -73,7 +90,7 @@ Status TransformAll(Assignment& work, const std::vector<SegmentStep>& steps,
   const TaskRequest& request = work.request();
   std::vector<BatchPtr> parts;
   int64_t pieces_done = request.pieces_done;
-  for (size_t i = 0; i < request.inputs.size(); ++i) {
+  for (size_t i = 0; i < request.inputs.size() && !work.gave_up(); ++i) {
     const TaskRequest::Input& input = request.inputs[i];
     ARROW_ASSIGN_OR_RAISE(parts.emplace_back(), ViewOf(input, inputs.at(i)));
     if (input.is_continued) continue;
@@ -91,7 +108,7 @@ Status AddCut(Assignment& work, const std::vector<SegmentStep>& steps, int64_t p
   const TaskResult::Cut cut{part, block.position, block.num_rows(), block.ends_split};
   KeyedRows piece{std::move(block.rows), Hash(cut.position.key, cut.position.row)};
   ARROW_RETURN_NOT_OK(TransformOne(work, steps, std::move(piece), block.origin->path, 0));
-  work.result().cuts.push_back(cut);
+  if (!work.gave_up()) work.result().cuts.push_back(cut);
   return {};
 }
 
@@ -149,8 +166,12 @@ Status ReadAll(Assignment& work, const SourceStep& source, const std::vector<Seg
         if (!block) break;
         ARROW_ASSIGN_OR_RAISE(const bool goes_on, work.Proceed());
         if (!goes_on) return {};
+        const size_t reported = work.result().skips.size();
         skips.ReportUpTo(block->position.row + block->num_rows());
         ARROW_RETURN_NOT_OK(AddCut(work, steps, part, *std::move(block)));
+        if (!work.gave_up()) continue;
+        work.result().skips.resize(reported);
+        return {};
       }
     }
     skips.ReportUpTo(kEndless);

@@ -182,7 +182,7 @@ class RemoteReading : public std::enable_shared_from_this<RemoteReading> {
                        .task = {.may_pause = pauses_,
                                 .paused = std::move(entry->second.paused),
                                 .fetches = read_.fetches},
-                       .steps = read_.steps,
+                       .steps = fuses_ ? read_.steps : std::vector<SegmentStep>(),
                        .read_errors = read_.step.errors};
     std::vector<int64_t> numbers;
     for (const int64_t most = PartsInTask(); std::ssize(numbers) < most; ++entry) {
@@ -198,19 +198,20 @@ class RemoteReading : public std::enable_shared_from_this<RemoteReading> {
     ++running_;
     waiters_.Submit(0, [self = shared_from_this(), call = std::move(call), numbers,
                         memory = run_.Reserve(owner_, ExpectedBytes())]() mutable {
+      const bool is_fused = !call.steps.empty();
       auto reply = Guarded([&] { return self->cluster_.Perform(std::move(call), self->context_); });
       memory.reset();
-      self->Finish(numbers, std::move(reply));
+      self->Finish(numbers, is_fused, std::move(reply));
     });
   }
 
-  void Finish(const std::vector<int64_t>& numbers, Result<Cluster::Reply> reply) {
+  void Finish(const std::vector<int64_t>& numbers, bool is_fused, Result<Cluster::Reply> reply) {
     const std::scoped_lock lock(mutex_);
     if (context_.cancellation->cancelled()) return;
     --running_;
     for (const int64_t number : numbers) parts_.at(number).running = false;
     if (reply.ok()) {
-      Accept(numbers, *reply);
+      Accept(numbers, is_fused, *reply);
     } else {
       parts_.at(numbers.front()).result = reply.status();
     }
@@ -218,13 +219,13 @@ class RemoteReading : public std::enable_shared_from_this<RemoteReading> {
     news_.notify_all();
   }
 
-  void Accept(const std::vector<int64_t>& numbers, Cluster::Reply& reply) {
+  void Accept(const std::vector<int64_t>& numbers, bool is_fused, Cluster::Reply& reply) {
     const TaskResult& result = reply.result;
     auto output = reply.blocks.begin();
     for (const TaskResult::Cut& cut : result.cuts) {
       RemotePart& part = parts_.at(numbers.at(cut.part));
       Block block;
-      if (read_.steps.empty()) {
+      if (!is_fused) {
         block = std::move(*output++);
       } else {
         block = {.rows = BareRows(cut.rows), .results = std::make_shared<std::vector<Block>>()};
@@ -247,6 +248,8 @@ class RemoteReading : public std::enable_shared_from_this<RemoteReading> {
       RemotePart& part = parts_.at(numbers[result.parts_done]);
       part.paused = std::move(reply.paused);
       if (!result.status.ok()) part.result = result.status;
+      // The task gave up on its first block, whose output needs one that can pause in it.
+      if (result.cuts.empty() && result.parts_done == 0 && !part.paused) fuses_ = false;
       // Starting again inside a part may mean reading up to there, so it happens once at most.
       pauses_ = pauses_ || (!result.cuts.empty() && result.cuts.back().part == result.parts_done);
     }
@@ -288,6 +291,7 @@ class RemoteReading : public std::enable_shared_from_this<RemoteReading> {
   RemoteParts parts_;
   std::optional<int64_t> awaited_;
   bool pauses_;
+  bool fuses_ = true;  ///< Tasks run the steps too. If not, their blocks come without results.
   int running_ = 0;
   int64_t next_number_ = 0;
   int64_t ready_bytes_ = 0;

@@ -24,13 +24,16 @@ struct TaskPhase {
   const Function* demanding = nullptr;
   int width = 0;
   bool has_function = false;
+  bool has_class = false;
   bool expands = false;
+  bool takes_over = false;  ///< From readers, so that some blocks have their results already.
 
   void Append(const TaskPhase& later) {
     steps.insert(steps.end(), later.steps.begin(), later.steps.end());
     demanding = later.demanding;
     width = later.width;
     has_function = has_function || later.has_function;
+    has_class = has_class || later.has_class;
     expands = expands || later.expands;
   }
 };
@@ -44,6 +47,7 @@ Result<std::deque<TaskPhase>> PhasesOf(const std::vector<SegmentStep>& steps, Ba
     TaskPhase phase{.steps = {step}, .expands = Expands(step)};
     if (const FunctionOptions* options = FunctionOptionsOf(*step.op)) {
       phase.has_function = true;
+      phase.has_class = options->is_class;
       ARROW_ASSIGN_OR_RAISE(phase.width, backend.WidthFor(*options->function));
       if (phase.width > 0) phase.demanding = options->function.get();
     }
@@ -70,19 +74,43 @@ void Inherit(const Block& input, Block& result) {
   result.resume_point = input.resume_point;
 }
 
+/// A block that was taken from a stream, and then the rest of the stream.
+class PutBack final : public Stream {
+ public:
+  PutBack(Block first, StreamPtr rest) : first_(std::move(first)), rest_(std::move(rest)) {}
+
+  Result<std::optional<Block>> Next() override {
+    if (first_) return std::exchange(first_, std::nullopt);
+    return rest_->Next();
+  }
+
+ private:
+  std::optional<Block> first_;
+  StreamPtr rest_;
+};
+
 /// Gives each block's results in its place.
 class Unbundler final : public Stream {
  public:
-  Unbundler(StreamPtr input, bool inherits, std::shared_ptr<Run> run, int op)
-      : input_(std::move(input)), inherits_(inherits), run_(std::move(run)), op_(op) {}
+  /// Makes bundles of the rest of a stream, from the first block on that has no results.
+  using Finish = std::function<StreamPtr(StreamPtr)>;
+
+  /// With `finish`, the input is a reader's, whose bundles stand for the blocks that it read.
+  Unbundler(StreamPtr input, std::shared_ptr<Run> run, int op, Finish finish = nullptr)
+      : input_(std::move(input)), run_(std::move(run)), op_(op), finish_(std::move(finish)) {}
 
   Result<std::optional<Block>> Next() override {
     while (ready_.empty()) {
       ARROW_ASSIGN_OR_RAISE(std::optional<Block> bundle, input_->Next());
       if (!bundle) return bundle;
+      if (!bundle->results) {
+        input_ = std::exchange(
+            finish_, nullptr)(std::make_unique<PutBack>(*std::move(bundle), std::move(input_)));
+        continue;
+      }
       bundle->memory.reset();
       for (Block& block : *bundle->results) {
-        if (inherits_) Inherit(*bundle, block);
+        if (finish_) Inherit(*bundle, block);
         block.timeline.insert(block.timeline.begin(), bundle->timeline.begin(),
                               bundle->timeline.end());
         bundle->timeline.clear();
@@ -97,9 +125,9 @@ class Unbundler final : public Stream {
 
  private:
   StreamPtr input_;
-  bool inherits_;
   std::shared_ptr<Run> run_;
   int op_;
+  Finish finish_;
   std::deque<Block> ready_;
 };
 
@@ -113,8 +141,10 @@ class Sender : public std::enable_shared_from_this<Sender> {
         phase_(std::move(phase)),
         width_(phase_.width > 0 ? phase_.width : cluster_.width()),
         byte_budget_(cluster_.ByteBudget(2 * width_)),
-        fetches_(fetches) {}
+        fetches_(fetches),
+        pauses_(phase_.expands || phase_.has_class || phase_.takes_over) {}
 
+  /// Returns bundles.
   StreamPtr Start(OpenInput open, const StreamContext& context) {
     context.run->stats->Update([&](Report& report) {
       for (const SegmentStep& step : phase_.steps) {
@@ -123,12 +153,11 @@ class Sender : public std::enable_shared_from_this<Sender> {
                                                        : std::min(cluster_.cores(), width_);
       }
     });
-    const int op = phase_.steps.back().id;
-    StreamPtr bundles =
-        ParallelStage::Start(context, {op, width_},
-                             [self = shared_from_this(), open = std::move(open)](
-                                 ParallelStage& stage) { return self->Feed(open, stage); });
-    return std::make_unique<Unbundler>(std::move(bundles), /*inherits=*/false, context.run, op);
+    return ParallelStage::Start(
+        context, {.op = phase_.steps.back().id, .own_threads = width_, .jobs_end = !phase_.expands},
+        [self = shared_from_this(), open = std::move(open)](ParallelStage& stage) {
+          return self->Feed(open, stage);
+        });
   }
 
  private:
@@ -169,7 +198,7 @@ class Sender : public std::enable_shared_from_this<Sender> {
       rows += block_rows;
       bytes += static_cast<double>(block->bytes());
       blocks.push_back(*std::move(block));
-      if (!several || known_rows == 0) return true;
+      if (!several || known_rows == 0 || phase_.takes_over) return true;
       const double share = (rows + block_rows / 2) / known_rows;
       if (blocks.size() >= kMostBlocksInTask || Now() - start > cluster_.TaskTime() ||
           share * static_cast<double>(work_done_) >= cluster_.TaskTime() ||
@@ -185,15 +214,22 @@ class Sender : public std::enable_shared_from_this<Sender> {
     Handle paused;
     int64_t pieces_done = 0;
     while (true) {
+      if (inputs.front().results) {  // Its reader's task has done it.
+        Block bundle{.rows = BareRows(0), .results = inputs.front().results};
+        for (Block& result : *bundle.results) Inherit(inputs.front(), result);
+        return bundle;
+      }
       Cluster::Call call{.request = {.byte_budget = byte_budget_, .pieces_done = pieces_done},
                          .task = {.function = phase_.demanding,
-                                  .may_pause = phase_.expands,
+                                  .may_pause = pauses_,
                                   .paused = std::move(paused),
                                   .fetches = fetches_},
                          .steps = phase_.steps};
       for (const Block& input : inputs) ARROW_RETURN_NOT_OK(Cluster::AddInput(input, call));
       ARROW_ASSIGN_OR_RAISE(Cluster::Reply reply, cluster_.Perform(std::move(call), context));
       paused = std::move(reply.paused);
+      // The task gave up on its first block, whose output needs one that can pause in it.
+      if (reply.blocks.empty() && reply.result.status.ok()) pauses_ = true;
       work_done_ += reply.work;
       bytes_done_ += reply.bytes;
       for (Block& result : reply.blocks) {
@@ -217,6 +253,7 @@ class Sender : public std::enable_shared_from_this<Sender> {
   const int width_;
   const int64_t byte_budget_;
   const bool fetches_;
+  std::atomic<bool> pauses_;
   std::atomic<int64_t> rows_done_ = 0;  ///< Of the input.
   std::atomic<int64_t> bytes_done_ = 0;
   std::atomic<Nanos> work_done_ = 0;
@@ -246,14 +283,22 @@ Result<StreamPtr> TransformOnCluster(const Cluster& cluster, const Executor& exe
                        const StreamContext& inner) -> Result<StreamPtr> {
     if (fused.empty()) return input->Open(state, inner).Map(open_chunks);
     ARROW_ASSIGN_OR_RAISE(StreamPtr stream, source->OpenThrough(fused, fetches, state, inner));
-    return std::make_unique<Unbundler>(open_chunks(std::move(stream)), /*inherits=*/true, inner.run,
-                                       fused.back().id);
+    const auto finish = [=](StreamPtr rest) {
+      const auto held = std::make_shared<StreamPtr>(std::move(rest));
+      return std::make_shared<Sender>(cluster, TaskPhase{.steps = fused, .takes_over = true},
+                                      fetches)
+          ->Start([held](const StreamContext&) -> Result<StreamPtr> { return std::move(*held); },
+                  inner);
+    };
+    return std::make_unique<Unbundler>(open_chunks(std::move(stream)), inner.run, fused.back().id,
+                                       finish);
   };
   for (const TaskPhase& phase : phases) {
     const auto sender =
         std::make_shared<Sender>(cluster, phase, transform.fetches && &phase == &phases.back());
-    open = [sender, before = std::move(open)](const StreamContext& inner) -> Result<StreamPtr> {
-      return sender->Start(before, inner);
+    open = [sender, op = phase.steps.back().id,
+            before = std::move(open)](const StreamContext& inner) -> Result<StreamPtr> {
+      return std::make_unique<Unbundler>(sender->Start(before, inner), inner.run, op);
     };
   }
   return open(context);

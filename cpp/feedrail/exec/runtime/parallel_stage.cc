@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "feedrail/core/room.h"
+
 namespace feedrail::internal {
 namespace {
 
@@ -138,11 +140,13 @@ void ParallelStage::RunJob(Job& job, const Work& work) {
     Deliver(job, std::move(block), clock, /*last=*/false);
     std::unique_lock lock(mutex_);
     producer_wake_.wait(lock, [&] {
-      return context_.cancellation->cancelled() || job.blocks.empty() ||
-             (job.blocks.size() < kMostEmitted && context_.run->budget->HasRoom(headroom_.bytes()));
+      if (context_.cancellation->cancelled() || job.blocks.empty()) return true;
+      return (job.blocks.size() < kMostEmitted || (options_.jobs_end && consumer_waiting_)) &&
+             context_.run->budget->HasRoom(headroom_.bytes());
     });
     return context_.cancellation->Check();
   };
+  const RoomKeeper room([&](int64_t bytes) { return AwaitRoomFor(job, bytes); });
   Result<Block> last = Guarded([&] { return work(emit); });
   commit();
   const Status result = last.status();
@@ -160,6 +164,18 @@ void ParallelStage::RunJob(Job& job, const Work& work) {
   lock.unlock();
   consumer_wake_.notify_all();
   producer_wake_.notify_all();
+}
+
+Status ParallelStage::AwaitRoomFor(Job& job, int64_t bytes) {
+  const TaskClock::Scope paused(kNoOperator);
+  std::unique_lock lock(mutex_);
+  producer_wake_.wait(lock, [&] {
+    const int64_t more = bytes - job.expected->bytes();
+    return context_.cancellation->cancelled() || more <= 0 || context_.run->budget->HasRoom(more) ||
+           (jobs_.front().get() == &job && job.blocks.empty() && consumer_waiting_);
+  });
+  job.expected->Resize(std::max(bytes, job.expected->bytes()));
+  return context_.cancellation->Check();
 }
 
 void ParallelStage::Deliver(Job& job, Block block, TaskClock& clock, bool last) {

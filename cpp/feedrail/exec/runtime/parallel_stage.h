@@ -32,6 +32,9 @@ class ParallelStage : public std::enable_shared_from_this<ParallelStage> {
     int op = kNoOperator;  ///< Owns the blocks.
     int own_threads = 0;   ///< For user code; 0 uses the run's pool.
     Tune tune;             ///< May be null.
+    /// A job's output has an end, so while the consumer waits for an earlier job, it may fill the
+    /// memory that is free. Else jobs of many blocks would run one after the other.
+    bool jobs_end = false;
   };
 
   static StreamPtr Start(const StreamContext& context, Options options, Feed feed);
@@ -61,6 +64,7 @@ class ParallelStage : public std::enable_shared_from_this<ParallelStage> {
   Result<std::optional<Block>> Next();
   Status Await(int64_t bytes, int64_t held, bool needs_place);
   void RunJob(Job& job, const Work& work);
+  Status AwaitRoomFor(Job& job, int64_t bytes);
   void Deliver(Job& job, Block block, TaskClock& clock, bool last);
   void Stop();
 

@@ -286,8 +286,11 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
   }
 
   int64_t ExpectedBytes() const {
-    if (headroom_.bytes() > 0) return headroom_.bytes();
     const SourceInfo& info = step_.scan->info();
+    // A user's code makes a batch of any size at once, which its reader then holds.
+    constexpr int64_t kUnknownBatchBytes = int64_t{64} << 20;
+    if (info.runs_user_code && headroom_.bytes() == 0) return kUnknownBatchBytes;
+    if (headroom_.bytes() > 0) return headroom_.bytes() + (info.runs_user_code ? most_held_ : 0);
     if (info.block_bytes > 0) return info.block_bytes;
     const int64_t usual = step_.variant.block_bytes.value_or(kBlockBytes);
     if (info.estimated_row_bytes == 0) return std::min(usual, run_.budget->limit() / 8);
@@ -354,6 +357,7 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
 
     std::unique_lock lock(mutex_);
     if (context_.cancellation->cancelled()) return;
+    if (part.held) most_held_ = std::max(most_held_, part.held->bytes());
     work_.wall += work.wall;
     work_.cpu += work.cpu;
     part.running = false;
@@ -400,6 +404,7 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
   int64_t ready_blocks_ = 0;
   int64_t ready_bytes_ = 0;
   int64_t longest_part_ = 0;  ///< In blocks.
+  int64_t most_held_ = 0;     ///< By one reader.
   int64_t memory_stalls_ = 0;
   int reads_ = 0;
   int most_reads_;

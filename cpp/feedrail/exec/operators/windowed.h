@@ -9,7 +9,7 @@ namespace feedrail::internal {
 
 /// A stream operator that takes a window of rows and flushes the rows that it makes of them.
 ///
-/// One adapter does the rest: cursors, ranks, dry runs, memory, threads and statistics. A state
+/// One adapter does the rest: cursors, ranks, seeking, memory, threads and statistics. A state
 /// holds no rows, and resuming makes its window again, so Flush must be a pure function. Its count
 /// is kKeeps or kChanges.
 class WindowedOperator : public StreamOperator {

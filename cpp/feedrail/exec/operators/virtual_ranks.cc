@@ -59,7 +59,7 @@ class StreamsInTurn final : public Stream {
 
   Result<std::optional<Block>> Next() override {
     Block block;
-    if (at_.left > 0 && inputs_.empty()) ARROW_RETURN_NOT_OK(Start(block.timeline));
+    if (!std::exchange(has_started_, true)) ARROW_RETURN_NOT_OK(Start(block.timeline));
     if (at_.left > 0) ARROW_RETURN_NOT_OK(TakeTurns(block));
     if (block.num_rows() == 0 && at_.left > 0 && at_.left != kEndless) {
       ARROW_RETURN_NOT_OK(Pad(block));
@@ -196,6 +196,7 @@ class StreamsInTurn final : public Stream {
   StreamContext context_;
   std::vector<Input> inputs_;
   SchemaKeeper keeper_;
+  bool has_started_ = false;
 };
 
 class StreamsNode final : public Node {

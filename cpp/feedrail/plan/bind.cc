@@ -37,8 +37,8 @@ class Binder {
       ARROW_RETURN_NOT_OK(WithContext(CommonInput(bound).Value(&input), info.name));
     }
     ARROW_ASSIGN_OR_RAISE(bound.schema, step->OutputSchema(input));
-    const bool is_stream = info.kind == OperatorInfo::Kind::kStream;
-    bound.ordinal = seen_[{info.kind, is_stream ? bound.node->type->name : ""}]++;
+    const bool is_by_type = bound.read == nullptr && info.kind != OperatorInfo::Kind::kFunction;
+    bound.ordinal = seen_[{info.kind, is_by_type ? bound.node->type->name : ""}]++;
     bound.id = static_cast<int>(plan_.operators.size());
     info.name = Printable(info.name);
     plan_.operators.push_back(std::move(info));

@@ -5,7 +5,9 @@
 #include "feedrail/operators/cast.h"
 #include "feedrail/operators/decode_images.h"
 #include "feedrail/operators/expression.h"
+#include "feedrail/operators/key_split.h"
 #include "feedrail/operators/projection.h"
+#include "feedrail/operators/sample.h"
 #include "feedrail/plan/rewrite/rewrite.h"
 #include "feedrail/plan/streams.h"
 
@@ -38,6 +40,11 @@ bool MayPrecede(const Bound& bound, const ImageOptions& decoding) {
                                [&](const arrow::FieldRef& column) {
                                  return column.IsName() && *column.name() != decoding.column;
                                });
+  }
+  if (bound.as<KeySplitOptions>() != nullptr || bound.as<SampleOptions>() != nullptr) {
+    const Step& step = *bound.node->step;
+    return !step.NeededColumns({})->contains(decoding.column) &&
+           !(step.properties().repeats_rows && decoding.errors.skip);
   }
   const bool counts = bound.as<LimitOptions>() != nullptr || bound.as<RepeatOptions>() != nullptr;
   return OnlyReorders(bound) || (counts && !decoding.errors.skip);

@@ -31,8 +31,19 @@ class KeptRows final : public RowStore {
     return {};
   }
 
-  Result<BatchPtr> Read(int64_t first, int64_t count,
-                        const std::vector<int>& columns) const override {
+  Result<BatchPtr> Take(RowList rows, const std::vector<int>& columns,
+                        const ReadContext& /*context*/) const override {
+    return TakeFromParts(ends_, rows, [&](size_t number, RowList own) -> Result<BatchPtr> {
+      const Chunk& chunk = chunks_[number];
+      ARROW_ASSIGN_OR_RAISE(BatchPtr part, chunk.batch ? chunk.batch : file_.View(chunk.extent));
+      ARROW_ASSIGN_OR_RAISE(part, TakeFromBatch(part, own));
+      ARROW_ASSIGN_OR_RAISE(part, Conform(part, schema_));
+      return part->SelectColumns(columns);
+    });
+  }
+
+  Result<BatchPtr> Read(int64_t first, int64_t count, const std::vector<int>& columns,
+                        const ReadContext& /*context*/) const override {
     std::vector<BatchPtr> parts;
     for (const auto [chunk, offset, rows] : Cover(first, count)) {
       ARROW_ASSIGN_OR_RAISE(BatchPtr part, chunk->batch ? chunk->batch : file_.View(chunk->extent));

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/random.h"
@@ -20,15 +19,28 @@ class RangeStore final : public RowStore {
  public:
   RangeStore(SchemaPtr schema, int64_t width) : schema_(std::move(schema)), width_(width) {}
 
-  Result<BatchPtr> Read(int64_t first, int64_t count,
-                        const std::vector<int>& columns) const override {
+  Result<BatchPtr> Take(RowList rows, const std::vector<int>& columns,
+                        const ReadContext& /*context*/) const override {
+    return Make(std::ssize(rows), columns, [rows](int64_t i) { return rows[i]; });
+  }
+
+  Result<BatchPtr> Read(int64_t first, int64_t count, const std::vector<int>& columns,
+                        const ReadContext& /*context*/) const override {
+    return Make(count, columns, [first](int64_t i) { return first + i; });
+  }
+
+  int64_t Bytes(int64_t /*first*/, int64_t count) const override { return count * width_ * 8; }
+
+ private:
+  template <typename Number>
+  Result<BatchPtr> Make(int64_t count, const std::vector<int>& columns, Number number) const {
     if (columns.empty()) return BareRows(count);
-    ARROW_ASSIGN_OR_RAISE(auto buffer, NewBuffer(Bytes(first, count)));
+    ARROW_ASSIGN_OR_RAISE(auto buffer, NewBuffer(Bytes(0, count)));
     auto* values = buffer->mutable_data_as<int64_t>();
     if (width_ == 1) {
-      std::iota(values, values + count, first);
+      for (int64_t i = 0; i < count; ++i) values[i] = number(i);
     } else {
-      for (int64_t i = 0; i < count; ++i) std::fill_n(values + i * width_, width_, first + i);
+      for (int64_t i = 0; i < count; ++i) std::fill_n(values + i * width_, width_, number(i));
     }
     auto data = arrow::ArrayData::Make(arrow::int64(), count * width_, {nullptr, buffer}, 0);
     if (const TypePtr& type = schema_->field(0)->type(); type->id() != arrow::Type::INT64) {
@@ -37,9 +49,6 @@ class RangeStore final : public RowStore {
     return arrow::RecordBatch::Make(schema_, count, arrow::ArrayDataVector{data});
   }
 
-  int64_t Bytes(int64_t /*first*/, int64_t count) const override { return count * width_ * 8; }
-
- private:
   SchemaPtr schema_;
   int64_t width_;
 };

@@ -18,15 +18,26 @@ namespace {
 
 class TableStore final : public RowStore {
  public:
-  void Append(BatchPtr chunk) {
-    ends_.push_back(rows() + chunk->num_rows());
-    chunks_.push_back(std::move(chunk));
+  void Append(const BatchPtr& chunk) {
+    constexpr int64_t kMostRows = UINT32_MAX;  // For TakeFromBatch.
+    for (int64_t first = 0; first < chunk->num_rows(); first += kMostRows) {
+      chunks_.push_back(chunk->num_rows() > kMostRows ? chunk->Slice(first, kMostRows) : chunk);
+      ends_.push_back(rows() + chunks_.back()->num_rows());
+    }
   }
 
   int64_t rows() const { return ends_.empty() ? 0 : ends_.back(); }
 
-  Result<BatchPtr> Read(int64_t first, int64_t count,
-                        const std::vector<int>& columns) const override {
+  Result<BatchPtr> Take(RowList rows, const std::vector<int>& columns,
+                        const ReadContext& /*context*/) const override {
+    return TakeFromParts(ends_, rows, [&](size_t chunk, RowList own) -> Result<BatchPtr> {
+      ARROW_ASSIGN_OR_RAISE(const BatchPtr selected, chunks_[chunk]->SelectColumns(columns));
+      return TakeFromBatch(selected, own);
+    });
+  }
+
+  Result<BatchPtr> Read(int64_t first, int64_t count, const std::vector<int>& columns,
+                        const ReadContext& /*context*/) const override {
     std::vector<BatchPtr> parts = Slices(first, count);
     for (BatchPtr& part : parts) {
       ARROW_ASSIGN_OR_RAISE(part, part->SelectColumns(columns));
@@ -121,9 +132,9 @@ Result<OpenSource> MakeTableSource(const std::vector<std::shared_ptr<arrow::Tabl
     ARROW_ASSIGN_OR_RAISE(const auto chunks, reader.ToRecordBatches());
     for (const BatchPtr& chunk : chunks) {
       if (chunk->num_rows() == 0) continue;
-      ARROW_ASSIGN_OR_RAISE(BatchPtr conformed, Conform(chunk, layout.schema));
+      ARROW_ASSIGN_OR_RAISE(const BatchPtr conformed, Conform(chunk, layout.schema));
       CountNulls(*conformed);
-      store->Append(std::move(conformed));
+      store->Append(conformed);
     }
     if (split_per_table) layout.split_ends.push_back(store->rows());
   }

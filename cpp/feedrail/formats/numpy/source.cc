@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/cast.h"
 #include "feedrail/core/parallel.h"
 #include "feedrail/core/portions.h"
@@ -13,7 +14,9 @@
 #include "feedrail/core/strings.h"
 #include "feedrail/formats/numpy/checksums.h"
 #include "feedrail/formats/numpy/numpy.h"
+#include "feedrail/formats/row_access.h"
 #include "feedrail/storage/content_stamp.h"
+#include "feedrail/storage/scattered_read.h"
 
 namespace feedrail::internal {
 namespace npy {
@@ -41,17 +44,40 @@ std::vector<ArrayRows> CutArrays(const Catalog& catalog,
   return splits;
 }
 
+/// Makes `count` rows of the elements that `read` gives for each array that the schema needs.
+Result<BatchPtr> RowsFromArrays(const ArrayFile& content, const SchemaPtr& schema, int64_t count,
+                                const std::function<Result<BufferPtr>(size_t array)>& read) {
+  std::map<size_t, BufferPtr> elements;  // The fields of a structured array share them.
+  arrow::FieldVector fields;
+  arrow::ArrayVector columns;
+  for (const auto& field : schema->fields()) {
+    const int index = content.schema->GetFieldIndex(field->name());
+    const Column& column = content.columns[index];
+    BufferPtr& stored = elements[column.array];
+    if (!stored) {
+      ARROW_ASSIGN_OR_RAISE(stored, read(column.array));
+    }
+    fields.push_back(content.schema->field(index));
+    ARROW_ASSIGN_OR_RAISE(columns.emplace_back(), content.Finish(column, stored, count));
+  }
+  return Conform(
+      arrow::RecordBatch::Make(arrow::schema(std::move(fields)), count, std::move(columns)),
+      schema);
+}
+
 class ArrayReader final : public SplitReader {
  public:
   /// With `verdicts`, no row of a member is given before its checksum is known to be right.
   ArrayReader(std::shared_ptr<const Catalog> catalog, std::shared_ptr<Verdicts> verdicts,
-              SchemaPtr schema, const ArrayRows& split, int64_t first_row, ReadContext context)
+              SchemaPtr schema, const ArrayRows& split, int64_t block_rows, int64_t first_row,
+              ReadContext context)
       : catalog_(std::move(catalog)),
         verdicts_(std::move(verdicts)),
         ledger_(context.run ? std::static_pointer_cast<ChecksumLedger>(context.run)
                             : std::make_shared<ChecksumLedger>(catalog_)),
         schema_(std::move(schema)),
         split_(split),
+        block_rows_(block_rows),
         row_(first_row),
         context_(std::move(context)) {}
 
@@ -62,9 +88,10 @@ class ArrayReader final : public SplitReader {
       return std::nullopt;
     }
     if (row_ >= split_.rows) return std::nullopt;
-    const int64_t block_rows = catalog_->BlockRows(split_.file);
-    const int64_t end = std::min(split_.rows, (row_ / block_rows + 1) * block_rows);
-    Result<BatchPtr> rows = Read(*content, end - row_);
+    const int64_t end = std::min(split_.rows, (row_ / block_rows_ + 1) * block_rows_);
+    Result<BatchPtr> rows = RowsFromArrays(*content, schema_, end - row_, [&](size_t array) {
+      return ReadArray(*content, array, end - row_);
+    });
     if (rows.ok()) return SourceBlock{*std::move(rows), std::exchange(row_, end)};
     if (!IsDataError(rows.status())) return rows.status();
     if (!failed_checksum_) {
@@ -84,25 +111,6 @@ class ArrayReader final : public SplitReader {
   }
 
  private:
-  Result<BatchPtr> Read(const ArrayFile& content, int64_t count) {
-    std::map<size_t, BufferPtr> elements;  // The fields of a structured array share them.
-    arrow::FieldVector fields;
-    arrow::ArrayVector columns;
-    for (const auto& field : schema_->fields()) {
-      const int index = content.schema->GetFieldIndex(field->name());
-      const Column& column = content.columns[index];
-      BufferPtr& stored = elements[column.array];
-      if (!stored) {
-        ARROW_ASSIGN_OR_RAISE(stored, ReadArray(content, column.array, count));
-      }
-      fields.push_back(content.schema->field(index));
-      ARROW_ASSIGN_OR_RAISE(columns.emplace_back(), content.Finish(column, stored, count));
-    }
-    return Conform(
-        arrow::RecordBatch::Make(arrow::schema(std::move(fields)), count, std::move(columns)),
-        schema_);
-  }
-
   Result<BufferPtr> ReadArray(const ArrayFile& content, size_t index, int64_t count) {
     const StoredArray& array = content.arrays[index];
     if (!arrays_.contains(index)) {
@@ -151,13 +159,14 @@ class ArrayReader final : public SplitReader {
   bool failed_checksum_ = false;
   SchemaPtr schema_;
   ArrayRows split_;
+  int64_t block_rows_;
   int64_t row_;
   ReadContext context_;
   FilePtr file_;
   std::map<size_t, ArrayBytes> arrays_;
 };
 
-class NumPySource final : public Source {
+class NumPySource final : public Source, public RowAccess {
  public:
   NumPySource(std::shared_ptr<const Catalog> catalog, std::shared_ptr<Verdicts> verdicts,
               std::vector<ArrayRows> splits, SourceInfo info)
@@ -181,12 +190,12 @@ class NumPySource final : public Source {
   Result<std::unique_ptr<SplitReader>> Open(int64_t split, int64_t first_row,
                                             const ReadContext& context) const override {
     return std::make_unique<ArrayReader>(catalog_, verdicts_, info_.schema, splits_[split],
-                                         first_row, context);
+                                         BlockRows(split), first_row, context);
   }
 
   Result<std::vector<int64_t>> CountBlocks(int64_t split,
                                            const ReadContext& /*context*/) const override {
-    const int64_t block_rows = catalog_->BlockRows(splits_[split].file);
+    const int64_t block_rows = BlockRows(split);
     std::vector<int64_t> blocks;
     for (int64_t left = splits_[split].rows; left > 0; left -= block_rows) {
       blocks.push_back(std::min(left, block_rows));
@@ -198,11 +207,66 @@ class NumPySource final : public Source {
     SourceInfo info = info_;
     if (request.columns) info.schema = SelectFields(*info_.schema, *request.columns);
     const bool cuts = request.split_rows && !info_.splits_are_chosen;
-    return std::make_shared<NumPySource>(
+    auto served = std::make_shared<NumPySource>(
         catalog_, verdicts_, cuts ? CutFiner(*request.split_rows) : splits_, std::move(info));
+    served->block_bytes_ = request.block_bytes;
+    return served;
+  }
+
+  /// A member of a .npz has one checksum for all of its rows, and a remote row costs a request.
+  bool reads_rows_alone() const override {
+    const auto is_plain = [](const StoredArray& array) {
+      return !array.place.crc && !array.is_scattered();
+    };
+    return catalog_->files->storage->is_disk() &&
+           std::ranges::all_of(catalog_->contents, [&](const Result<ArrayFile>& content) {
+             return content.ok() && std::ranges::all_of(content->arrays, is_plain);
+           });
+  }
+
+  int64_t num_rows() const override { return info_.estimated_rows; }
+
+  int64_t BytesOfRow(int64_t row) const override {
+    return catalog_->contents[PartWithRow(catalog_->ends, row)]->row_bytes;
+  }
+
+  std::string PathOfRow(int64_t row) const override {
+    return catalog_->files->Show(PartWithRow(catalog_->ends, row));
+  }
+
+  Result<BatchPtr> Take(RowList rows, const ReadContext& context) const override {
+    return TakeFromParts(catalog_->ends, rows, [&](size_t file, RowList own) {
+      const auto taken = RowsFromArrays(*catalog_->contents[file], info_.schema, std::ssize(own),
+                                        [&](size_t) { return ReadAlone(file, own, context); });
+      return IsDataError(taken.status()) ? WithContext(taken.status(), catalog_->files->Show(file))
+                                         : taken;
+    });
   }
 
  private:
+  /// Each block of an array in Fortran order reads from all over it, so those keep their size.
+  int64_t BlockRows(int64_t split) const {
+    const size_t file = splits_[split].file;
+    return block_bytes_ && !catalog_->AnyArray(file, std::mem_fn(&StoredArray::is_scattered))
+               ? catalog_->BlockRows(file, *block_bytes_)
+               : catalog_->BlockRows(file);
+  }
+
+  Result<BufferPtr> ReadAlone(size_t file, RowList rows, const ReadContext& context) const {
+    ARROW_RETURN_NOT_OK(context.cancellation->Check());
+    const ArrayFile& content = *catalog_->contents[file];
+    std::vector<int64_t> offsets;
+    offsets.reserve(rows.size());
+    for (const int64_t row : rows) {
+      offsets.push_back(content.arrays[0].header.data_offset + row * content.row_bytes);
+    }
+    ARROW_ASSIGN_OR_RAISE(BufferPtr elements, NewBuffer(std::ssize(rows) * content.row_bytes));
+    const FileList& files = *catalog_->files;
+    ARROW_RETURN_NOT_OK(ReadScattered(*files.storage, files.files[file], offsets, content.row_bytes,
+                                      elements->mutable_data(), *context.io));
+    return elements;
+  }
+
   std::vector<ArrayRows> CutFiner(int64_t rows) const {
     rows = std::max({rows,
                      info_.estimated_rows / catalog_->ordering->random_access.most_refined_splits,
@@ -219,6 +283,7 @@ class NumPySource final : public Source {
   std::shared_ptr<const Catalog> catalog_;
   std::shared_ptr<Verdicts> verdicts_;  ///< Null unless errors are skipped.
   std::vector<ArrayRows> splits_;
+  std::optional<int64_t> block_bytes_;
   SourceInfo info_;
 };
 
@@ -296,8 +361,8 @@ Result<SourcePtr> OpenNumPy(FileListPtr files, const NumPyOptions& options,
   ARROW_ASSIGN_OR_RAISE(info.schema, MergeArraySchemas(*catalog));
   int64_t bytes = 0;
   for (const Result<ArrayFile>& content : catalog->contents) {
+    catalog->ends.push_back(info.estimated_rows += content.ok() ? content->rows : 0);
     if (!content.ok()) continue;
-    info.estimated_rows += content->rows;
     bytes += content->rows * content->row_bytes;
     info.fingerprint = Hash(info.fingerprint, content->rows, content->row_bytes);
   }

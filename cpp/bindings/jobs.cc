@@ -1,7 +1,9 @@
 #include <nanobind/stl/pair.h>
 
 #include "bindings/arguments.h"
+#include "bindings/bytes.h"
 #include "bindings/waiting.h"
+#include "feedrail/jobs/cache.h"
 #include "feedrail/jobs/materialize.h"
 #include "feedrail/jobs/write.h"
 
@@ -22,9 +24,46 @@ auto RunJob(const Plan& plan, RankPair rank, const StatsSlotPtr& slot, const Wor
   return result;
 }
 
+/// Calls a method of an object that may be gone, with the GIL held.
+Result<nb::object> CallHost(const WeakCallable& host, const char* method, nb::handle argument) {
+  const nb::object alive = host.Get();
+  if (alive.is_none()) return Status::Cancelled("the dataset is gone.");
+  return CallPython(alive.attr(method), {argument});
+}
+
+/// `host.watch(stats)` returns a function to call at the end. Progress is not worth a failure.
+StagingObserver ObserverOf(nb::handle host) {
+  return [host = WeakCallable(host)](const std::shared_ptr<RunStats>& stats) {
+    const PyRef end = InPython([&] {
+                        return CallHost(host, "watch", nb::cast(stats)).Map(Keep);
+                      }).ValueOr(nullptr);
+    return std::shared_ptr<void>(nullptr, [end](void*) {
+      if (end) ARROW_UNUSED(InPython([&] { return CallPython(Peek(end), {}).status(); }));
+    });
+  };
+}
+
+Slot CacheSourceOf(nb::handle host, const Plan& plan, const nb::bytes& folder,
+                   const nb::bytes& key) {
+  const auto plan_of = [host = WeakCallable(host)](bool runs) {
+    return InPython([&]() -> Result<Plan> {
+      ARROW_ASSIGN_OR_RAISE(const nb::object given, CallHost(host, "plan", nb::bool_(runs)));
+      return nb::cast<Plan>(given);
+    });
+  };
+  return Slot(std::make_shared<OpenSource>(MakeCacheSource(
+      {plan_of, plan.scope().options.seed, FromBytes(folder), FromBytes(key), ObserverOf(host)})));
+}
+
 }  // namespace
 
 void BindJobs(nb::module_& m) {
+  m.def(
+      "staging_observer",
+      [](nb::handle host) { return Slot(std::make_shared<StagingObserver>(ObserverOf(host))); },
+      "host"_a, "It refers to `host` weakly.");
+  m.def("cache_source", CacheSourceOf, "host"_a, "plan"_a, "folder"_a, "key"_a,
+        "It refers to `host` weakly, and takes only the seed of `plan`.");
   const nb::class_<Sink> sink(m, "Sink");
   m.def(
       "sink",

@@ -9,15 +9,20 @@
 #include "bindings/waiting.h"
 #include "feedrail/exec/compile/executable.h"
 #include "feedrail/formats/format.h"
+#include "feedrail/jobs/cache.h"
 #include "feedrail/plan/facts.h"
 #include "feedrail/plan/json_form.h"
 
 namespace feedrail::internal {
 namespace {
 
+/// To be looked at, and never run.
 std::shared_ptr<const Executable> Compiled(const Plan& plan) {
   return Interruptibly(
-      [plan](const CancellationPtr& cancellation) { return Compile(plan, *cancellation); });
+      [plan](const CancellationPtr& cancellation) -> Result<std::shared_ptr<const Executable>> {
+        ARROW_ASSIGN_OR_RAISE(const Plan seen, WithoutUnmadeCaches(plan, *cancellation));
+        return Compile(seen, *cancellation);
+      });
 }
 
 std::pair<std::string, std::vector<nb::object>> PlanToJson(const Plan& plan) {
@@ -57,6 +62,14 @@ void BindPlan(nb::module_& m) {
             return Unwrap(self.Then(kOptionsStep, other.scope().options));
           },
           "other"_a)
+      .def(
+          "with_shards_of",
+          [](const Plan& self, const Plan& other) {
+            const std::optional<Sharding>& sharding = other.scope().sharding;
+            return sharding ? Unwrap(self.Then(kShardStep, *sharding)) : self;
+          },
+          "other"_a)
+      .def("whole_to_cache", [](const Plan& self) { return Unwrap(WholePlanToCache(self)); })
       .def_prop_ro("memory_limit",
                    [](const Plan& self) { return self.scope().options.memory_limit; })
       .def_prop_ro("shuffles", [](const Plan& self) { return self.scope().shuffles; })

@@ -13,6 +13,7 @@
 #include <cstring>
 #include <string>
 
+#include "feedrail/jobs/staging_folder.h"
 #include "feedrail/storage/failure.h"
 
 namespace feedrail::internal {
@@ -32,17 +33,12 @@ class Mapping final : public arrow::Buffer {
   void* start_;
 };
 
-std::string Folder() {
-  const char* folder = std::getenv("TMPDIR");
-  return folder != nullptr && *folder != '\0' ? folder : "/tmp";
-}
-
 }  // namespace
 
 Result<SpillFile::Extent> SpillFile::Append(const arrow::RecordBatch& rows) {
   auto extent = Write(rows);
   if (extent.ok()) return extent;
-  return Status::IOError("cannot spill to ", Folder(), ": ", CauseOf(extent.status()),
+  return Status::IOError("cannot spill to ", TemporaryFolder(), ": ", CauseOf(extent.status()),
                          ". Point TMPDIR at a disk with room, or raise memory_limit.");
 }
 
@@ -61,7 +57,7 @@ Result<BatchPtr> SpillFile::View(Extent extent) const {
 
 Result<SpillFile::Extent> SpillFile::Write(const arrow::RecordBatch& rows) {
   if (!output_) {
-    std::string path = Folder() + "/feedrail-spill-XXXXXX";
+    std::string path = TemporaryFolder() + "/feedrail-spill-XXXXXX";
     const int descriptor = mkostemp(path.data(), O_CLOEXEC);
     if (descriptor < 0) return Status::IOError(std::strerror(errno));
     if (unlink(path.c_str()) != 0) {  // The rows would outlive the process.

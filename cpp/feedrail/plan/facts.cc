@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "feedrail/plan/random_access.h"
 #include "feedrail/plan/rewrite/rewrite.h"
 #include "feedrail/plan/streams.h"
 
@@ -32,14 +33,30 @@ bool IsEndless(const Plan& plan) {
   return (repeat != nullptr && !repeat->times) || std::ranges::any_of(node.inputs, IsEndless);
 }
 
+bool RepeatsWithoutLimit(const Plan& plan) {
+  const PlanNode& node = plan.root();
+  if (node.as<LimitOptions>() != nullptr && node.step) return false;
+  const auto* repeat = node.as<RepeatOptions>();
+  return (repeat != nullptr && !repeat->times) ||
+         std::ranges::any_of(node.inputs, RepeatsWithoutLimit);
+}
+
 bool HasSeveralRuns(const Plan& plan) {
   const PlanNode& node = plan.root();
   return node.inputs.size() > 1 || (node.step && node.step->properties().repeats_rows) ||
          std::ranges::any_of(node.inputs, HasSeveralRuns);
 }
 
+bool HasLimitPerRank(const Plan& plan) {
+  const auto* limit = plan.root().as<LimitOptions>();
+  return (limit != nullptr && limit->per_rank && plan.root().step) ||
+         std::ranges::any_of(plan.root().inputs, HasLimitPerRank);
+}
+
 bool IsCheapToPreview(const Plan& plan) {
   const PlanNode& node = plan.root();
+  const auto* source = node.as<SourceOptions>();
+  if (source != nullptr && source->name == kCacheSourceName) return false;
   if (node.step && (node.step->info().runs_user_code || node.step->properties().draws_order ||
                     node.step->properties().count > CountEffect::kComputable)) {
     return false;

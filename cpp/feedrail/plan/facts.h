@@ -15,8 +15,14 @@ std::string Outline(const Plan& plan);
 /// Whether it repeats for ever.
 bool IsEndless(const Plan& plan);
 
+/// Whether it would do so without `rows_per_rank`.
+bool RepeatsWithoutLimit(const Plan& plan);
+
 /// Whether a shard of it is several runs of its rows: one from each input, or each repetition.
 bool HasSeveralRuns(const Plan& plan);
+
+/// Whether a step takes the first rows of each rank, so that its rows depend on the world size.
+bool HasLimitPerRank(const Plan& plan);
 
 /// Whether its first rows cost a block at most, and call nothing of the user's.
 bool IsCheapToPreview(const Plan& plan);

@@ -1,6 +1,7 @@
 #include "feedrail/plan/rewrite/rewrite.h"
 
 #include "feedrail/plan/fingerprint.h"
+#include "feedrail/plan/rewrite/growing_calls.h"
 
 namespace feedrail::internal {
 namespace {
@@ -26,6 +27,7 @@ Result<BoundPlan> Rewrite(const Plan& plan, const Settings& settings,
   DecodeLate(tree);
   DropScopeSteps(tree);
   ShuffleBeforeLookups(tree);
+  PickRowsEarly(tree);
 
   ARROW_ASSIGN_OR_RAISE(BoundPlan bound, Bind(std::move(tree), settings, cancellation));
   ARROW_ASSIGN_OR_RAISE(bound.plan_fingerprint, FingerprintOf(bound.root, sharding, settings.seed));
@@ -35,6 +37,7 @@ Result<BoundPlan> Rewrite(const Plan& plan, const Settings& settings,
   ARROW_RETURN_NOT_OK(PushColumnsDown(bound.root, std::nullopt));
   ARROW_RETURN_NOT_OK(PushRowsDown(bound.root, sharding));
   StackBeforeShuffles(bound.root);
+  SizeCallsByOutput(bound.root, *settings.ordering);
   return bound;
 }
 

@@ -11,7 +11,7 @@ Result<BoundPlan> Rewrite(const Plan& plan, const Settings& settings,
 /// The plan as a tree of Bounds that have only their nodes.
 Bound TreeOf(const Plan& plan);
 
-// The rewrites, in the order in which they are applied. The first two come before binding, and so
+// The rewrites, in the order in which they are applied. The first three come before binding, and so
 // decide the steps' numbers and the fingerprint.
 
 /// Moves a shuffle, a split, a limit, a repeat or a filter in front of decode_images, where it
@@ -20,6 +20,10 @@ void DecodeLate(Bound& bound);
 
 /// Moves a shuffle in front of a function that only looks rows up.
 void ShuffleBeforeLookups(Bound& bound);
+
+/// Moves a permutation in front of the functions that work row by row, so that their output need
+/// not be staged, and take_rows to the source.
+void PickRowsEarly(Bound& bound);
 
 /// Tells each source of the later filters, so that it can leave out the splits in which they would
 /// keep no row. The filters stay.

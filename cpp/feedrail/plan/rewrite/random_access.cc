@@ -1,0 +1,97 @@
+// Rewrites that bring the steps which pick rows by their numbers close to the source.
+
+#include "feedrail/plan/random_access.h"
+
+#include "feedrail/operators/decode_images.h"
+#include "feedrail/plan/rewrite/rewrite.h"
+#include "feedrail/plan/streams.h"
+
+namespace feedrail::internal {
+namespace {
+
+bool IsAnyShuffle(const Bound& bound) {
+  return bound.as<ShuffleStepOptions>() != nullptr || bound.as<PermuteOptions>() != nullptr;
+}
+
+/// Whether a permutation of its input gives a permutation of its output: it makes at most one row
+/// of each row, whatever the others are.
+bool CommutesWithPermuting(const Bound& bound) {
+  using Kind = FunctionOptions::Kind;
+  const Step& step = *bound.node->step;
+  if (const FunctionOptions* function = FunctionOptionsOf(step)) {
+    return function->kind == Kind::kMap || function->kind == Kind::kFilter ||
+           function->looks_up_rows;
+  }
+  if (bound.as<SplitOptions>() != nullptr) {
+    return !bound.Any(
+        [](const Bound& below) { return below.step().properties().picks_by_position; });
+  }
+  return bound.as<MaskOptions>() != nullptr ||
+         (step.info().kind == OperatorInfo::Kind::kNative && !step.properties().repeats_rows);
+}
+
+void InsertAbove(Bound& place, const PlanNode* node) {
+  Bound inserted{.node = node};
+  inserted.inputs.push_back(std::move(place));
+  place = std::move(inserted);
+}
+
+void RemoveStep(Bound& bound) { bound = Bound(std::move(bound.inputs[0])); }
+
+bool DecodeAlike(const Bound& first, const Bound& second) {
+  const auto* a = first.as<ImageOptions>();
+  const auto* b = second.as<ImageOptions>();
+  return a != nullptr && b != nullptr && first.node->Show() == second.node->Show() &&
+         a->concurrency == b->concurrency && !a->errors.skip && !b->errors.skip;
+}
+
+/// Decodes after a union whose inputs are sources that all decode in the same way.
+void DecodeAfterUnion(Bound& bound) {
+  if (bound.as<UnionOptions>() == nullptr) return;
+  const auto is_alike = [&](const Bound& input) {
+    return DecodeAlike(bound.inputs[0], input) && !input.Any([](const Bound& below) {
+      const auto* read = below.as<FileReadOptions>();
+      return below.inputs.empty() && (read == nullptr || read->format->name != "images");
+    });
+  };
+  if (!std::ranges::all_of(bound.inputs, is_alike)) return;
+  const PlanNode* decoding = bound.inputs[0].node;
+  std::ranges::for_each(bound.inputs, RemoveStep);
+  InsertAbove(bound, decoding);
+}
+
+/// Where a permutation goes whose input is `input`: before the earliest step that it commutes with
+/// and whose output differs between epochs, runs or ranks. Shuffles on the way add nothing, and go.
+Bound& PlaceForPermuting(Bound& input) {
+  Bound* place = &input;
+  for (Bound* below = &input;; below = below->inputs.data()) {
+    while (IsAnyShuffle(*below)) RemoveStep(*below);
+    DecodeAfterUnion(*below);
+    if (!CommutesWithPermuting(*below)) return *place;
+    const Step& step = *below->node->step;
+    if (step.info().runs_user_code || step.properties().draws_order ||
+        below->as<MaskOptions>() != nullptr) {
+      place = below->inputs.data();
+    }
+  }
+}
+
+Bound& SourceOfChain(Bound& input) {
+  for (Bound* below = &input;; below = below->inputs.data()) {
+    while (IsAnyShuffle(*below)) RemoveStep(*below);
+    if (below->inputs.empty()) return *below;
+  }
+}
+
+}  // namespace
+
+void PickRowsEarly(Bound& bound) {
+  for (Bound& input : bound.inputs) PickRowsEarly(input);
+  const bool permutes = bound.as<PermuteOptions>() != nullptr;
+  if (!permutes && bound.as<TakeRowsOptions>() == nullptr) return;
+  const PlanNode* node = bound.node;
+  RemoveStep(bound);
+  InsertAbove(permutes ? PlaceForPermuting(bound) : SourceOfChain(bound), node);
+}
+
+}  // namespace feedrail::internal

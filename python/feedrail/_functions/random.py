@@ -1,6 +1,8 @@
 """Random numbers for user functions that follow from the plan alone."""
 
+import functools
 import threading
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +30,17 @@ class RandomScope:
         _local.scope = self._outer
 
 
+@functools.cache
+def _own_bit_generator() -> "type[np.random.PCG64]":
+    """A worker reseeds NumPy's own as it loads a function, maybe during another one's call."""
+
+    class PCG64(np.random.PCG64):
+        def __reduce__(self) -> tuple[Any, ...]:
+            return np.random.PCG64, (), self.__getstate__()
+
+    return PCG64
+
+
 def rng() -> "np.random.Generator":
     """The random generator of the running call of a dataset's function.
 
@@ -42,5 +55,5 @@ def rng() -> "np.random.Generator":
             "filter, from_generator or from_source, on the thread that called it."
         )
     if scope.generator is None:
-        scope.generator = np.random.Generator(np.random.PCG64([scope.row, scope.key]))
+        scope.generator = np.random.Generator(_own_bit_generator()([scope.row, scope.key]))
     return scope.generator

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import feedrail as fr
+from support import run_script
 
 
 def draws_of(draw, folder):
@@ -65,3 +66,21 @@ def test_so_does_one_that_a_module_makes_as_it_is_imported(name, make, draw, tmp
     (tmp_path / f"noisy_{name}.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     assert len(draws_of(importlib.import_module(f"noisy_{name}").draw, tmp_path)) == 2
+
+
+def test_loading_a_function_leaves_the_draws_of_a_running_call_alone():
+    source = """
+        import pickle
+        import numpy as np
+        import feedrail as fr
+        from feedrail._functions.random import RandomScope
+        from feedrail._functions.workers.generators import reseed_generators
+
+        expected = np.random.Generator(np.random.PCG64([0, 7])).random(3).tolist()
+        with RandomScope(7):
+            first = fr.rng().random()
+            reseed_generators()
+            draws = [first, fr.rng().random(), pickle.loads(pickle.dumps(fr.rng())).random()]
+        print(draws == expected)
+    """
+    assert run_script(source) == "True"

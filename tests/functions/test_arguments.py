@@ -18,6 +18,7 @@ import pytest
 import torch
 
 import feedrail as fr
+from feedrail._functions.arguments import digest_of_arguments
 from feedrail._functions.digests import digest
 from support import flat, ids, run_script
 
@@ -180,6 +181,36 @@ def test_a_hash_is_the_same_in_another_process():
     """
     first, second = (run_script(source, env=os.environ | {"PYTHONHASHSEED": s}) for s in "12")
     assert first == second
+
+
+def test_a_path_is_the_same_once_it_has_been_used():
+    used = Path("/data/a")
+    assert hash(used) != hash(str(used.parent)) and digest(used) == digest(Path("/data/a"))
+
+
+class Folder:
+    num_splits = 1
+
+    def __init__(self, path):
+        self.path = path
+
+    def read(self, split, first_row):
+        yield {"id": np.arange(first_row, 40)}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda path: fr.from_generator(numbers, [path]),
+        lambda path: fr.from_source(Folder(path)),
+        lambda path: fr.from_torch([{"id": n, "path": str(path)} for n in range(40)]),
+    ],
+)
+def test_data_that_has_moved_keeps_a_state_but_not_the_key_of_a_cache(make):
+    here, there = Path("/data/here"), Path("/data/there")
+    assert rest_of(make(there), state_of(make(here))) == list(range(10, 40))
+    first, again, moved = (digest_of_arguments(make(path)) for path in (here, here, there))
+    assert first == again != moved
 
 
 def test_a_vast_argument_is_sampled():

@@ -1,5 +1,6 @@
 """Remembers what a user's function was given, so that a loader state can be held to it."""
 
+import abc
 import functools
 import inspect
 import time
@@ -69,7 +70,15 @@ class UserCode(Portable):
     name: str
     arguments: Arguments
 
+    @abc.abstractmethod
+    def data(self) -> Any:
+        """What it reads its rows from. A loader state leaves that out, since data may move."""
+
+
+def user_code_of(dataset: Planned) -> list[UserCode]:
+    return dataset._objects_of(UserCode)  # type: ignore[type-abstract]
+
 
 def digest_of_arguments(dataset: Planned) -> str:
-    """Of those of all its functions. The engine's fingerprint of a plan leaves them out."""
-    return digest([each.arguments.digests for each in dataset._objects_of(UserCode)])
+    """Of all that its functions are given and read. The engine's fingerprint leaves that out."""
+    return digest([(each.arguments.digests, digest(each.data())) for each in user_code_of(dataset)])

@@ -6,6 +6,7 @@ Pickles will not do: they differ by the order of sets and by addresses, and many
 import contextlib
 import functools
 import hashlib
+import os
 import re
 import sys
 import types
@@ -137,8 +138,8 @@ class _Walk:
         if isinstance(value, np.ndarray | np.generic) or _is(value, "torch", "Tensor"):
             return self._array(value, effort)
         if isinstance(value, pa.Array | pa.ChunkedArray | pa.RecordBatch | pa.Table):
-            parts = (value[each] for each in _stretches(len(value), effort // _UNITS_IN_OBJECT))
-            return self.of([len(value), *(part.to_pylist() for part in parts)], effort)
+            rows = (value[each] for each in _stretches(len(value), effort // _UNITS_IN_OBJECT))
+            return self.of([len(value), *(part.to_pylist() for part in rows)], effort)
         if _is(value, "pandas", "DataFrame"):
             return self.of([value.index, *value.items()], effort)
         if _is(value, "pandas", "Series", "Index"):
@@ -205,9 +206,11 @@ def _parts_of(value: Any) -> Any:
         return value.func, value.args, value.keywords
     if isinstance(value, types.MethodType):
         return value.__name__, value.__self__
+    if isinstance(value, os.PathLike):  # Its attributes are caches.
+        return os.fspath(value)
     if isinstance(value, re.Pattern):
         return value.pattern, value.flags
-    state = None
+    state: Any = None
     with contextlib.suppress(TypeError):
         state = object.__getstate__(value)  # Its __dict__, its slots, or a pair of them.
     attributes = {

@@ -53,6 +53,10 @@ class Placed(UserCode):
         assert self._runner is not None
         self._runner(batch, call)
 
+    def data(self) -> Any:
+        """An object that looks rows up has no arguments, but is their source."""
+        return None if self.arguments.digests or self.keeps_state() else self.function.fn
+
     def keeps_state(self) -> bool:
         """Whether its output may depend on its earlier calls, as far as it says or has shown."""
         runner = self._runner

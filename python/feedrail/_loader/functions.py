@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from .._errors import UsageError, warn
-from .._functions.arguments import UserCode
+from .._functions.arguments import user_code_of
 from .._functions.instances import STATE_COLUMN, has_method
 from .._functions.placement import Placed
 from .._plan.planned import Planned
@@ -23,7 +23,7 @@ class Functions:
     def __init__(self, dataset: Planned, run: Callable[[Planned], pa.RecordBatch]) -> None:
         self._dataset = dataset
         self._run = run
-        self._all = dataset._objects_of(UserCode)
+        self._all = user_code_of(dataset)
         self._placed = dataset._objects_of(Placed)
 
     def arguments(self) -> list[dict[str, str | None]]:

@@ -83,6 +83,9 @@ class _ShardOpener(UserCode):
     def slot(self) -> _core.Slot:
         return _core.generator_source(self, *self._splits, self._identity)
 
+    def data(self) -> Any:
+        return self._function.args
+
     def __call__(self, split: int, splits: int, key: int) -> "BatchReader":
         return BatchReader(self._function.fn, self._shards_of(split, splits), key)
 

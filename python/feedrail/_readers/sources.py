@@ -8,8 +8,8 @@ from .. import _core
 from .._arguments import integer, optional_schema
 from .._dataset import Dataset
 from .._errors import UsageError
+from .._functions.arguments import Arguments, UserCode
 from .._functions.runner import Function
-from .._plan.planned import Portable
 from .generators import BatchReader
 
 
@@ -47,10 +47,11 @@ def from_source(source: Source, *, include_row_ids: bool = False) -> Dataset:
         schema=optional_schema(getattr(source, "schema", None)),
         args=(source,),
     )
+    opener = _SplitOpener(function, integer("num_splits", source.num_splits, 0))
     return Dataset._make(
         "source",
-        name=f"from_source({type(source).__name__})",
-        source=_SplitOpener(function, integer("num_splits", source.num_splits, 0)),
+        name=opener.name,
+        source=opener,
         include_row_ids=include_row_ids,
         runs_user_code=True,
     )
@@ -60,16 +61,21 @@ def _read(source: Source, first_row: int, split: int) -> Iterable[Any]:
     return source.read(split, first_row)
 
 
-class _SplitOpener(Portable):
+class _SplitOpener(UserCode):
     """What the engine calls for each split. The function's argument is the source."""
 
     def __init__(self, function: Function, splits: int) -> None:
+        self.name = f"from_source({type(function.args[0]).__name__})"
+        self.arguments = Arguments({})
         self._function = function
         self._splits = splits
         self._counts: list[int] | None = None  # A pickle has them too, so workers count nothing.
 
     def slot(self) -> _core.Slot:
         return _core.user_source(self, self._splits, self._function.schema)
+
+    def data(self) -> Any:
+        return self._function.args
 
     def counts(self) -> list[int] | None:
         count = getattr(self._function.args[0], "count", None)

@@ -54,8 +54,8 @@ class Placed(UserCode):
         self._runner(batch, call)
 
     def data(self) -> Any:
-        """An object that looks rows up has no arguments, but is their source."""
-        return None if self.arguments.digests or self.keeps_state() else self.function.fn
+        """A function that looks rows up says where."""
+        return getattr(self.function.fn, "looked_up", None)
 
     def keeps_state(self) -> bool:
         """Whether its output may depend on its earlier calls, as far as it says or has shown."""

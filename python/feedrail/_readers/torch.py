@@ -82,11 +82,11 @@ def _is_list_of_fields(sample: Any) -> bool:
 
 class _Lookup:
     def __init__(self, dataset: Any, adds_row_ids: bool) -> None:
-        self._dataset = dataset
+        self.looked_up = dataset
         self._adds_row_ids = adds_row_ids
 
     def __call__(self, row: Mapping[str, int]) -> Mapping[str, Any]:
-        sample = _named(self._dataset[row["id"]])
+        sample = _named(self.looked_up[row["id"]])
         if not self._adds_row_ids:
             return sample
         if "row_id" in sample:

@@ -18,7 +18,7 @@ namespace feedrail::internal::fuzz {
 namespace {
 
 /// The first byte of an input chooses the plan, and the second the rank that resumes.
-constexpr int kPlans = 6;
+constexpr int kPlans = 8;
 constexpr std::array<Rank, 4> kRanks = {{{0, 1}, {0, 2}, {1, 2}, {2, 3}}};
 
 Plan Range(int64_t rows) {
@@ -44,6 +44,10 @@ Plan Unsharded(int number) {
       return *rows.Then(kRepeatStep, RepeatOptions{2})
                   ->Then(kLimitStep, LimitOptions{50})
                   ->Then(kSplitStep, SplitOptions{0.3, 1});
+    case 6:
+    case 7:
+      return *Plan::Make(kUnionStep, UnionOptions(), {rows, Range(25)})
+                  ->Then(kShuffleStep, ShuffleStepOptions{.window = 4});
     default:
       return shuffled;
   }
@@ -52,6 +56,7 @@ Plan Unsharded(int number) {
 Plan Choose(int number) {
   Sharding sharding{.remainder = number % 2 == 0 ? Remainder::kKeep : Remainder::kPad};
   if (number == 5) sharding.rows_per_rank = 30;
+  if (number == 7) sharding.streams = 6;
   PlanOptions options{.seed = 0, .threads = 1};
   options.limits["max_metadata_bytes"] = 64 << 10;
   return *Unsharded(number).Then(kShardStep, sharding)->Then(kOptionsStep, options);

@@ -42,6 +42,9 @@ class Loader {
   /// if it is of that epoch.
   arrow::Status SetEpoch(int64_t epoch);
 
+  /// Ends the pass in progress, and starts the next one at that batch of its epoch.
+  arrow::Status Seek(int64_t batches);
+
   /// Where the loop stands, however far prefetching has run: the JSON of Python's `state_dict()`.
   arrow::Result<std::string> SaveState();
 

@@ -46,6 +46,12 @@ class Loader::Impl {
     buffers_.Set(0);
   }
 
+  Status Seek(int64_t batches) {
+    ARROW_RETURN_NOT_OK(engine_->Seek(batches));
+    EndPass();
+    return {};
+  }
+
   Status SetEpoch(int64_t epoch) {
     ARROW_RETURN_NOT_OK(engine_->SetEpoch(epoch));
     EndPass();
@@ -136,6 +142,7 @@ Loader::Iterator& Loader::Iterator::operator++() {
 }
 
 Status Loader::SetEpoch(int64_t epoch) { return impl_->SetEpoch(epoch); }
+Status Loader::Seek(int64_t batches) { return impl_->Seek(batches); }
 Result<std::string> Loader::SaveState() { return impl_->Save(); }
 Status Loader::LoadState(const std::string& state) { return impl_->Load({state}); }
 Status Loader::LoadStates(const std::vector<std::string>& states) { return impl_->Load(states); }

@@ -205,7 +205,7 @@ class StreamsNode final : public Node {
       : input_(std::move(input)), op_(op), streams_(streams), options_(std::move(options)) {}
 
   Result<StreamPtr> Open(const CursorPtr& cursor, const StreamContext& context) const override {
-    StreamsCursor at = DecodeCursor<StreamsCursor>(cursor);
+    ARROW_ASSIGN_OR_RAISE(StreamsCursor at, OfOneRank(cursor));
     StreamContext inner = at.InputContext(context);
     return std::make_unique<StreamsInTurn>(input_, op_, std::move(at), std::move(inner));
   }
@@ -238,7 +238,7 @@ class StreamsNode final : public Node {
 
   Result<Spot> Find(const CursorPtr& cursor, int64_t row,
                     const StreamContext& context) const override {
-    StreamsCursor at = DecodeCursor<StreamsCursor>(cursor);
+    ARROW_ASSIGN_OR_RAISE(StreamsCursor at, OfOneRank(cursor));
     // Unequal streams end at different times.
     if (!options_.equal && !options_.rows_per_rank) return OnlyDataTells();
     if (row >= at.left) return Spot::PastEnd(at.left);
@@ -276,6 +276,13 @@ class StreamsNode final : public Node {
   }
 
  private:
+  static Result<StreamsCursor> OfOneRank(const CursorPtr& cursor) {
+    StreamsCursor at = DecodeCursor<StreamsCursor>(cursor);
+    if (at.streams.empty())
+      return Status::Invalid("the loader state is damaged: it has no streams.");
+    return at;
+  }
+
   Result<int64_t> CountStreams(const StreamsCursor& at, const StreamContext& context) const {
     int64_t count = 0;
     for (const StreamPlace& stream : at.streams) {

@@ -35,6 +35,7 @@ OPERATORS = [
     Operator("limit", lambda ds: ds.limit(180), ROWS[:180]),
     Operator("repeat", lambda ds: ds.repeat(2), ROWS * 2),
     Operator("shuffle", lambda ds: ds.shuffle(window=50), ROWS),
+    Operator("shuffle", lambda ds: ds.shuffle(window="all"), ROWS),
     Operator("union", lambda ds: ds.union(ds), ROWS * 2),
     Operator("mix", lambda ds: fr.mix([ds, ds], [1, 3]), ROWS * 2),
     Operator("sort_within", lambda ds: sort_within(ds, "key", window=50), ROWS),

@@ -26,9 +26,9 @@ from .._plan.tables import InMemory, Tables
 from .._report.progress import showing_job
 from .._storage import Path
 from .choosing import Choosing
-from .consuming import Consumable
 from .decoding import Decoding
 from .mapping import Mappable, expression
+from .picking import Picking
 from .sharding import Sharding
 from .shuffling import Shuffling
 from .writing import Writable
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from pyarrow.compute import Expression
 
 
-class Dataset(Mappable, Decoding, Choosing, Shuffling, Sharding, Consumable, Writable):
+class Dataset(Mappable, Decoding, Choosing, Shuffling, Sharding, Picking, Writable):
     """A lazy, immutable, picklable plan for rows. Nothing is read until they are asked for."""
 
     __module__ = "feedrail"

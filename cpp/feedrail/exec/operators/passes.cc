@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "feedrail/exec/operators/block_requirements.h"
+#include "feedrail/plan/random_access.h"
 
 namespace feedrail::internal {
 namespace {
@@ -17,6 +18,7 @@ int64_t MostRanksOf(const Bound& bound) {
     const SourceInfo& info = bound.scan->info();
     return info.counting == SourceInfo::Counting::kImpossible ? info.num_splits : kEndless;
   }
+  if (bound.as<PermuteOptions>() != nullptr) return kEndless;
   int64_t ranks = 0;
   for (const Bound& input : bound.inputs) ranks = AddCounts(ranks, MostRanksOf(input));
   return ranks;

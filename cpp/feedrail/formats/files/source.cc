@@ -11,10 +11,12 @@
 
 #include "feedrail/core/batches.h"
 #include "feedrail/core/buffer_pool.h"
+#include "feedrail/core/gather.h"
 #include "feedrail/core/random.h"
 #include "feedrail/formats/files/files.h"
 #include "feedrail/formats/files/labels.h"
 #include "feedrail/formats/files/names.h"
+#include "feedrail/formats/row_access.h"
 #include "feedrail/storage/content_stamp.h"
 #include "feedrail/storage/remote_file.h"
 
@@ -152,7 +154,9 @@ Result<ArrayPtr> ReadColumn(const FileCatalog& catalog, FileNumbers numbers, Fil
              : ContentColumn<int64_t>(catalog, numbers, type, context);
 }
 
-class WholeFileSource final : public Source, public std::enable_shared_from_this<WholeFileSource> {
+class WholeFileSource final : public Source,
+                              public RowAccess,
+                              public std::enable_shared_from_this<WholeFileSource> {
  public:
   WholeFileSource(std::shared_ptr<const FileCatalog> catalog, Splits splits,
                   std::vector<FileColumn> columns, SourceInfo info, int64_t block_bytes)
@@ -202,7 +206,37 @@ class WholeFileSource final : public Source, public std::enable_shared_from_this
                                              request.block_bytes.value_or(block_bytes_));
   }
 
+  int64_t num_rows() const override { return std::ssize(splits_->files); }
+
+  int64_t BytesOfRow(int64_t row) const override {
+    return std::max(catalog_->SizeOf(splits_->files[row]),
+                    catalog_->ordering->whole_files.least_file_bytes);
+  }
+
+  Result<BatchPtr> Take(RowList rows, const ReadContext& context) const override {
+    std::vector<int64_t> numbers;
+    numbers.reserve(rows.size());
+    for (const int64_t row : rows) numbers.push_back(splits_->files[row]);
+    // The bytes of one array must fit its offsets.
+    std::vector<BatchPtr> parts;
+    for (FileNumbers left = numbers; !left.empty(); left = left.subspan(parts.back()->num_rows())) {
+      ARROW_ASSIGN_OR_RAISE(parts.emplace_back(),
+                            ReadFiles(left.first(catalog_->BlockRows(left, INT32_MAX)), context));
+    }
+    return Concatenate(std::move(parts));
+  }
+
  private:
+  Result<BatchPtr> ReadFiles(FileNumbers numbers, const ReadContext& context) const {
+    arrow::ArrayVector columns;
+    for (int i = 0; i < info_.schema->num_fields(); ++i) {
+      ARROW_ASSIGN_OR_RAISE(
+          columns.emplace_back(),
+          ReadColumn(*catalog_, numbers, columns_[i], info_.schema->field(i)->type(), context));
+    }
+    return arrow::RecordBatch::Make(info_.schema, std::ssize(numbers), std::move(columns));
+  }
+
   class Reader final : public SplitReader {
    public:
     Reader(std::shared_ptr<const WholeFileSource> source, FileNumbers numbers, int64_t first_row,
@@ -219,15 +253,8 @@ class WholeFileSource final : public Source, public std::enable_shared_from_this
         block_end_ += catalog.BlockRows(numbers_.subspan(block_end_), source_->block_bytes_);
       }
       const FileNumbers block = numbers_.subspan(row_, block_end_ - row_);
-      const SchemaPtr& schema = source_->info_.schema;
-      arrow::ArrayVector columns;
-      for (int i = 0; i < schema->num_fields(); ++i) {
-        ARROW_ASSIGN_OR_RAISE(
-            columns.emplace_back(),
-            ReadColumn(catalog, block, source_->columns_[i], schema->field(i)->type(), context_));
-      }
-      return SourceBlock{arrow::RecordBatch::Make(schema, std::ssize(block), std::move(columns)),
-                         std::exchange(row_, block_end_)};
+      ARROW_ASSIGN_OR_RAISE(BatchPtr rows, source_->ReadFiles(block, context_));
+      return SourceBlock{std::move(rows), std::exchange(row_, block_end_)};
     }
 
    private:

@@ -74,8 +74,9 @@ def bytes_of_other(value: Any) -> int:
     if type(value) is Tensor:
         value = value.array
     if isinstance(value, np.ndarray):
-        is_objects = value.dtype == object
-        return _core.snapshot_bytes(value.tolist(), bytes_of_other) if is_objects else value.nbytes
+        if not value.dtype.hasobject:
+            return value.nbytes
+        return _core.snapshot_bytes(value.tolist(), bytes_of_other)
     if isinstance(value, pa.ListScalar | pa.BinaryScalar) and value.is_valid:
         return int(pa.array([value]).nbytes)
     return 0

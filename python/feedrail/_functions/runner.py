@@ -238,7 +238,7 @@ class _Work:
                     continue
                 output, outcome = outcome[0], None
             else:
-                scope.restart(number)
+                scope.row, scope.generator = number, None  # As `restart`, without the call.
                 output = self.fn(row, *args, **kwargs)
             if kind == "filter":
                 if output:
@@ -355,6 +355,8 @@ def _copy(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _rows_of(output: Any) -> Iterable[Any]:
+    if type(output) is list:
+        return output
     if isinstance(output, Mapping | str | bytes) or not isinstance(output, Iterable):
         raise TypeError(
             f"a flat_map function must return or yield dicts, not one {type(output).__name__}."

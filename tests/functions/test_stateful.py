@@ -72,6 +72,11 @@ def test_each_rank_gets_what_it_carried_and_never_what_another_did():
     assert flat(ids(resumed)) == first_epochs[1]
 
 
+def test_streams_cannot_share_an_instance():
+    with pytest.raises(fr.UsageError, match=r"streams.*Groups.*state_dict"):
+        fr.range(100).map_batches(Groups).shard(0, 1, streams=2, remainder="keep").take_all()
+
+
 def test_several_instances_cannot_be_saved_or_restored():
     with pytest.warns(UserWarning, match="concurrency=1"):
         assert "instances" not in loader_of(concurrency=2).state_dict()

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, Literal, Self
 
+from .._arguments import arguments_of
 from .._errors import UsageError
 from .._plan.planned import Planned
 from .._plan.rank import Group
@@ -28,29 +29,23 @@ class Sharding(Planned):
             remainder: "drop" and "pad" give every rank the same number of rows, by leaving out or
                 repeating fewer than `world_size`. "keep" delivers every row once.
             rows_per_rank: Each rank stops there, or wraps around to get there. Equal shards need
-                it when a function or a skip changes the number of rows.
+                it when a function changes the number of rows.
             streams: Deals the epoch to this many streams, each of which runs the whole plan. A rank
                 takes a row from each of its streams in turn. `world_size` must divide it. With a
                 global batch that is a multiple of it, each step's rows over all ranks are the same
                 at every world size, also across a resume.
             group: A torch.distributed group, or a device mesh's dimension such as `mesh["dp"]`,
                 that gives `rank` and `world_size`. Processes of equal rank get the same rows.
-            mask_column: With `remainder="pad"`, adds a boolean column of this name that is false on
-                the repeated rows, for exact evaluation.
+            mask_column: Adds a boolean column of this name that is false on the rows that
+                `remainder="pad"` or `rows_per_rank` repeats, for exact evaluation.
         """
         if group is not None:
             if rank is not None or world_size is not None:
                 raise UsageError("shard takes either group=, or rank and world_size, not both.")
             group = Group.of(group)
             rank, world_size = group.rank()
-        optional = {"streams": streams, "mask_column": mask_column}
-        sharded = self._then(
-            "shard",
-            rank=rank,
-            world_size=world_size,
-            remainder=remainder,
-            rows_per_rank=rows_per_rank,
-            **{name: value for name, value in optional.items() if value is not None},
+        sharded = self._then("shard", **arguments_of(Sharding.shard, locals(), "group"))
+        sharded._preferences = dataclasses.replace(
+            sharded._preferences, group=group, streams=streams
         )
-        sharded._preferences = dataclasses.replace(sharded._preferences, group=group)
         return sharded

@@ -62,9 +62,15 @@ class Functions:
             if each.keeps_state():
                 raise UsageError(
                     f"{what}: {each.name} has a state_dict, so it carries something from call to "
-                    f"call, and it runs ahead of the loop. {remedy} If its output does not depend "
-                    "on earlier calls, wrap it in a function or a class without a state_dict."
+                    f"call. {remedy} If its output does not depend on "
+                    "earlier calls, wrap it in a function or a class without a state_dict."
                 )
+
+    def check_streams(self) -> None:
+        if self._dataset._plan.is_sharded and (self._dataset._preferences.streams or 1) > 1:
+            self.refuse_if_stateful(
+                "a rank's streams cannot share one instance", "Leave out shard's streams."
+            )
 
     def instances(self) -> list[str | None]:
         """The state of each function's one instance, as it is now. Empty if none has any."""

@@ -151,6 +151,7 @@ class Loader:
             self._instances_before = self._functions.instances()
 
     def _pass(self) -> Generator[Any, None, None]:
+        self._functions.check_streams()
         delivery = self._delivery
         convert, collate, finalize = map(
             _referable, (delivery.convert, delivery.collate, delivery.finalize)
@@ -272,7 +273,8 @@ class Loader:
         state[ARGUMENTS] = self._functions.arguments()
         if state["position"] is not None:
             self._functions.refuse_if_stateful(
-                "this loader has no state in mid-epoch", "Save the state between epochs."
+                "this loader has no state in mid-epoch",
+                "It runs ahead of the loop, so save between epochs.",
             )
             return state
         is_begun = training is not None and self._planned is None and training.is_untouched

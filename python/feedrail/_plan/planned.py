@@ -28,7 +28,8 @@ class Preferences:
 
     progress: bool | None = None
     backend: str | None = None
-    group: Group | None = None
+    group: Group | None = None  # This and the next are as given to `shard`.
+    streams: int | None = None
 
     @classmethod
     def of_all(cls, datasets: "Sequence[Planned]") -> "Preferences":

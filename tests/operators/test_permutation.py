@@ -229,6 +229,16 @@ def test_ranks_share_the_rows_of_a_single_generator():
         assert sorted(flat(all_ids(ds.shard(n, 4, **options)) for n in range(4))) == list(range(20))
 
 
+def test_saving_a_state_runs_no_function_again():
+    calls = []
+    ds = fr.range(20).flat_map(lambda row: calls.append(0) or [row]).shuffle(window="all")
+    loader = ds.repeat(4).iter_batches(batch_size=5, epoch=0)
+    steps = [(batch["id"].tolist(), loader.state_dict()) for batch in loader]
+    assert len(calls) == 80
+    loader.load_state_dict(steps[6][1])
+    assert ids(loader) == [rows for rows, _ in steps[7:]]
+
+
 def test_a_sample_is_drawn_anew_in_each_epoch(sources):
     for rate in (0.5, 1.5):
         loader = sources["parquet"]().sample(rate).shuffle(window="all").iter_batches(epoch=0)
@@ -261,6 +271,17 @@ def test_images_are_permuted_before_they_are_decoded(tmp_path, joined, backend, 
     plain = [(row["image"].max(), row["label"]) for row in ds.take_all()]
     assert sorted(rows) == sorted(plain) and rows != plain
     assert not cache_home.joinpath("feedrail-staged-1").exists()
+
+
+def test_a_union_keeps_each_input_s_way_of_decoding(tmp_path):
+    Image.new("RGB", (4, 4)).save(tmp_path / "0.png")
+    for options in ({"size": (2, 2)}, {"mode": "L"}):
+        ds = fr.read_images(tmp_path, mode="RGB").union(fr.read_images(tmp_path, **options))
+        shapes = [
+            [row["image"].size for row in each.take_all()]
+            for each in (ds, ds.shuffle(window="all"))
+        ]
+        assert sorted(shapes[0]) == sorted(shapes[1])
 
 
 def test_a_torch_dataset_is_asked_only_for_the_rows_that_are_taken():
@@ -312,6 +333,7 @@ def test_memory_is_bounded_where_skewed_rows_are_staged():
             for n in range(60):
                 yield pa.table({"text": [bytes(3 << 20), *[b"short"] * 500]})
 
+        next(rows(0))  # pyarrow imports pandas for it
         dataset = fr.from_generator(rows, 1).shuffle(window="all")
     """
     assert_bounded(source, limit=32, batch_size=64, batches=300)

@@ -23,7 +23,7 @@ class CachedPlan {
     if (!opened().source) {
       ARROW_ASSIGN_OR_RAISE(const Plan plan, PlanToCache(request_, false));
       ARROW_ASSIGN_OR_RAISE(Described found, Describe(plan, *context.cancellation));
-      const uint64_t identity = found.staging.identity;
+      const uint64_t identity = found.staging.identity();
       ARROW_ASSIGN_OR_RAISE(auto rows,
                             StagedRows::Get(std::move(found.staging), *context.cancellation));
       RowLayout layout = rows->layout();
@@ -98,7 +98,8 @@ class CachedPlan {
     };
     staging.observer = request_.observer;
     staging.folder = request_.folder;
-    staging.name = staging.identity = HashText(request_.key, identity.content);
+    staging.name = {HashText(request_.key, identity.plan),
+                    HashText(request_.key, identity.content)};
     staging.is_users_folder = true;
     return found;
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <numeric>
@@ -115,16 +116,24 @@ class PermuteNode final : public DeferredNode {
     std::shared_ptr<const StagedRows> staged;
   };
 
+  /// What counting needs of rows that were staged. A state may be saved when their file is gone.
+  struct Seen {
+    uint64_t epoch_key = 0;
+    SchemaPtr schema;
+    int64_t rows = 0;
+    int64_t row_bytes = 0;
+  };
+  static constexpr size_t kMostSeenPasses = 1024;
+
   Result<NodePtr> NodeFor(const StreamContext& context, bool reads) const override {
     ARROW_ASSIGN_OR_RAISE(const auto lock, LockPatiently(mutex_, *context.cancellation));
     std::weak_ptr<const Prepared>& kept = prepared_[varies_ ? context.epoch_key : 0];
     std::shared_ptr<const Prepared> prepared = kept.lock();
     if (!prepared || (reads && !prepared->can_read)) {
-      latest_.reset();  // Its file may have the room that the next one needs.
       ARROW_ASSIGN_OR_RAISE(prepared, Prepare(context, reads));
       kept = prepared;
     }
-    latest_ = prepared;
+    (prepared->can_read ? latest_ : latest_outline_) = prepared;
     std::erase_if(prepared_, [](const auto& entry) { return entry.second.expired(); });
     if (context.equal_counts && equal_count_.value_or(prepared->count) != prepared->count) {
       return UnequalShards("the steps before shuffle(window='all') gave " +
@@ -156,8 +165,12 @@ class PermuteNode final : public DeferredNode {
     PermutedRows::TakeRows take;
     int64_t row_bytes = 0;
     ARROW_ASSIGN_OR_RAISE(layout.rows, reads || varies_ ? kUnknownCount : CountUnread(context));
+    const auto seen = std::ranges::find(seen_, context.epoch_key, &Seen::epoch_key);
     if (layout.rows != kUnknownCount && layout.schema) {
       // Sharing the rows out takes only their number.
+    } else if (!reads && seen != seen_.end()) {
+      layout = {.schema = seen->schema, .rows = seen->rows};
+      row_bytes = seen->row_bytes;
     } else if (is_in_place_) {
       ARROW_ASSIGN_OR_RAISE(const RowAccessPtr rows,
                             OpenInPlace(input(), settings(), *context.cancellation));
@@ -165,9 +178,12 @@ class PermuteNode final : public DeferredNode {
       row_bytes = MeanRowBytes(layout.rows, std::bind_front(&RowAccess::BytesOfRow, rows));
       take = std::bind_front(&RowAccess::Take, rows);
     } else {
+      latest_.reset();  // Its file may have the room that this one needs.
       ARROW_ASSIGN_OR_RAISE(staged, Stage(context));
       layout = staged->layout();
       row_bytes = staged->Bytes(0, layout.rows) / std::max<int64_t>(1, layout.rows);
+      seen_.push_front({context.epoch_key, layout.schema, layout.rows, row_bytes});
+      if (seen_.size() > kMostSeenPasses) seen_.pop_back();
       std::vector<int> columns(layout.schema->num_fields());
       std::iota(columns.begin(), columns.end(), 0);
       take = [staged, columns](RowList rows, const ReadContext& reading) {
@@ -204,11 +220,10 @@ class PermuteNode final : public DeferredNode {
     if (observer_) request.observer = *observer_;
     request.folder = UserCacheFolder(settings().cache);
     if (!request.folder.empty()) request.folder += "/feedrail-staged-1";
-    if (!varies_) {
+    if (!varies_ && !input().Any(IsWithoutFiles)) {
       ARROW_ASSIGN_OR_RAISE(const RowsIdentity identity,
                             IdentifyRows(input(), settings(), *context.cancellation));
-      request.identity = identity.content;
-      if (identity.is_exact && !input().Any(IsWithoutFiles)) request.name = identity.plan;
+      if (identity.is_exact) request.name = {identity.plan, identity.content};
     }
     return StagedRows::Get(std::move(request), *context.cancellation);
   }
@@ -228,6 +243,8 @@ class PermuteNode final : public DeferredNode {
   /// By the epoch's key. Each lasts while it is read, and the latest until the next is made.
   mutable std::map<uint64_t, std::weak_ptr<const Prepared>> prepared_;
   mutable std::shared_ptr<const Prepared> latest_;
+  mutable std::shared_ptr<const Prepared> latest_outline_;  ///< Of those that cannot read.
+  mutable std::deque<Seen> seen_;
   mutable std::optional<int64_t> equal_count_;
 };
 

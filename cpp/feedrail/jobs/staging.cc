@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "feedrail/exec/operators/block_requirements.h"
-#include "feedrail/jobs/staging_folder.h"
 
 namespace feedrail::internal {
 namespace {
@@ -28,7 +27,7 @@ RowFilePtr OpenEntry(const StagingRequest& request, const RowFile* damaged) {
   auto file = std::make_unique<Descriptor>(EntryPath(request.folder, *request.name), O_RDONLY);
   if (!*file || (damaged != nullptr && damaged->IsSameFile(*file))) return nullptr;
   if (!request.is_users_folder) futimens(file->get(), nullptr);  // For RemoveUnusedEntries.
-  return RowFile::Open(std::move(file), request.identity).ValueOr(nullptr);
+  return RowFile::Open(std::move(file), request.identity()).ValueOr(nullptr);
 }
 
 /// One attempt to write the input's rows into a draft.
@@ -63,7 +62,7 @@ class StagingRun {
       report.iterator.expected_rows = expected;
     });
 
-    RowFileWriter writer(draft.file(), request_.identity);
+    RowFileWriter writer(draft.file(), request_.identity());
     SchemaPtr schema = request_.schema;
     ARROW_ASSIGN_OR_RAISE(const StreamPtr stream, input_.node->Open(nullptr, context));
     for (int64_t done = 0;;) {
@@ -82,7 +81,7 @@ class StagingRun {
         writer.Finish(schema ? schema : BareRows(0)->schema(), run_->stats->TakeWarnings())));
     auto published = draft.Publish();
     ARROW_RETURN_NOT_OK(OnDisk(published.status()));
-    auto file = RowFile::Open(*std::move(published), request_.identity);
+    auto file = RowFile::Open(*std::move(published), request_.identity());
     disk_failed_ = !file.ok();
     ARROW_RETURN_NOT_OK(file);
     return StagedEntry{*std::move(file), run_->stats->Snapshot()};
@@ -111,7 +110,7 @@ class StagingRun {
 };
 
 /// Without a file, and with the cause in `refusal`, if the folder cannot take it.
-Result<StagedEntry> MakeEntryIn(const std::string& folder, std::optional<uint64_t> name,
+Result<StagedEntry> MakeEntryIn(const std::string& folder, std::optional<EntryName> name,
                                 const StagingRequest& request, const RowFile* damaged,
                                 const Cancellation& cancellation, std::string& refusal) {
   const auto refuse = [&](const Status& failure) {
@@ -123,9 +122,9 @@ Result<StagedEntry> MakeEntryIn(const std::string& folder, std::optional<uint64_
   if (!draft.ok()) return refuse(draft.status());
   if (name) {
     if (RowFilePtr theirs = OpenEntry(request, damaged)) return StagedEntry{std::move(theirs)};
-    // What is there is stale or damaged, and its room may be needed.
+    // What is there is damaged, and its room may be needed.
     unlink(EntryPath(folder, *name).c_str());
-    if (!request.is_users_folder) RemoveUnusedEntries(folder);
+    if (!request.is_users_folder) RemoveUnusedEntries(folder, name->family);
   }
   ARROW_ASSIGN_OR_RAISE(StagingInput input, request.input(cancellation));
   StagingRun run(request, std::move(input), cancellation);

@@ -10,6 +10,7 @@
 #include "feedrail/exec/runtime/stream.h"
 #include "feedrail/formats/memory/row_source.h"
 #include "feedrail/jobs/row_file.h"
+#include "feedrail/jobs/staging_folder.h"
 #include "feedrail/plan/bound.h"
 #include "feedrail/plan/random_access.h"
 
@@ -35,13 +36,14 @@ struct StagingRequest {
 
   /// If it cannot be written, the file is made in TMPDIR, without a name.
   std::string folder;
-  /// Of the file, which other processes and later runs then use. Without one it has no name, so
-  /// that it cannot outlive the process.
-  std::optional<uint64_t> name;
-  uint64_t identity = 0;  ///< A file with another is replaced.
+  /// With it the file has a name, by which other processes and later runs find it. Without, it
+  /// cannot outlive the process.
+  std::optional<EntryName> name;
   /// The user named the folder: others may read it, nothing in it is ever removed, and a failure to
   /// write it is worth a warning.
   bool is_users_folder = false;
+
+  uint64_t identity() const { return name ? name->identity : 0; }
 };
 
 /// The request for a step's rows, but for `input`, `observer` and where they go.

@@ -41,11 +41,12 @@ std::string TemporaryFolder() {
   return folder != nullptr && *folder != '\0' ? folder : "/tmp";
 }
 
-std::string EntryPath(const std::string& folder, uint64_t name) {
-  return folder + "/" + InHexDigits(name) + std::string(kEntryEnding);
+std::string EntryPath(const std::string& folder, EntryName name) {
+  return folder + "/" + InHexDigits(name.family) + "-" + InHexDigits(name.identity) +
+         std::string(kEntryEnding);
 }
 
-void RemoveUnusedEntries(const std::string& folder) {
+void RemoveUnusedEntries(const std::string& folder, uint64_t family) {
   namespace fs = std::filesystem;
   std::error_code error;
   std::error_code ignored;
@@ -55,12 +56,16 @@ void RemoveUnusedEntries(const std::string& folder) {
     const fs::file_time_type used = each->last_write_time(ignored);
     if (ignored) continue;
     const bool is_old = fs::file_time_type::clock::now() - used > kLongestUnused;
+    const bool is_replaced =
+        each->path().filename().string().starts_with(InHexDigits(family) + "-");
     if (path.ends_with(kPartialEnding)) {
       const std::string entry = path.substr(0, path.size() - kPartialEnding.size());
       const Descriptor lock(entry + std::string(kLockEnding), O_RDWR);
       if (lock ? flock(lock.get(), LOCK_EX | LOCK_NB) == 0 : is_old) unlink(path.c_str());
-    } else if (path.ends_with(kEntryEnding) && is_old) {
+    } else if (path.ends_with(kEntryEnding) && (is_old || is_replaced)) {
       unlink(path.c_str());
+      // At worst, two processes then make that entry at once.
+      if (is_old) unlink((path + std::string(kLockEnding)).c_str());
     }
   }
 }
@@ -71,7 +76,8 @@ Status PauseUnlessCancelled(const Cancellation& cancellation) {
 }
 
 Result<std::unique_ptr<EntryDraft>> EntryDraft::Begin(const std::string& folder,
-                                                      std::optional<uint64_t> name, bool is_private,
+                                                      std::optional<EntryName> name,
+                                                      bool is_private,
                                                       const Cancellation& cancellation) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);

@@ -15,10 +15,16 @@ namespace feedrail::internal {
 /// $TMPDIR, else /tmp.
 std::string TemporaryFolder();
 
-std::string EntryPath(const std::string& folder, uint64_t name);
+struct EntryName {
+  uint64_t family = 0;  ///< Shared by the entries that only other versions of the files tell apart.
+  uint64_t identity = 0;
+};
 
-/// Removes the entries that nobody has opened for a month, and what killed processes have left.
-void RemoveUnusedEntries(const std::string& folder);
+std::string EntryPath(const std::string& folder, EntryName name);
+
+/// Removes the entries of this family, those that nobody has opened for a month, and what killed
+/// processes have left. Whoever has one open can go on reading it.
+void RemoveUnusedEntries(const std::string& folder, uint64_t family);
 
 /// Waits a moment, before something that cannot wake its waiters is tried again.
 Status PauseUnlessCancelled(const Cancellation& cancellation);
@@ -31,7 +37,7 @@ class EntryDraft {
   /// Makes the folder. With a name, it waits until no other process is making that entry, and keeps
   /// others waiting until it is destroyed.
   static Result<std::unique_ptr<EntryDraft>> Begin(const std::string& folder,
-                                                   std::optional<uint64_t> name, bool is_private,
+                                                   std::optional<EntryName> name, bool is_private,
                                                    const Cancellation& cancellation);
   EntryDraft() = default;
   ~EntryDraft();

@@ -9,6 +9,7 @@ import feedrail as fr
 from formats.conformance.formats import FORMATS
 from formats.conformance.rows import SMALL, Stored
 
+BUILT_IN = [form for form in FORMATS if form.name != "records"]
 FILE_FORMATS = [form for form in FORMATS if form.name != "zarr"]
 
 
@@ -18,6 +19,7 @@ def held_out(stored, dataset=None):
 
 
 @pytest.mark.ray_sample(every=6)
+@pytest.mark.parametrize("form", BUILT_IN, ids=lambda form: form.name)
 def test_row_ids_are_the_rows_numbers(large, backend):
     whole, recut = (large.read(include_row_ids=True, override_num_blocks=n) for n in (None, 7))
     train, _ = whole.train_test_split(0.3)

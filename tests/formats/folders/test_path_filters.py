@@ -29,9 +29,9 @@ def row_ids(datasets):
         label == 2,
         name.isin(["c2"]),
         pc.match_substring(path, "/c2/"),
-        (label > 1) & pc.field("image").is_valid() & (name != "c3"),
+        (label > 1) & (pc.field("row_id") > 5) & (name != "c3"),
     ],
-    ids=["label", "name", "path", "with content"],
+    ids=["label", "name", "path", "with another column"],
 )
 def test_images_of_other_classes(tmp_path, condition, arrange, backend):
     for n in range(40):

@@ -36,3 +36,21 @@ def test_xgboost_fetches_each_byte_once(bucket, stored):
     ds, table, size = stored
     matrix = fr.xgboost.dmatrix(ds, label_column="x0", sketch_rows=1000, nthread=1)
     assert matrix.num_row() == len(table) and fetched(bucket) <= size
+
+
+@pytest.mark.parametrize("page_index", [False, True])
+def test_a_shuffle_fetches_the_pages_of_its_pieces(bucket, tmp_path, page_index):
+    rng, rows = np.random.default_rng(0), 8192
+    table = pa.table({"id": np.arange(rows), "blob": [rng.bytes(1024) for _ in range(rows)]})
+    pages = {"max_rows_per_page": 256, "use_dictionary": ["id"], "write_page_index": page_index}
+    pq.write_table(table, tmp_path / "a.parquet", **pages)
+    content = (tmp_path / "a.parquet").read_bytes()
+    bucket.put("a.parquet", content)
+    ds = fr.read_parquet(f"{bucket.url}/a.parquet", storage_options=bucket.options)
+    bucket.proxy.requests.clear()
+    ds.schema()
+    assert len(bucket.gets()) == 1
+    found = ds.shuffle(seed=0, window=2048).to_arrow()
+    assert found.equals(fr.read_parquet(tmp_path).shuffle(seed=0, window=2048).to_arrow())
+    assert found.sort_by("id").equals(table)
+    assert fetched(bucket) < 1.2 * len(content)

@@ -8,6 +8,7 @@
 #include <limits>
 #include <utility>
 
+#include "feedrail/core/batches.h"
 #include "feedrail/core/capped_pool.h"
 
 namespace feedrail::internal::pq {
@@ -67,9 +68,9 @@ Result<Chunk> LocateChunk(std::shared_ptr<arrow::io::RandomAccessFile> file,
 
 int64_t BytesOfPage(const parquet::Page* page) {
   if (page == nullptr) return 0;
-  // A page that was not compressed is a slice of what was read.
-  const std::shared_ptr<arrow::Buffer> whole = page->buffer()->parent();
-  return whole ? whole->size() : page->size();
+  BufferPtr whole = page->buffer();
+  while (whole->parent()) whole = whole->parent();
+  return whole->size();
 }
 
 ChunkPages::ChunkPages(Chunk chunk)
@@ -135,13 +136,12 @@ Result<std::shared_ptr<const ReadyPage>> ChunkPages::Load(
         loaded.rows,
         CountPageRows(static_cast<const parquet::DataPage&>(*loaded.page), *chunk_.column));
   }
-  auto ready = std::make_shared<const ReadyPage>(std::move(loaded));
-  const int64_t bytes = BytesOfPage(ready->page.get()) + kCacheEntryBytes;
-  if (cache_ == nullptr || bytes > cache_->budget() / kFewestCachedPages ||
-      (!IsDictionaryPage(*ready) && ready->rows.begun < kFewestSharingPieces * piece_rows_)) {
-    return ready;
-  }
-  return cache_->Put({file_, offset}, std::move(ready), bytes);
+  const int64_t bytes = BytesOfPage(loaded.page.get()) + kCacheEntryBytes;
+  loaded.is_shared =
+      cache_ != nullptr && bytes <= cache_->budget() / kFewestCachedPages &&
+      (IsDictionaryPage(loaded) || loaded.rows.begun >= kFewestSharingPieces * piece_rows_);
+  const auto ready = std::make_shared<const ReadyPage>(std::move(loaded));
+  return ready->is_shared ? cache_->Put({file_, offset}, ready, bytes) : ready;
 }
 
 Status ChunkPages::CheckAgainstTable(const Page& page) const {
@@ -177,7 +177,7 @@ Result<ChunkPages::Page> ChunkPages::Next() {
       return Status::Invalid("its pages hold more than its ", chunk_.rows, " rows");
     }
     Page page{std::static_pointer_cast<parquet::DataPage>(ready->page), start,
-              start.row + ready->rows.begun, ready->rows.continues};
+              start.row + ready->rows.begun, ready->rows.continues, ready->is_shared};
     position_.row = page.end_row;
     position_.values += page.data->num_values();
     if (table_) ARROW_RETURN_NOT_OK(CheckAgainstTable(page));

@@ -58,6 +58,7 @@ struct ReadyPage {
   std::shared_ptr<parquet::Page> page;
   int64_t end_offset = 0;
   PageRows rows;
+  bool is_shared = false;  ///< It is in a PageCache, and must not be changed.
 };
 
 /// For the pages that several pieces of a row group need, by their file and offset.
@@ -84,6 +85,7 @@ class ChunkPages {
     Position start;
     int64_t end_row = 0;
     bool continues = false;  ///< See PageRows.
+    bool is_shared = false;  ///< See ReadyPage.
   };
 
   explicit ChunkPages(Chunk chunk);

@@ -141,7 +141,7 @@ Result<int64_t> FlatColumn::Decode(int64_t count, uint8_t* validity, int64_t bit
   }
   if (!indexed_) {
     ARROW_ASSIGN_OR_RAISE(const auto bytes, TakePlain(present));
-    std::ranges::copy(bytes, values);
+    std::copy_n(bytes.data(), bytes.size(), values);
   } else if (!LookUp(indices_, present, dictionary_, kernels_, values)) {
     return Status::Invalid("a page's dictionary indices are damaged");
   }

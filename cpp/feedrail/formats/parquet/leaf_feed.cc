@@ -100,7 +100,7 @@ Result<bool> LeafFeed::Load() {
     page.end_row = std::min(page.end_row, options_.end);
     page.continues = false;
     ARROW_ASSIGN_OR_RAISE(page.data, SlicePage(*page.data, column, options_.begin - page.start.row,
-                                               page.end_row - page.start.row));
+                                               page.end_row - page.start.row, !page.is_shared));
   }
   if (options_.grain > 0) ARROW_RETURN_NOT_OK(Measure(entry));
   entries_.push_back(std::move(entry));
@@ -186,7 +186,8 @@ Result<std::shared_ptr<parquet::Page>> LeafFeed::NextPage() {
   if (!std::exchange(has_started_, true) && (row_ > entry.first_row || entry.page.continues)) {
     ARROW_ASSIGN_OR_RAISE(data,
                           SlicePage(*data, *pages_.chunk().column, row_ - entry.first_row,
-                                    std::min(entry.page.end_row, options_.end) - entry.first_row));
+                                    std::min(entry.page.end_row, options_.end) - entry.first_row,
+                                    !entry.page.is_shared));
   }
   ++given_;
   given_page_bytes_ = BytesOfPage(data.get());

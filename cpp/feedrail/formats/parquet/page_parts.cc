@@ -285,7 +285,8 @@ Result<PageRows> CountPageRows(const parquet::DataPage& page,
 }
 
 Result<DataPagePtr> SlicePage(const parquet::DataPage& page,
-                              const parquet::ColumnDescriptor& column, int64_t first, int64_t end) {
+                              const parquet::ColumnDescriptor& column, int64_t first, int64_t end,
+                              bool may_overwrite) {
   ARROW_ASSIGN_OR_RAISE(PageParts parts, PartsOf(page, column));
   const int16_t defined = column.max_definition_level();
   ARROW_ASSIGN_OR_RAISE(const int64_t before,
@@ -326,8 +327,15 @@ Result<DataPagePtr> SlicePage(const parquet::DataPage& page,
   }
   const int64_t size = std::ssize(runs) + std::ssize(values);
   if (size > INT32_MAX) return Status::Invalid("a page's values take ", size, " bytes");
-  ARROW_ASSIGN_OR_RAISE(const BufferPtr bytes, arrow::AllocateBuffer(size, CappedPool()));
-  std::ranges::copy(values, std::ranges::copy(runs, bytes->mutable_data()).out);
+  const int64_t room = encoded || values.empty() ? -1 : values.data() - page.data();
+  BufferPtr bytes;
+  if (may_overwrite && room >= std::ssize(runs)) {
+    bytes = arrow::SliceBuffer(page.buffer(), room - std::ssize(runs), size);
+  } else {
+    ARROW_ASSIGN_OR_RAISE(bytes, arrow::AllocateBuffer(size, CappedPool()));
+    std::copy_n(values.data(), values.size(), bytes->mutable_data() + runs.size());
+  }
+  std::copy_n(runs.data(), runs.size(), const_cast<char*>(bytes->data_as<char>()));
   return std::make_shared<parquet::DataPageV2>(bytes, levels, levels - present, end - first,
                                                encoding, definition_bytes, repetition_bytes, size);
 }

@@ -46,9 +46,11 @@ struct PageRows {
 Result<PageRows> CountPageRows(const parquet::DataPage& page,
                                const parquet::ColumnDescriptor& column);
 
-/// A page of the rows [first, end) among those that begin in `page`, in a buffer of its own.
+/// A page of the rows [first, end) among those that begin in `page`. With `may_overwrite` it can
+/// spoil `page`, and so need not copy plain values.
 Result<DataPagePtr> SlicePage(const parquet::DataPage& page,
-                              const parquet::ColumnDescriptor& column, int64_t first, int64_t end);
+                              const parquet::ColumnDescriptor& column, int64_t first, int64_t end,
+                              bool may_overwrite);
 
 /// What some consecutive values take when decoded, and the rows [first, end) that they belong to.
 struct Stretch {

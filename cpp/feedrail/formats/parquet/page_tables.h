@@ -26,6 +26,8 @@ class PageTables {
   Result<OfGroup> Get(const Footer& footer, const RowGroup& group, std::span<const int> leaves,
                       const ReadContext& context) const;
 
+  int64_t budget() const { return kept_.budget(); }
+
  private:
   struct Group {
     std::mutex mutex;  ///< Held while tables are found, so that each is found once.

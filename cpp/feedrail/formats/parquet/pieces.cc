@@ -18,7 +18,8 @@ constexpr double kAssumedCacheBytes = 32 << 20;
 /// then cut into parts of `kPartOfLargePage` times its size, if that brings them under the bound.
 constexpr double kLargePage = 6;
 constexpr double kPartOfLargePage = 3;
-/// Large pieces are read side by side, and each then holds the dictionaries.
+/// Large pieces are read side by side, and each then holds its pages and the dictionaries.
+constexpr double kLargestPageBytes = 16 << 20;
 constexpr double kLargePieceOverDictionaries = 4;
 /// The row groups that the first batch draws from, and the most that may be walked for it.
 constexpr double kGroupsInWindow = 128;
@@ -70,6 +71,7 @@ PagePieces::PagePieces(std::span<const RowGroup> groups, int64_t split_rows) : g
     Cut& cut = cuts_.emplace_back(Cut{pieces++});
     const Paging& paging = group.paging;
     if (group.rows == 0 || group.end - group.begin < group.rows ||
+        paging.page_bytes > kLargestPageBytes ||
         paging.walked_bytes * walked_groups > kMostWalkedBytes) {
       continue;
     }

@@ -215,7 +215,8 @@ class ParquetSource final : public Source {
           std::min({view.pieces->cache_bytes(), most_cache_bytes_,
                     kBlocksInPageCache * view.block_bytes.value_or(kBlockBytes)}));
       info.num_splits = view.pieces->size();
-      info.cache_bytes += view.cache->budget();
+      const int64_t tables = info.num_splits * info.stored_columns * int64_t{sizeof(pq::PageStart)};
+      info.cache_bytes += view.cache->budget() + std::min(tables, layout_.page_tables->budget());
     }
     return std::make_shared<ParquetSource>(std::move(view), std::move(info), most_cache_bytes_);
   }

@@ -23,7 +23,9 @@ def stored(bucket, tmp_path):
 
 
 def fetched(bucket):
-    return sum(request.range[1] - request.range[0] + 1 for request in bucket.gets())
+    return sum(
+        request.range[1] - request.range[0] + 1 for request in bucket.gets() if request.range
+    )
 
 
 def test_a_row_group_is_one_request_and_a_pruned_one_is_none(bucket, stored):

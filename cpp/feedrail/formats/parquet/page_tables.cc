@@ -6,6 +6,7 @@
 
 #include "feedrail/core/capped_pool.h"
 #include "feedrail/core/parallel.h"
+#include "feedrail/core/thread_pool.h"
 #include "feedrail/formats/index/numbers.h"
 #include "feedrail/formats/parquet/input.h"
 #include "feedrail/formats/parquet/page_table.h"
@@ -54,7 +55,12 @@ Result<PageTables::OfGroup> PageTables::Get(const Footer& footer, const RowGroup
   const Recent<Group>::Key key(group.file, group.index);
   std::shared_ptr<Group> kept = kept_.Find(key);
   if (!kept) kept = kept_.Put(key, std::make_shared<Group>(), kTableEntryBytes);
-  const std::scoped_lock lock(kept->mutex);
+  std::unique_lock lock(kept->mutex, std::try_to_lock);
+  if (!lock) {
+    // Its holder may be waiting for storage, and then needs a place in the pool to go on.
+    const ThreadPool::Waiting waiting;
+    lock.lock();
+  }
   std::vector<int> missing(leaves.begin(), leaves.end());
   std::erase_if(missing, [&](int leaf) { return kept->tables.contains(leaf); });
   if (!missing.empty()) {

@@ -32,6 +32,8 @@ constexpr int64_t kMostOvershoot = 2;
 constexpr int64_t kStretchesInBlock = 8;
 /// Larger pages would be decompressed again for so many blocks that reading would all but stop.
 constexpr int64_t kMostParkedBytes = int64_t{16} << 20;
+/// About what the objects take that a reader has of its own, and for each leaf that Arrow decodes.
+constexpr int64_t kReaderObjectBytes = int64_t{8} << 10;
 constexpr int64_t kLargeDictionaryBytes = int64_t{128} << 10;
 constexpr int64_t kMostGrowth = 2;  // of values decoded ahead, over their dictionary
 
@@ -278,7 +280,10 @@ class RowGroupReader final : public SplitReader {
     }
     ARROW_RETURN_NOT_OK(batch->Validate());
     column.level_bytes = std::max(column.level_bytes, LevelBytesOf(*batch->column_data(0)));
-    return batch->column(0);
+    // Arrow makes room for all the rest of a page, which a small block must not keep.
+    const bool is_small = group_.block_bytes < layout_->footers->ordering().block_bytes;
+    if (!is_small || column.has_dictionary_type) return batch->column(0);
+    return arrow::Concatenate({batch->column(0)}, CappedPool());
   }
 
   /// The same, as their writer meant them.
@@ -351,7 +356,7 @@ class RowGroupReader final : public SplitReader {
         continue;
       }
       int64_t count = block_end_ - row_;
-      held_bytes_ = 0;
+      held_bytes_ = kReaderObjectBytes * (1 + std::ssize(feeds_));
       for (int c = 0; c < schema_->num_fields(); ++c) {
         Column& column = columns_[c];
         if (column.stored < 0) continue;

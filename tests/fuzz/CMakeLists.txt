@@ -17,7 +17,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS
   ${engine}/operators/*.cc ${engine}/plan/*.cc ${engine}/stats/*.cc ${engine}/storage/*.cc)
 list(FILTER sources EXCLUDE REGEX "/buffer_pool\\.cc$")
 add_executable(fuzz entry.cc exact_pool.cc file_targets.cc index_target.cc
-  state_target.cc storage_target.cc
+  row_file_target.cc state_target.cc storage_target.cc
   ${sources})
 target_include_directories(fuzz PRIVATE ${root}/cpp)
 target_link_libraries(fuzz PRIVATE feedrail_arrow Threads::Threads feedrail_json feedrail_blosc)

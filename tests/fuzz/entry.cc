@@ -28,7 +28,7 @@ bool RunTFRecord(std::string_view input) {
   return of_payloads == kOfPayloads && tfrecord::fuzz::Run(input);
 }
 
-constexpr std::array<Target, 12> kTargets = {{
+constexpr std::array<Target, 13> kTargets = {{
     {"tfrecord", RunTFRecord<false>, tfrecord::fuzz::Seeds},
     {"example", RunTFRecord<true>, tfrecord::fuzz::Seeds},
     {"parquet", pq::fuzz::Run, pq::fuzz::Seeds},
@@ -39,6 +39,7 @@ constexpr std::array<Target, 12> kTargets = {{
     {.name = "npz", .run = RunNumPy},
     {.name = "text", .run = RunText, .has_numbers = true},
     {.name = "index", .run = RunIndex, .seeds = IndexSeeds},
+    {.name = "row_file", .run = RunRowFile, .seeds = RowFileSeeds},
     {.name = "state", .run = RunState, .seeds = StateSeeds, .has_numbers = true},
     {.name = "storage", .run = RunStorage, .seeds = StorageSeeds, .has_numbers = true},
 }};

@@ -26,10 +26,12 @@ bool RunTar(std::string_view input);
 bool RunNumPy(std::string_view input);
 bool RunText(std::string_view input);
 bool RunIndex(std::string_view input);
+bool RunRowFile(std::string_view input);
 bool RunState(std::string_view input);
 bool RunStorage(std::string_view input);
 
 std::vector<std::string> IndexSeeds();
+std::vector<std::string> RowFileSeeds();
 std::vector<std::string> StorageSeeds();
 
 /// States saved at several points of each plan that RunState knows.

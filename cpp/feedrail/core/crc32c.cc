@@ -1,5 +1,7 @@
 #include "feedrail/core/crc32c.h"
 
+#include <arrow/util/ubsan.h>
+
 #include <array>
 #include <bit>
 
@@ -10,7 +12,6 @@
 #include <wmmintrin.h>
 #elif defined(__aarch64__)
 #include <arm_acle.h>
-#include <arrow/util/ubsan.h>
 #endif
 
 namespace feedrail::internal {

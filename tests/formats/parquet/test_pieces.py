@@ -97,7 +97,7 @@ def stretches(ids, most):
     return len(set(np.asarray(ids) // most))
 
 
-@pytest.mark.ray_sample(4)
+@pytest.mark.ray_sample(every=4)
 @pytest.mark.parametrize("writer", WRITERS)
 def test_shuffled_rows_are_pyarrows(tmp_path, backend, writer):
     path = tmp_path / "a.parquet"

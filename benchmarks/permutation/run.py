@@ -30,7 +30,7 @@ MEMMAP = Contender("memmap on 2 threads", "benchmarks.permutation.with_memmap")
 HUGGING_FACE = Contender(
     "Hugging Face", "benchmarks.permutation.with_hugging_face", env={"HF_HUB_OFFLINE": "1"}
 )
-SETTINGS = {HUGGING_FACE: [{"form": "numpy"}, {"form": "arrow"}]}
+SETTINGS = {HUGGING_FACE.name: [{"form": "numpy"}, {"form": "arrow"}]}
 
 
 class Permutation:
@@ -66,7 +66,7 @@ class Permutation:
         trials = {}
         for peer in chosen(self.options, MEMMAP, HUGGING_FACE):
             folder = self.folder if peer is MEMMAP else self._input(peer, "arrow")[0]
-            for settings in SETTINGS.get(peer, [{}]):
+            for settings in SETTINGS.get(peer.name, [{}]):
                 trials[peer.name, str(settings)] = self._trial(peer, folder=folder, **settings)
         return trials
 

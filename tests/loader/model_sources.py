@@ -16,6 +16,7 @@ import feedrail as fr
 from formats.tfrecord.reference import example, frame
 
 SCHEMA = pa.schema({"id": pa.int64()})
+PADDED = SCHEMA.append(pa.field("padding", pa.string()))
 
 
 class Source(NamedTuple):
@@ -32,6 +33,7 @@ class Parts(NamedTuple):
     folder: object
     rng: object
     options: dict
+    padding: str  # for each row of a file, so that it is large enough to be cut and not counted
 
     @property
     def rows(self):
@@ -44,6 +46,12 @@ class Parts(NamedTuple):
             with pa.output_stream(self.folder / f"{number:03}{ending}") as file:
                 file.write(content(part))
         return self.folder
+
+    def table(self, numbers):
+        return pa.table([numbers, [self.padding] * len(numbers)], schema=PADDED)
+
+    def unpadded(self, dataset):
+        return Source(dataset.drop_columns("padding"), self.rows)
 
     def without_empty(self):
         """For formats in which a file without rows has no columns."""
@@ -92,18 +100,25 @@ def parquet(parts):
         "data_page_version": parts.rng.choice(["1.0", "2.0"]),
     }
     folder = parts.write(
-        ".parquet", lambda part: _saved(lambda to: pq.write_table(_table(part), to, **layout))
+        ".parquet", lambda part: _saved(lambda to: pq.write_table(parts.table(part), to, **layout))
     )
-    return Source(fr.read_parquet(folder, **parts.with_cut()), parts.rows)
+    return parts.unpadded(fr.read_parquet(folder, **parts.with_cut()))
+
+
+def tfrecords(parts):
+    def content(part):
+        """By our own writer, since the reference's checksums are slow."""
+        scratch = parts.folder.with_name(f"{parts.folder.name} scratch")
+        table = fr.from_arrow(parts.table(part)).with_options(backend="local")
+        table.write_tfrecords(scratch, mode="overwrite")
+        return b"".join(file.read_bytes() for file in sorted(scratch.iterdir()))
+
+    folder = parts.write(parts.rng.choice([".tfrecords", ".tfrecords", ".gz"]), content)
+    return parts.unpadded(fr.read_tfrecords(folder, schema=PADDED, **parts.with_cut()))
 
 
 def _records(part):
     return frame(*(example(id=[n]) for n in part))
-
-
-def tfrecords(parts):
-    folder = parts.write(parts.rng.choice([".tfrecords", ".tfrecords", ".gz"]), _records)
-    return Source(fr.read_tfrecords(folder, schema=SCHEMA, **parts.with_cut()), parts.rows)
 
 
 def damaged_tfrecords(parts):
@@ -125,14 +140,18 @@ def damaged_tfrecords(parts):
 
 def csv(parts):
     ending = parts.rng.choice([".csv", ".csv", ".csv.gz"])
-    folder = parts.write(ending, lambda part: _lines(["id", *part]))
-    return Source(fr.read_csv(folder, schema=SCHEMA, **parts.with_cut()), parts.rows)
+    folder = parts.write(
+        ending, lambda part: _lines(["id,padding", *(f"{n},{parts.padding}" for n in part)])
+    )
+    return parts.unpadded(fr.read_csv(folder, schema=PADDED, **parts.with_cut()))
 
 
 def json_lines(parts):
     ending = parts.rng.choice([".jsonl", ".jsonl", ".jsonl.zst"])
-    folder = parts.write(ending, lambda part: _lines(json.dumps({"id": n}) for n in part))
-    return Source(fr.read_json(folder, schema=SCHEMA, **parts.with_cut()), parts.rows)
+    folder = parts.write(
+        ending, lambda part: _lines(map(json.dumps, parts.table(part).to_pylist()))
+    )
+    return parts.unpadded(fr.read_json(folder, schema=PADDED, **parts.with_cut()))
 
 
 def text(parts):
@@ -144,16 +163,17 @@ def tar(parts):
     def save(part, to):
         with tarfile.open(fileobj=to, mode="w") as archive:
             for n in part:
-                member = tarfile.TarInfo(f"{n:07}.cls")
-                member.size = len(str(n))
-                archive.addfile(member, io.BytesIO(str(n).encode()))
+                for ending, content in (("cls", str(n)), ("txt", parts.padding)):
+                    member = tarfile.TarInfo(f"{n:07}.{ending}")
+                    member.size = len(content)
+                    archive.addfile(member, io.BytesIO(content.encode()))
 
     if not parts.rows:
         return tables(parts)
     ending = parts.rng.choice([".tar", ".tar", ".tar.gz"])
     folder = parts.without_empty().write(ending, lambda part: _saved(lambda to: save(part, to)))
     dataset = fr.read_webdataset(folder, **parts.with_cut())
-    dataset = dataset.rename_columns({"cls": "id"}).drop_columns(["__key__", "__url__"])
+    dataset = dataset.rename_columns({"cls": "id"}).drop_columns(["__key__", "__url__", "txt"])
     return Source(dataset, parts.rows)
 
 
@@ -222,8 +242,10 @@ def random_source(rng, folder, first):
     edges = itertools.accumulate(sizes, initial=first)
     numbers = [list(range(start, end)) for start, end in itertools.pairwise(edges)]
     kind, has_row_ids = rng.choice(KINDS), rng.random() < ROW_ID_SHARE
-    print(f"{kind.__name__} of {sizes} rows from {first}{', with row ids' * has_row_ids}")
-    source = kind(Parts(numbers, folder, rng, {"include_row_ids": True} if has_row_ids else {}))
+    width = min(rng.choice([2, 2, 2, 2000, 2000, 60_000]), 6_000_000 // max(1, sum(sizes)))
+    options = {"include_row_ids": True} if has_row_ids else {}
+    print(f"{kind.__name__} of {sizes} rows from {first}, padded by {width}, {options}")
+    source = kind(Parts(numbers, folder, rng, options, rng.randbytes(width // 2).hex()))
     if not has_row_ids:
         return source
     # A wrong row id gives a number that no source has.

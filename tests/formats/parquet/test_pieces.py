@@ -117,6 +117,32 @@ def test_a_row_group_is_entered_at_any_row(tmp_path, writer):
     assert pa.concat_tables(shards).equals(expected)
 
 
+@pytest.mark.parametrize("ordering", [1, 2])
+def test_lists_that_run_on_into_later_pages_stay_whole(tmp_path, ordering):
+    """Older writers made such pages. Here, the rows' starts are moved about in lists of two."""
+    path, rows = tmp_path / "a.parquet", 3200
+    lists = pa.ListArray.from_arrays(np.arange(rows + 1) * 2, np.arange(2 * rows))
+    pages = {"max_rows_per_page": 32, "data_page_version": "1.0", "use_dictionary": False}
+    pq.write_table(pa.table({"id": np.arange(rows), "x": lists}), path, compression="none", **pages)
+    levels = np.ones(2 * rows, "u1")
+    places = np.r_[1:1000, 1300 : 2 * rows]  # One list spans several pages.
+    levels[[0, *np.random.default_rng(0).choice(places, rows - 1, replace=False)]] = 0
+    content, *later = path.read_bytes().split(b"\x11" + b"\xaa" * 8)
+    for run, rest in zip(np.packbits(levels, bitorder="little").reshape(-1, 8), later, strict=True):
+        content += b"\x11" + run.tobytes() + rest
+    path.write_bytes(content)
+    expected = pq.read_table(path)
+    assert pc.max(pc.list_value_length(expected["x"])).as_py() > 300
+    for dataset in (
+        fr.read_parquet(path, override_num_blocks=400),
+        fr.read_parquet(path).shuffle(seed=0, window=1000),
+    ):
+        for limit in "64KiB", "1GiB":
+            limited = dataset.with_options(memory_limit=limit)
+            found = limited._then("with_options", ordering=ordering).to_arrow()
+            assert found.sort_by("id").equals(expected)
+
+
 def write_sorted(path, rows=16_384, **options):
     """One row group, in pages of 256 rows of 1 KiB."""
     blobs = pa.py_buffer(np.random.default_rng(0).bytes(rows << 10))

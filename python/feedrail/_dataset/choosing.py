@@ -48,7 +48,7 @@ class Choosing(Planned):
             seed: None means the plan's seed.
         """
         if _is_number(rate):
-            return self._then("sample", rate=float(rate), seed=seed)  # type: ignore[arg-type]
+            return self._then("sample", rate=float(rate), seed=seed)
         from pyarrow.compute import Expression
 
         if not isinstance(rate, Expression):

@@ -21,7 +21,7 @@ class PyCall {
   int threads() const { return Live().threads; }
   /// The bytes of rows at which a row function hands over a part.
   int64_t part_bytes() const {
-    return Live().ordering->cuts_by_bytes ? Live().ordering->block_bytes : INT64_MAX;
+    return Live().ordering->cuts_by_bytes ? Live().block_bytes : INT64_MAX;
   }
   bool cancelled() const { return Live().cancellation->cancelled(); }
 

@@ -25,10 +25,11 @@ auto RunJob(const Plan& plan, RankPair rank, const StatsSlotPtr& slot, const Wor
 }
 
 /// Calls a method of an object that may be gone, with the GIL held.
-Result<nb::object> CallHost(const WeakCallable& host, const char* method, nb::handle argument) {
+Result<nb::object> CallHost(const WeakCallable& host, const char* method,
+                            const auto&... arguments) {
   const nb::object alive = host.Get();
   if (alive.is_none()) return Status::Cancelled("the dataset is gone.");
-  return CallPython(alive.attr(method), {argument});
+  return CallPython(alive.attr(method), {arguments...});
 }
 
 /// `host.watch(stats)` returns a function to call at the end. Progress is not worth a failure.
@@ -51,8 +52,15 @@ Slot CacheSourceOf(nb::handle host, const Plan& plan, const nb::bytes& folder,
       return nb::cast<Plan>(given);
     });
   };
-  return Slot(std::make_shared<OpenSource>(MakeCacheSource(
-      {plan_of, plan.scope().options.seed, FromBytes(folder), FromBytes(key), ObserverOf(host)})));
+  const auto arguments = [host = WeakCallable(host)] {
+    return InPython([&]() -> Result<std::string> {
+      ARROW_ASSIGN_OR_RAISE(const nb::object given, CallHost(host, "arguments"));
+      return nb::cast<std::string>(given);
+    });
+  };
+  return Slot(std::make_shared<OpenSource>(
+      MakeCacheSource(plan, {plan_of, plan.scope().options.seed, FromBytes(folder), FromBytes(key),
+                             ObserverOf(host), arguments})));
 }
 
 }  // namespace
@@ -63,7 +71,7 @@ void BindJobs(nb::module_& m) {
       [](nb::handle host) { return Slot(std::make_shared<StagingObserver>(ObserverOf(host))); },
       "host"_a, "It refers to `host` weakly.");
   m.def("cache_source", CacheSourceOf, "host"_a, "plan"_a, "folder"_a, "key"_a,
-        "It refers to `host` weakly, and takes only the seed of `plan`.");
+        "It refers to `host` weakly, which gives it the plan to run.");
   const nb::class_<Sink> sink(m, "Sink");
   m.def(
       "sink",

@@ -20,6 +20,7 @@ def read_records(
     storage_options: Mapping[str, Any] | None = None,
     filesystem: Any = None,
     include_paths: bool = False,
+    include_row_ids: bool = False,
     on_error: Literal["raise", "skip"] = "raise",
     max_errors: int | None = 100,
     override_num_blocks: int | None = None,

@@ -1,7 +1,11 @@
 // Runs every test, or those whose name contains the first argument.
 
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdio>
+#include <cstdlib>
+#include <filesystem>
 #include <stdexcept>
 #include <string_view>
 #include <utility>
@@ -36,6 +40,10 @@ void Fail(const char* file, int line, const std::string& message, bool fatal) {
 
 int main(int argc, char** argv) {
   using feedrail::test::current_failed;
+  // Indexes of the tests' files do not belong in the user's cache.
+  const auto caches =
+      std::filesystem::temp_directory_path() / ("feedrail-caches-" + std::to_string(getpid()));
+  setenv("XDG_CACHE_HOME", caches.c_str(), 1);
   int passed = 0;
   int failed = 0;
   for (const auto& [name, body] : feedrail::test::Tests()) {
@@ -50,6 +58,8 @@ int main(int argc, char** argv) {
     if (current_failed) std::printf("FAILED: %s\n", name);
     ++(current_failed ? failed : passed);
   }
+  std::error_code ignored;
+  std::filesystem::remove_all(caches, ignored);
   std::printf("%d passed, %d failed\n", passed, failed);
   return failed == 0 && passed > 0 ? 0 : 1;
 }

@@ -46,6 +46,44 @@ def test_hundreds_of_inputs_stay_within_the_limit(folder, plan, read):
     assert_bounded(source, folder / f"rows.{extension}", limit=256, batch_size=256, batches=8)
 
 
+@pytest.mark.parametrize(("datasets", "side"), [(2, 224), (20, 224), (200, 100)])
+def test_a_mix_of_rows_that_functions_enlarge_stays_within_the_limit(datasets, side):
+    source = f"""
+import numpy as np
+images = fr.range(10**5).map(lambda row: {{"x": np.ones(({side}, {side}, 3), "f4")}})
+dataset = fr.mix([images] * {datasets}, [1] * {datasets})
+"""
+    assert_bounded(source, limit=128, batch_size=4, batches=100)
+
+
+def test_a_mix_that_cuts_its_rounds_resumes_and_seeks_to_the_same_draws():
+    def enlarge(row):
+        return {"id": row["id"], "x": np.zeros(2**17 + row["id"] % 7, "u1")}
+
+    def draw(row):
+        return {"id": row["id"], "draw": fr.rng().integers(2**40)}
+
+    parts = [fr.range(90), fr.range(900).map(lambda row: {"id": row["id"] + 1000})]
+    mixed = fr.mix([part.map(enlarge) for part in parts], [1, 1]).map(draw)
+
+    def rows(batches):
+        return [(list(batch["id"]), list(batch["draw"])) for batch in batches]
+
+    def new_loader():
+        return mixed.shard(1, 2).iter_batches(batch_size=25)
+
+    loader, whole, states = new_loader(), [], []
+    for batch in loader:
+        whole += rows([batch])
+        states.append(loader.state_dict())
+    assert len({n for ids, _ in whole for n in ids}) == 495
+    for done in (1, 3, 4, 5, 12):
+        resumed, sought = new_loader(), new_loader()
+        resumed.load_state_dict(states[done - 1])
+        sought.seek(done)
+        assert rows(resumed) == rows(sought) == whole[done:]
+
+
 def test_inputs_that_cannot_fit_name_the_limit_that_they_need():
     rows = fr.range_tensor(3000, shape=(1000,))
     dataset = fr.mix([rows.shuffle(n, window=1000) for n in range(20)], [1] * 20)

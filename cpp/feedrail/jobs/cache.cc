@@ -12,7 +12,6 @@
 #include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
-namespace {
 
 class CachedPlan {
  public:
@@ -98,8 +97,9 @@ class CachedPlan {
     };
     staging.observer = request_.observer;
     staging.folder = request_.folder;
-    staging.name = {HashText(request_.key, identity.plan),
-                    HashText(request_.key, identity.content)};
+    ARROW_ASSIGN_OR_RAISE(const std::string arguments, request_.arguments());
+    const std::string key = request_.key + arguments;
+    staging.name = {HashText(key, identity.plan), HashText(key, identity.content)};
     staging.is_users_folder = true;
     return found;
   }
@@ -110,15 +110,14 @@ class CachedPlan {
   Opened opened_;
 };
 
-/// An OpenSource that can be told from others.
-struct CacheOpener {
-  std::shared_ptr<CachedPlan> cache;
+Result<SourcePtr> CacheOpener::operator()(const OpenContext& context) const {
+  return cache->Open(context);
+}
 
-  Result<SourcePtr> operator()(const OpenContext& context) const { return cache->Open(context); }
-};
+namespace {
 
 const CachedPlan* CacheOf(const SourceOptions* source) {
-  const auto* opener = source != nullptr ? source->open->target<CacheOpener>() : nullptr;
+  const CacheOpener* opener = CacheOpener::Of(source);
   return opener != nullptr ? opener->cache.get() : nullptr;
 }
 
@@ -162,8 +161,8 @@ Result<Plan> WithStepsReplaced(const Plan& plan, const PlanReplacer& replace) {
 
 }  // namespace
 
-OpenSource MakeCacheSource(CacheRequest request) {
-  return CacheOpener{std::make_shared<CachedPlan>(std::move(request))};
+OpenSource MakeCacheSource(Plan plan, CacheRequest request) {
+  return CacheOpener{std::move(plan), std::make_shared<CachedPlan>(std::move(request))};
 }
 
 std::optional<uint64_t> EntryOfCache(const SourceOptions& source) {

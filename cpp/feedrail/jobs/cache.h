@@ -20,10 +20,12 @@ struct CacheRequest {
   std::string folder;
   std::string key;
   StagingObserver observer;
+  /// Stands for the arguments of the plan's functions, as they are when the rows are first needed.
+  std::function<Result<std::string>()> arguments;
 };
 
-/// For SourceOptions that are named kCacheSourceName, and in memory. Opening it may run the plan.
-OpenSource MakeCacheSource(CacheRequest request);
+/// For SourceOptions that are in memory. Opening it may run the plan, as the request then gives it.
+OpenSource MakeCacheSource(Plan plan, CacheRequest request);
 
 /// Identifies the rows of a cache that has been opened. Nothing for any other source.
 std::optional<uint64_t> EntryOfCache(const SourceOptions& source);

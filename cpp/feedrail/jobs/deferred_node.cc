@@ -65,14 +65,10 @@ Result<NodePtr> DeferredNode::NodeOver(const OpenSource& open) const {
       Scan::Make({.source = source, .schema = info.schema, .ordering = settings_.ordering}, {},
                  context));
   const ScanVariant variant{.block_bytes = required_.BlockBytes()};
-  SourceSetup setup{.step = {scan->With(variant), reader_, {}, position_key_, 0, variant},
-                    .shape = required_.Shape(info.estimated_rows, false),
-                    .executor = LocalExecutor()};
-  if (!settings_.ordering->draws_pieces) return MakeReleasedSourceNode(std::move(setup));
-  const bool is_cut = required_.function_rows > 0 || required_.enlarged_rows != kEndless;
-  const SizeEstimate size{info.estimated_rows, info.estimated_row_bytes};
-  setup.shape = {.grid = is_cut ? required_.CellRows(size, false) : 0};
-  return MakePieceNode(std::move(setup));
+  return MakePieceNode(
+      {.step = {scan->With(variant), reader_, {}, position_key_, 0, variant},
+       .shape = required_.PieceShape({info.estimated_rows, info.estimated_row_bytes}, false, false),
+       .executor = LocalExecutor()});
 }
 
 }  // namespace feedrail::internal

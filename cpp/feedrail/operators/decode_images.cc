@@ -230,7 +230,7 @@ class ImageDecoding final : public Function {
             : rows;
     for (int64_t row = 0; row < rows;) {
       ARROW_RETURN_NOT_OK(call.flush());
-      TensorBuilder builder(options_, std::min(piece_rows, rows - row), call.ordering->block_bytes);
+      TensorBuilder builder(options_, std::min(piece_rows, rows - row), call.block_bytes);
       std::vector<RowRef> kept;
       for (; row < rows && !builder.is_full(); ++row) {
         ARROW_RETURN_NOT_OK(call.cancellation->Check());

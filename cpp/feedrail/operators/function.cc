@@ -93,14 +93,15 @@ Result<BatchPtr> FunctionOperator::Apply(BatchPtr input, const OperatorContext& 
             .has_full_block = [&] { return collector.HasFullBlock(); },
             .threads = context.threads,
             .limits = context.limits,
-            .ordering = context.ordering};
+            .ordering = context.ordering,
+            .block_bytes = context.block_bytes};
   call.yield_borrowed = [&](const BatchPtr& part, const BatchPtr& given) -> Status {
     ARROW_ASSIGN_OR_RAISE(const BatchPtr typed, declared(part));
     return collector.AddBorrowed(typed, given);
   };
   const int64_t rows = input->num_rows();
   std::optional<CallSizer> sizer;
-  if (options_.sizes_calls) sizer.emplace(*input, context.ordering->block_bytes);
+  if (options_.sizes_calls) sizer.emplace(*input, context.block_bytes);
   for (int64_t row = 0; row < rows;) {
     ARROW_RETURN_NOT_OK(collector.Flush());
     ARROW_RETURN_NOT_OK(context.cancellation->Check());

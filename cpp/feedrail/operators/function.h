@@ -27,6 +27,7 @@ struct Call {
   int threads = 1;                       ///< How many calls may run at once.
   Limits limits;
   const OrderingPolicy* ordering = &CurrentOrdering();
+  int64_t block_bytes = ordering->block_bytes;  ///< What a block of the result aims for.
 };
 
 /// The user's code, wherever it runs. Called from several threads unless its concurrency is 1.

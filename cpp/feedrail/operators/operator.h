@@ -24,6 +24,7 @@ struct OperatorContext {
   int threads = 1;  ///< How many blocks the operator may be given at once.
   Limits limits;
   const OrderingPolicy* ordering = &CurrentOrdering();
+  int64_t block_bytes = ordering->block_bytes;  ///< What a block of its output aims for.
 };
 
 class Operator;

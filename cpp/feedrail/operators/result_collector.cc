@@ -92,7 +92,7 @@ Status ResultCollector::Add(BatchPtr part) {
     return {};
   }
   const int64_t bytes = BytesOf(*part);
-  if (IsFull() || (count_ > 0 && !HasSliver() && bytes_ + bytes > 2 * ordering_.block_bytes)) {
+  if (IsFull() || (count_ > 0 && !HasSliver() && bytes_ + bytes > 2 * context_.block_bytes)) {
     ARROW_RETURN_NOT_OK(Emit());
   }
   Count(part->num_rows(), bytes);
@@ -123,12 +123,12 @@ Result<BatchPtr> ResultCollector::Take() {
 
 bool ResultCollector::IsFull() const {
   return count_ >= ordering_.functions.most_joined_results ||
-         (ordering_.cuts_by_bytes && bytes_ >= ordering_.block_bytes);
+         (ordering_.cuts_by_bytes && bytes_ >= context_.block_bytes);
 }
 
 /// Whether all that waits is one part which is too small to be a block.
 bool ResultCollector::HasSliver() const {
-  return ordering_.cuts_by_bytes && count_ == 1 && bytes_ * kSliversInBlock < ordering_.block_bytes;
+  return ordering_.cuts_by_bytes && count_ == 1 && bytes_ * kSliversInBlock < context_.block_bytes;
 }
 
 void ResultCollector::Count(int64_t rows, int64_t bytes) {

@@ -180,7 +180,7 @@ class SampleOperator final : public Operator {
     ARROW_ASSIGN_OR_RAISE(values,
                           arrow::compute::Cast(*values, arrow::float64(),
                                                arrow::compute::CastOptions::Unsafe(), &context));
-    const auto rates = std::static_pointer_cast<arrow::DoubleArray>(values);
+    auto rates = std::static_pointer_cast<arrow::DoubleArray>(values);
     if (rates->null_count() > 0) {
       return DataError("the rate ", formula_->text(),
                        " is null for a row. Give such rows a rate, with fill_null or pc.coalesce.");

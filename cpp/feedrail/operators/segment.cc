@@ -40,7 +40,8 @@ class StepRun {
         },
         context_.threads,
         context_.limits,
-        context_.ordering};
+        context_.ordering,
+        step_.block_bytes};
     auto output = step_.op->Apply(std::move(input), context);
     ARROW_RETURN_NOT_OK(failure_);
     if (!output.ok()) {

@@ -22,6 +22,7 @@ struct SegmentStep {
   std::optional<std::vector<std::string>> keep;
   /// Its input was cut to a row count that is meant for its output.
   bool count_is_promised = false;
+  int64_t block_bytes = CurrentOrdering().block_bytes;  ///< What a block of its output aims for.
 };
 
 /// Rows on their way through a segment. `key` follows from the source position alone.

@@ -53,10 +53,14 @@ bool HasLimitPerRank(const Plan& plan) {
          std::ranges::any_of(plan.root().inputs, HasLimitPerRank);
 }
 
+bool ReadsCache(const Plan& plan) {
+  return CacheOpener::Of(plan.root().as<SourceOptions>()) != nullptr ||
+         std::ranges::any_of(plan.root().inputs, ReadsCache);
+}
+
 bool IsCheapToPreview(const Plan& plan) {
   const PlanNode& node = plan.root();
-  const auto* source = node.as<SourceOptions>();
-  if (source != nullptr && source->name == kCacheSourceName) return false;
+  if (CacheOpener::Of(node.as<SourceOptions>()) != nullptr) return false;
   if (node.step && (node.step->info().runs_user_code || node.step->properties().draws_order ||
                     node.step->properties().count > CountEffect::kComputable)) {
     return false;

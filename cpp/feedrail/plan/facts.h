@@ -24,6 +24,8 @@ bool HasSeveralRuns(const Plan& plan);
 /// Whether a step takes the first rows of each rank, so that its rows depend on the world size.
 bool HasLimitPerRank(const Plan& plan);
 
+bool ReadsCache(const Plan& plan);
+
 /// Whether its first rows cost a block at most, and call nothing of the user's.
 bool IsCheapToPreview(const Plan& plan);
 

@@ -3,6 +3,7 @@
 #include "feedrail/operators/expression.h"
 #include "feedrail/operators/key_split.h"
 #include "feedrail/plan/plan.h"
+#include "feedrail/plan/random_access.h"
 
 namespace feedrail::internal {
 namespace {
@@ -29,7 +30,9 @@ int EarlierKeySplits(const std::vector<Plan>& inputs, const std::vector<std::str
     const bool is_alike = split != nullptr && split->seed == seed && split->by == by;
     std::vector<std::string> before = by;
     for (std::string& name : before) name = KeyNameBefore(node, name);
-    most = std::max(most, EarlierKeySplits(node.inputs, before, seed) + (is_alike ? 1 : 0));
+    const CacheOpener* cache = CacheOpener::Of(node.as<SourceOptions>());
+    const std::vector<Plan> below = cache != nullptr ? std::vector{cache->plan} : node.inputs;
+    most = std::max(most, EarlierKeySplits(below, before, seed) + (is_alike ? 1 : 0));
   }
   return most;
 }

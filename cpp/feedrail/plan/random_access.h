@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "feedrail/operators/step.h"
+#include "feedrail/plan/plan.h"
+#include "feedrail/plan/read.h"
 
 namespace feedrail::internal {
 
@@ -33,7 +35,19 @@ struct TakeRowsOptions {
 extern const StepType kPermuteStep;
 extern const StepType kTakeRowsStep;
 
-/// The SourceOptions::name of a cache's source.
-constexpr std::string_view kCacheSourceName = "cache";
+class CachedPlan;
+
+/// The OpenSource of a cache.
+struct CacheOpener {
+  Plan plan;  ///< Whose rows it holds.
+  std::shared_ptr<CachedPlan> cache;
+
+  Result<SourcePtr> operator()(const OpenContext& context) const;
+
+  /// Null for any other source, and for none.
+  static const CacheOpener* Of(const SourceOptions* source) {
+    return source != nullptr ? source->open->target<CacheOpener>() : nullptr;
+  }
+};
 
 }  // namespace feedrail::internal

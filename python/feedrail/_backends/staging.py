@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from .. import _core
+from .._functions.arguments import current_digest_of_arguments
 from .._plan.planned import Planned, Portable
 from .._plan.tables import InMemory
 from .._report.progress import Bar, is_wanted
@@ -36,9 +37,12 @@ class Cache(Staging, InMemory):
 
     _label = "caching"
 
-    def __init__(self, dataset: Planned, folder: str, key: str) -> None:
+    def __init__(
+        self, dataset: Planned, folder: str, key: str, arguments: str | None = None
+    ) -> None:
         super().__init__()
         self._dataset, self._folder, self._key = dataset, folder, key
+        self._arguments = arguments
         self._plan = dataset._plan
         self._backend: str | None = None
         self._slot = _core.cache_source(
@@ -63,5 +67,8 @@ class Cache(Staging, InMemory):
             return self._plan
         return on_backend(self._backend or self._dataset._backend(), self._dataset, self._plan)
 
+    def arguments(self) -> str:
+        return self._arguments or current_digest_of_arguments(self._dataset)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Cache, (self._dataset, self._folder, self._key)
+        return Cache, (self._dataset, self._folder, self._key, self.arguments())

@@ -21,6 +21,7 @@ class Arguments:
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.digests = {name: digest(value) for name, value in values.items()}
+        self._values = dict(values)
         self._unchanged = dict(values)
         self._settled = set(values)
         self._next_look = 0.0
@@ -28,6 +29,8 @@ class Arguments:
     @classmethod
     def of(cls, function: Function, others: Mapping[str, Any] | None = None) -> Self:
         values = dict(others or {})
+        if function.batch_format != "numpy":
+            values["batch_format"] = function.batch_format
 
         def add(name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
             values.update({f"{name}args[{place}]": value for place, value in enumerate(args)})
@@ -60,8 +63,12 @@ class Arguments:
             name: each if name in self._settled else None for name, each in self.digests.items()
         }
 
+    def current_digest(self) -> str:
+        """Of the values as they are now, and in far more depth."""
+        return digest(self._values, thorough=True)
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_unchanged": {}, "_next_look": 0.0}
+        return vars(self) | {"_values": {}, "_unchanged": {}, "_next_look": 0.0}
 
 
 class UserCode(Portable):
@@ -82,3 +89,7 @@ def user_code_of(dataset: Planned) -> list[UserCode]:
 def digest_of_arguments(dataset: Planned) -> str:
     """Of all that its functions are given and read. The engine's fingerprint leaves that out."""
     return digest([(each.arguments.digests, digest(each.data())) for each in user_code_of(dataset)])
+
+
+def current_digest_of_arguments(dataset: Planned) -> str:
+    return digest([each.arguments.current_digest() for each in user_code_of(dataset)])

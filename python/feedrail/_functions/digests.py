@@ -22,6 +22,7 @@ from .._conversion.snapshots import as_tensor
 
 # The effort for one value, in plain values such as numbers. What is larger is sampled.
 _EFFORT = 1 << 18
+_THOROUGH_EFFORT = 1 << 26
 _BYTES_IN_UNIT = 256
 _UNITS_IN_OBJECT = 16
 _DEEPEST = 24
@@ -44,9 +45,9 @@ _ADDRESS_IN_TEXT = re.compile(r" at 0x[0-9a-f]+")
 _ADDRESSES = range(1 << 46, 1 << 48)
 
 
-def digest(value: Any) -> str:
+def digest(value: Any, *, thorough: bool = False) -> str:
     """Equal for equal values. Functions and classes count by their names alone."""
-    return _Walk().of(value, _EFFORT).hex()
+    return _Walk().of(value, _THOROUGH_EFFORT if thorough else _EFFORT).hex()
 
 
 def _hash(*parts: bytes | str) -> bytes:

@@ -47,6 +47,7 @@ def records():
 
 
 def command_line():
+    corpus()
     rows().select_columns("label").write_parquet("data/train")
     save("logs/a.jsonl.gz", gzip.compress(EVENT.encode()))
     save("logs/a.json", EVENT)
@@ -103,6 +104,10 @@ def in_a_bucket():
     clicks().write_parquet("bucket/clicks")
 
 
+def corpus():
+    save("bucket/corpus/a.jsonl", EVENT)
+
+
 def text_files():
     save("sales/a.csv", "id,price\n1,2.5\n")
     save("export.csv", "day;price\n01.03.2024;2,5\n")
@@ -133,6 +138,7 @@ def zarr_store():
 SETTINGS = {
     "command-line.md": command_line,
     "images-and-arrays.md": images_and_arrays,
+    "index.md": corpus,
     "parquet.md": parquet,
     "pytorch.md": pytorch,
     "ray-training.md": in_a_bucket,

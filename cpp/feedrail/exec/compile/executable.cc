@@ -61,8 +61,7 @@ int64_t UsualBlockRows(const Bound& root, const OrderingPolicy& ordering) {
   const int64_t row_bytes = EstimateSize(root).row_bytes;
   const int64_t few = ordering.functions.usual_rows;
   const int64_t rows = row_bytes > 0 ? std::max<int64_t>(1, ordering.block_bytes / row_bytes) : few;
-  const auto is_users = [](const Bound& bound) { return bound.node->step->info().runs_user_code; };
-  return root.Any(is_users) ? std::min(rows, few) : rows;
+  return RunsUserCode(root) ? std::min(rows, few) : rows;
 }
 
 void AddSharding(Executable& plan, const Sharding& sharding, const Bound& root,

@@ -59,9 +59,8 @@ struct NodeMaker {
                                                         sharding->streams.value_or(0))));
     }
     if (required.shuffled_splits) variant.shuffle_key = required.order.key;
-    if (required.BlockBytes() < settings.ordering->block_bytes) {
-      variant.block_bytes = required.BlockBytes();
-    }
+    const int64_t block_bytes = required.SourceBlockBytes(EstimateSize(bound));
+    if (block_bytes < settings.ordering->block_bytes) variant.block_bytes = block_bytes;
     SourceSetup setup{SourceStepFor(bound, settings.seed, variant),
                       required.order,
                       required.Shape(rows, info.splits_are_chosen),
@@ -72,18 +71,16 @@ struct NodeMaker {
     if (!settings.ordering->draws_pieces) return MakeReleasedSourceNode(std::move(setup));
 
     const bool may_make_up = MayMakeUp(setup.step.errors);
-    const bool is_cut =
-        may_make_up || required.function_rows > 0 || required.enlarged_rows != kEndless;
-    setup.shape = {.grid =
-                       is_cut ? required.CellRows(EstimateSize(bound), info.splits_are_chosen) : 0};
+    setup.shape = required.PieceShape(EstimateSize(bound), info.splits_are_chosen, may_make_up);
     NodePtr node = MakePieceNode(std::move(setup));
     return may_make_up ? MakeTransformNode({node}, *ExecutorOf(bound), bound.id, true) : node;
   }
 
   NodePtr MakeTransform(const Bound& bound, BlockRequirements required) const {
-    const OperatorChain chain = ChainEndingAt(bound, settings.seed, *settings.ordering);
+    OperatorChain chain = ChainEndingAt(bound, settings.seed, *settings.ordering);
     bool may_make_up = false;
     for (size_t i = chain.steps.size(); i > 0; --i) {
+      chain.steps[i - 1].block_bytes = required.BlockBytes();
       required.PassThrough(*chain.steps[i - 1].op);
       const FunctionOptions* function = FunctionOptionsOf(*chain.steps[i - 1].op);
       may_make_up = may_make_up || (function != nullptr && MayMakeUp(function->errors));

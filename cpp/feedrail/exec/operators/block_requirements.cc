@@ -28,6 +28,10 @@ SizeEstimate EstimateSize(const Bound& bound) {
   return size;
 }
 
+bool RunsUserCode(const Bound& bound) {
+  return bound.Any([](const Bound& each) { return each.node->step->info().runs_user_code; });
+}
+
 bool RunsForEver(const Bound& bound) {
   if (bound.as<LimitOptions>() != nullptr) return false;
   const auto* repeat = bound.as<RepeatOptions>();
@@ -59,6 +63,19 @@ int64_t BlockRequirements::BlockBytes() const {
   return std::min(
       ordering->block_bytes,
       std::max(ordering->block_bytes * shuffle.shared_blocks / sharers, shuffle.smallest_block));
+}
+
+int64_t BlockRequirements::SourceBlockBytes(SizeEstimate size) const {
+  if (!ordering->draws_pieces || !Interleaves(size.rows) || whole_turns) return BlockBytes();
+  const int64_t usual = ordering->block_bytes;
+  const int64_t turn_bytes = std::min(TurnRows(), usual) * std::min(size.row_bytes, usual);
+  return std::min(BlockBytes(), std::max(turn_bytes / 2, usual / 4));
+}
+
+BlockShape BlockRequirements::PieceShape(SizeEstimate size, bool splits_are_chosen,
+                                         bool makes_up_skips) const {
+  const bool is_cut = makes_up_skips || function_rows > 0 || enlarged_rows != kEndless;
+  return {.grid = is_cut ? CellRows(size, splits_are_chosen) : 0};
 }
 
 int64_t BlockRequirements::CellRows(SizeEstimate size, bool splits_are_chosen) const {
@@ -110,9 +127,8 @@ void BlockRequirements::PassThrough(const Operator& op) {
   if (function == nullptr) return;
   if (function->enlarges_rows) {
     const int64_t bytes = function->output_row_bytes;
-    enlarged_rows =
-        std::min(enlarged_rows, bytes > 0 ? std::max<int64_t>(1, ordering->block_bytes / bytes)
-                                          : ordering->images.rows_of_unknown_size);
+    enlarged_rows = std::min(enlarged_rows, bytes > 0 ? std::max<int64_t>(1, BlockBytes() / bytes)
+                                                      : ordering->images.rows_of_unknown_size);
   }
   const int64_t rows = function->batch_size.value_or(
       function->kind == Kind::kMapBatches ? ordering->functions.usual_rows : 1);

@@ -15,6 +15,9 @@ struct SizeEstimate {
 
 SizeEstimate EstimateSize(const Bound& bound);
 
+/// Whether its rows may be of any size, whatever EstimateSize says.
+bool RunsUserCode(const Bound& bound);
+
 /// Whether it repeats for ever.
 bool RunsForEver(const Bound& bound);
 
@@ -49,6 +52,12 @@ struct BlockRequirements {
 
   /// What a block aims for.
   int64_t BlockBytes() const;
+
+  /// What a source's block aims for. Those that wait for their turn in a shuffle are smaller.
+  int64_t SourceBlockBytes(SizeEstimate size) const;
+
+  /// For a source that is read in pieces. Its blocks end on a grid only where that is of use.
+  BlockShape PieceShape(SizeEstimate size, bool splits_are_chosen, bool makes_up_skips) const;
 
   /// The rows after which a block must end, so that Node::Find can tell where one does.
   int64_t CellRows(SizeEstimate size, bool splits_are_chosen) const;

@@ -52,11 +52,13 @@ class EqualShardsStream final : public Stream {
   Result<std::optional<Block>> Next() override {
     while (place_.left > 0) {
       if (!stream_) {
-        ARROW_ASSIGN_OR_RAISE(stream_, input_->Open(place_.input, place_.InputContext(context_)));
+        StreamContext context = place_.InputContext(context_);
+        context.read_ahead = context.read_ahead && !IsNearlyDone();
+        ARROW_ASSIGN_OR_RAISE(stream_, input_->Open(place_.input, context));
       }
       ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, stream_->Next());
       if (block) return Pass(*std::move(block));
-      if (place_.left == kEndless && !options_.rows_per_rank) {
+      if (EndedEarly()) {
         if (!options_.equal || place_.assigner.world == 1) return std::nullopt;
         // The others repeat their shares for ever, and would wait for this rank.
         return UnequalShards("no row is left of the share of rank " +
@@ -69,6 +71,18 @@ class EqualShardsStream final : public Stream {
   }
 
  private:
+  /// Whether a share that has run out was counted on an endless repeat, which then had no rows.
+  bool EndedEarly() const {
+    if (options_.rows_per_rank) return false;
+    return place_.left == kEndless || (context_.ordering().draws_pieces && place_.wraps == 0 &&
+                                       place_.left > 1 && !options_.by_expected_count);
+  }
+
+  /// A share that is a little short repeats only its first rows.
+  bool IsNearlyDone() const {
+    return place_.wraps > 0 && place_.left < options_.rows_per_rank.value_or(kEndless) / 8;
+  }
+
   Block Pass(Block block) {
     block = block.TakeFront(place_.left);
     block.resume_point =

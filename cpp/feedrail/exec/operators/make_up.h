@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "feedrail/core/random.h"
 #include "feedrail/exec/runtime/stream.h"
 
 namespace feedrail::internal {
@@ -11,10 +12,11 @@ namespace feedrail::internal {
 struct InputChunk {
   CursorPtr from;
   CursorPtr to;
-  uint64_t key = 0;
+  Position position;
   int64_t rows = 0;  ///< With those that the source has lost.
 
-  auto fields() { return std::tie(from, to, key, rows); }
+  auto fields() { return std::tie(from, to, position.key, position.row, rows); }
+  uint64_t key() const { return Hash(position.key, position.row); }
 };
 
 /// Where a transform's output can be had a second time.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "feedrail/core/gather.h"
@@ -12,6 +13,7 @@
 #include "feedrail/exec/operators/stream_operator.h"
 #include "feedrail/exec/runtime/chunked_node.h"
 #include "feedrail/exec/runtime/rounds.h"
+#include "feedrail/operators/function.h"
 #include "feedrail/plan/streams.h"
 #include "feedrail/stats/task_clock.h"
 
@@ -23,36 +25,82 @@ struct MixDraws {
   std::vector<double> weights;
   uint64_t key = 0;
   int64_t round_rows = 1;
+  /// Set if the rows may be of any size. A round is then cut into blocks of so many bytes.
+  std::optional<int64_t> block_bytes;
+
+  /// What MixState::step advances by in a round.
+  int64_t steps() const { return block_bytes ? round_rows : 1; }
 };
 
 struct MixInput {
-  bool has_ended = false;
+  /// One that runs out keeps its draws, which give nothing, until the round ends.
+  static constexpr int64_t kLive = 0, kEnded = 1, kEndsWithRound = 2;
+
+  int64_t life = kLive;
   CursorPtr cursor;
 
-  auto fields() { return std::tie(has_ended, cursor); }
+  auto fields() { return std::tie(life, cursor); }
+  bool has_ended() const { return life != kLive; }
 };
 
-/// A chunk is a round: a fixed number of draws, less those whose input ran out in it.
+/// A round is a fixed number of draws, less those whose input ran out in it. A chunk is a round,
+/// or a block of one.
 struct MixState {
   int64_t key = 0;
-  int64_t round = 0;
+  int64_t step = 0;  ///< Counts draws if rounds are cut, and else rounds.
   std::vector<MixInput> inputs;
 
-  auto fields() { return std::tie(key, round, inputs); }
+  auto fields() { return std::tie(key, step, inputs); }
 
-  /// How often each input is drawn in the next `rounds` rounds, if none runs out.
+  uint64_t RoundKey(const MixDraws& draws, uint64_t epoch_key) const {
+    return Hash(draws.key, epoch_key, key, step / draws.steps());
+  }
+
+  /// How often each input is drawn in this round and those after it, if none runs out.
   std::vector<int64_t> Quotas(int64_t rounds, const MixDraws& draws, uint64_t epoch_key) const {
     std::vector<double> weights = draws.weights;
-    for (size_t i = 0; i < weights.size(); ++i) weights[i] *= inputs[i].has_ended ? 0 : 1;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      if (inputs[i].life == MixInput::kEnded) weights[i] = 0;
+    }
     std::vector<int64_t> quotas(weights.size());
     if (std::ranges::max(weights) == 0) return quotas;
     const auto before = [&](int64_t number) {
       const int64_t rows = std::min(number, kFarthest / draws.round_rows) * draws.round_rows;
       return QuotasOf(weights, rows, Hash(draws.key, epoch_key, key));
     };
+    const int64_t round = step / draws.steps();
     std::ranges::transform(before(round + rounds), before(round), quotas.begin(), std::minus());
     return quotas;
   }
+
+  /// Only their order is drawn, so that the rows taken from each input follow by arithmetic.
+  std::vector<uint32_t> DrawRestOfRound(const MixDraws& draws, uint64_t epoch_key) const {
+    std::vector<uint32_t> drawn;
+    for (uint32_t i = 0; const int64_t quota : Quotas(1, draws, epoch_key)) {
+      drawn.insert(drawn.end(), quota, i++);
+    }
+    Random(RoundKey(draws, epoch_key)).Shuffle(drawn);
+    drawn.erase(drawn.begin(), drawn.begin() + std::min(step % draws.steps(), std::ssize(drawn)));
+    return drawn;
+  }
+
+  void FinishRounds(int64_t rounds, const MixDraws& draws) {
+    if (rounds == 0) return;
+    step = (step / draws.steps() + rounds) * draws.steps();
+    for (MixInput& input : inputs) input.life = std::min(input.life, MixInput::kEnded);
+  }
+};
+
+/// The rows that a block has taken from its inputs.
+struct MixParts {
+  struct Taken {
+    int64_t wanted = 0;
+    std::vector<RowRef> rows;
+    int64_t bytes = 0;
+  };
+
+  std::vector<Block> parts;
+  std::vector<Taken> inputs;
 };
 
 class MixStream final : public Stream {
@@ -69,33 +117,30 @@ class MixStream final : public Stream {
   Result<std::optional<Block>> Next() override {
     Block block;
     while (block.num_rows() == 0) {
-      block.position.key = Hash(options_.key, context_.epoch_key, state_.key, state_.round);
-      const std::vector<uint32_t> draws = context_.ordering().draws_pieces
-                                              ? DrawByQuotas(block.position.key)
-                                              : DrawOneByOne(block.position.key);
-      if (draws.empty()) return std::nullopt;
-      ARROW_RETURN_NOT_OK(PlayRound(draws, block));
+      const uint64_t key = state_.RoundKey(options_, context_.epoch_key);
+      const int64_t drawn = state_.step % options_.steps();
+      block.position.key = drawn > 0 ? Hash(key, drawn) : key;
+      if (draws_.empty()) {
+        draws_ = context_.ordering().draws_pieces
+                     ? state_.DrawRestOfRound(options_, context_.epoch_key)
+                     : DrawOneByOne(key);
+      }
+      if (draws_.empty()) return std::nullopt;
+      ARROW_RETURN_NOT_OK(Play(block));
     }
     return block;
   }
 
  private:
-  /// Only their order is drawn, so that the rows taken from each input follow by arithmetic.
-  std::vector<uint32_t> DrawByQuotas(uint64_t key) const {
-    std::vector<uint32_t> draws;
-    for (uint32_t i = 0; const int64_t quota : state_.Quotas(1, options_, context_.epoch_key)) {
-      draws.insert(draws.end(), quota, i++);
-    }
-    Random(key).Shuffle(draws);
-    return draws;
-  }
+  /// An input's rows are measured again when it has given this many times as many.
+  static constexpr int64_t kMeasuredGrowth = 8;
 
   /// As ordering 1 does.
   std::vector<uint32_t> DrawOneByOne(uint64_t key) const {
     std::vector<uint32_t> live;
     std::vector<double> bounds;
     for (uint32_t i = 0; i < inputs_.size(); ++i) {
-      if (state_.inputs[i].has_ended) continue;
+      if (state_.inputs[i].has_ended()) continue;
       live.push_back(i);
       bounds.push_back((bounds.empty() ? 0 : bounds.back()) + options_.weights[i]);
     }
@@ -108,42 +153,70 @@ class MixStream final : public Stream {
     return draws;
   }
 
-  Status PlayRound(const std::vector<uint32_t>& draws, Block& out) {
+  /// Takes from input `i` what is wanted of it and not yet there.
+  Status TakeWanted(uint32_t i, MixParts& block, Timeline& waits) {
+    auto& [wanted, rows, bytes] = block.inputs[i];
+    if (std::ssize(rows) == wanted || state_.inputs[i].has_ended()) return {};
+    const bool is_first_take = inputs_[i].blocks() == 0;
+    while (std::ssize(rows) < wanted) {
+      ARROW_ASSIGN_OR_RAISE(std::optional<Block> part,
+                            inputs_[i].Take(wanted - std::ssize(rows), waits));
+      if (!part) break;
+      for (uint32_t row = 0; row < part->num_rows(); ++row) {
+        rows.push_back({static_cast<uint32_t>(block.parts.size()), row});
+      }
+      if (options_.block_bytes) bytes += part->bytes();
+      block.parts.push_back(*std::move(part));
+    }
+    if (std::ssize(rows) < wanted) state_.inputs[i] = {MixInput::kEndsWithRound};
+    if (!is_first_take || !context_.ordering().draws_pieces) return {};
+    return CheckInputsFit(context_, ++begun_, std::ssize(inputs_), "datasets of a mix");
+  }
+
+  /// How many of the round's draws make the next block. That follows from the rows alone, and not
+  /// from the blocks in which they came.
+  Result<int64_t> ChooseDraws(MixParts& block, Timeline& waits) {
+    int64_t count = 0;
+    std::vector<int64_t> row_bytes(inputs_.size());
+    for (int64_t bytes = 0;
+         count < std::ssize(draws_) && bytes < options_.block_bytes.value_or(kEndless); ++count) {
+      const uint32_t i = draws_[count];
+      MixParts::Taken& taken = block.inputs[i];
+      ++taken.wanted;
+      if (options_.block_bytes && taken.wanted >= kMeasuredGrowth * std::ssize(taken.rows)) {
+        ARROW_RETURN_NOT_OK(TakeWanted(i, block, waits));
+        bytes -= row_bytes[i] * (taken.wanted - 1);
+        row_bytes[i] = taken.bytes / taken.wanted;
+        bytes += row_bytes[i] * (taken.wanted - 1);
+      }
+      bytes += row_bytes[i];
+    }
+    return count;
+  }
+
+  Status Play(Block& out) {
     const CursorPtr from = EncodeCursor(state_);
-    ++state_.round;
-    std::vector<Block> parts;
-    std::vector<std::vector<RowRef>> rows(inputs_.size());
-    std::vector<int64_t> counts(inputs_.size());
-    for (const uint32_t input : draws) ++counts[input];
+    MixParts block{.inputs = std::vector<MixParts::Taken>(inputs_.size())};
+    ARROW_ASSIGN_OR_RAISE(const int64_t count, ChooseDraws(block, out.timeline));
     for (uint32_t i = 0; i < inputs_.size(); ++i) {
-      const int64_t wanted = counts[i];
-      const bool is_first_take = wanted > 0 && inputs_[i].blocks() == 0;
-      while (std::ssize(rows[i]) < wanted) {
-        ARROW_ASSIGN_OR_RAISE(std::optional<Block> part,
-                              inputs_[i].Take(wanted - std::ssize(rows[i]), out.timeline));
-        if (!part) {
-          state_.inputs[i] = {.has_ended = true};
-          break;
-        }
-        for (uint32_t row = 0; row < part->num_rows(); ++row) {
-          rows[i].push_back({static_cast<uint32_t>(parts.size()), row});
-        }
-        parts.push_back(*std::move(part));
-      }
-      if (wanted > 0 && !state_.inputs[i].has_ended) state_.inputs[i].cursor = inputs_[i].cursor();
-      if (is_first_take && context_.ordering().draws_pieces) {
-        ARROW_RETURN_NOT_OK(
-            CheckInputsFit(context_, ++begun_, std::ssize(inputs_), "datasets of a mix"));
-      }
+      if (block.inputs[i].wanted == 0) continue;
+      ARROW_RETURN_NOT_OK(TakeWanted(i, block, out.timeline));
+      if (!state_.inputs[i].has_ended()) state_.inputs[i].cursor = inputs_[i].cursor();
     }
     std::vector<RowRef> picks;
     std::vector<size_t> used(inputs_.size());
-    for (const uint32_t input : draws) {
-      if (used[input] < rows[input].size()) picks.push_back(rows[input][used[input]++]);
+    for (const uint32_t i : std::span(draws_).first(count)) {
+      if (used[i] < block.inputs[i].rows.size()) picks.push_back(block.inputs[i].rows[used[i]++]);
+    }
+    draws_.erase(draws_.begin(), draws_.begin() + count);
+    if (draws_.empty()) {
+      state_.FinishRounds(1, options_);
+    } else {
+      state_.step += count;
     }
     out.resume_point = ChunkedNode::ResumePointIn(from, EncodeCursor(state_), std::ssize(picks), 0);
     if (!context_.dry_run && !picks.empty())
-      return WithContext(Interleave(parts, picks, out), "mix");
+      return WithContext(Interleave(block.parts, picks, out), "mix");
     out.rows = BareRows(std::ssize(picks));
     return {};
   }
@@ -167,7 +240,8 @@ class MixStream final : public Stream {
   MixState state_;
   StreamContext context_;
   SchemaKeeper keeper_;
-  int64_t begun_ = 0;  ///< The inputs that have been taken from.
+  std::vector<uint32_t> draws_;  ///< What is left of the round.
+  int64_t begun_ = 0;            ///< The inputs that have been taken from.
 };
 
 class MixNode final : public ChunkedNode {
@@ -184,7 +258,7 @@ class MixNode final : public ChunkedNode {
       branch.read_ahead = context.read_ahead && extent == Extent::kAll;
       branch.sharers *= std::ssize(inputs_);
       StreamPtr stream;
-      if (!start.inputs[i].has_ended) {
+      if (!start.inputs[i].has_ended()) {
         ARROW_ASSIGN_OR_RAISE(stream, inputs_[i]->Open(start.inputs[i].cursor, branch));
       }
       inputs.emplace_back(std::move(stream), start.inputs[i].cursor, op_);
@@ -199,7 +273,7 @@ class MixNode final : public ChunkedNode {
     for (const CursorPtr& state : states) {
       const MixState at = At(state);
       for (size_t i = 0; i < inputs_.size(); ++i) {
-        if (!at.inputs[i].has_ended) left[i].push_back(at.inputs[i].cursor);
+        if (!at.inputs[i].has_ended()) left[i].push_back(at.inputs[i].cursor);
       }
     }
     const MixState first = At(states.empty() ? nullptr : states[0]);
@@ -210,12 +284,13 @@ class MixNode final : public ChunkedNode {
         ARROW_ASSIGN_OR_RAISE(shares, inputs_[i]->Reshard(left[i], assigner, Branch(context, i)));
       }
       for (size_t rank = 0; rank < own.size(); ++rank) {
-        own[rank].inputs[i] = {left[i].empty(), shares[rank]};
+        own[rank].inputs[i] = {left[i].empty() ? MixInput::kEnded : MixInput::kLive, shares[rank]};
       }
     }
     Cursors encoded;
     for (int64_t rank = assigner.rank; MixState& state : own) {
-      state.key = static_cast<int64_t>(Hash(first.key, first.round, rank++, assigner.world));
+      state.key = static_cast<int64_t>(
+          Hash(first.key, first.step / options_.steps(), rank++, assigner.world));
       encoded.push_back(EncodeCursor(std::move(state)));
     }
     return encoded;
@@ -226,12 +301,19 @@ class MixNode final : public ChunkedNode {
     MixState at = At(state);
     for (int64_t passed = 0;;) {
       if (std::ranges::all_of(at.inputs, &MixInput::has_ended)) return Spot::PastEnd(passed);
-      ARROW_ASSIGN_OR_RAISE(const int64_t full,
-                            CountFullRounds(at, (row - passed) / options_.round_rows, context));
-      ARROW_ASSIGN_OR_RAISE(const int64_t skipped, Play(at, full, context));
-      passed += skipped;
+      if (at.step % options_.steps() == 0) {
+        ARROW_ASSIGN_OR_RAISE(const int64_t full,
+                              CountFullRounds(at, (row - passed) / options_.round_rows, context));
+        ARROW_ASSIGN_OR_RAISE(const int64_t skipped,
+                              Pass(at, at.Quotas(full, options_, context.epoch_key), context));
+        at.FinishRounds(full, options_);
+        passed += skipped;
+      }
       const CursorPtr from = EncodeCursor(at);
-      ARROW_ASSIGN_OR_RAISE(const int64_t rows, Play(at, 1, context));
+      std::vector<int64_t> quotas(inputs_.size());
+      for (const uint32_t i : at.DrawRestOfRound(options_, context.epoch_key)) ++quotas[i];
+      ARROW_ASSIGN_OR_RAISE(const int64_t rows, Pass(at, quotas, context));
+      at.FinishRounds(1, options_);
       if (row < passed + rows) {
         return Spot{ResumePointIn(from, EncodeCursor(at), rows, 0), rows, row - passed};
       }
@@ -241,9 +323,10 @@ class MixNode final : public ChunkedNode {
 
   bool AcceptsState(const Cursor& state) const override {
     const auto at = TryDecodeCursor<MixState>(state);
-    return at && IsCount(at->round) &&
+    return at && IsCount(at->step) &&
            std::ranges::equal(at->inputs, inputs_, [](const MixInput& input, const NodePtr& node) {
-             return node->Accepts(input.cursor);
+             return input.life >= MixInput::kLive && input.life <= MixInput::kEndsWithRound &&
+                    node->Accepts(input.cursor);
            });
   }
 
@@ -251,7 +334,7 @@ class MixNode final : public ChunkedNode {
     const MixState at = At(state);
     int64_t count = 0;
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      if (at.inputs[i].has_ended) continue;
+      if (at.inputs[i].has_ended()) continue;
       ARROW_ASSIGN_OR_RAISE(const int64_t left,
                             inputs_[i]->Count(at.inputs[i].cursor, Branch(context, i)));
       count = AddCounts(count, left);
@@ -280,17 +363,17 @@ class MixNode final : public ChunkedNode {
     });
   }
 
-  /// Moves on by rounds, of which only the last may have an input run out. Returns their rows.
-  Result<int64_t> Play(MixState& at, int64_t rounds, const StreamContext& context) const {
-    const std::vector<int64_t> quotas = at.Quotas(rounds, options_, context.epoch_key);
-    at.round += rounds;
+  /// Moves each input on by its quota. Returns the rows that they had.
+  Result<int64_t> Pass(MixState& at, const std::vector<int64_t>& quotas,
+                       const StreamContext& context) const {
     int64_t rows = 0;
     for (size_t i = 0; i < quotas.size(); ++i) {
-      if (quotas[i] == 0) continue;
+      if (quotas[i] == 0 || at.inputs[i].has_ended()) continue;
       ARROW_ASSIGN_OR_RAISE(
           const Advanced moved,
           inputs_[i]->Advance(at.inputs[i].cursor, quotas[i], Branch(context, i)));
-      at.inputs[i] = moved.rows < quotas[i] ? MixInput{true} : MixInput{false, moved.cursor};
+      at.inputs[i] = moved.rows < quotas[i] ? MixInput{MixInput::kEndsWithRound}
+                                            : MixInput{.cursor = moved.cursor};
       rows += moved.rows;
     }
     return rows;
@@ -300,6 +383,11 @@ class MixNode final : public ChunkedNode {
   int op_;
   MixDraws options_;
 };
+
+bool MayEnlargeRows(const Bound& bound) {
+  return bound.node->step->info().runs_user_code ||
+         (bound.op && FunctionOptionsOf(*bound.op) != nullptr);
+}
 
 /// Draws each row's input at random, among those that have not run out.
 class MixOperator final : public StreamOperator {
@@ -336,10 +424,12 @@ class MixOperator final : public StreamOperator {
                              ? each.Divided(std::ssize(options_.weights), weight / total)
                              : each));
     }
-    return std::make_shared<MixNode>(
-        std::move(inputs), lowering.bound.id,
-        MixDraws{lowering.bound.schema, options_.weights, lowering.Key(options_.seed),
-                 required.Shape(size.rows, false).Fit(rows)});
+    MixDraws draws{lowering.bound.schema, options_.weights, lowering.Key(options_.seed),
+                   required.Shape(size.rows, false).Fit(rows)};
+    if (ordering.cuts_by_bytes && lowering.bound.Any(MayEnlargeRows)) {
+      draws.block_bytes = required.BlockBytes();
+    }
+    return std::make_shared<MixNode>(std::move(inputs), lowering.bound.id, std::move(draws));
   }
 
  private:

@@ -27,8 +27,8 @@ int64_t MostRanksOf(const Bound& bound) {
 }  // namespace
 
 PassTraits PassTraits::Of(const Bound& input) {
-  const bool varies = input.Any([](const Bound& bound) {
-    return bound.node->step->info().runs_user_code || bound.step().properties().draws_order;
+  const bool varies = RunsUserCode(input) || input.Any([](const Bound& bound) {
+    return bound.step().properties().draws_order;
   });
   const int64_t tries = kRowsTried / std::max<int64_t>(1, EstimateSize(input).rows);
   return {varies ? std::clamp(tries, kFewestTries, kMostTries) : 0, MostRanksOf(input)};

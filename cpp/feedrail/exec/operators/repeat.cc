@@ -220,6 +220,11 @@ class RepeatNode final : public Node {
   Result<int64_t> Count(const CursorPtr& cursor, const StreamContext& context) const override {
     RepeatCursor place = DecodeCursor<RepeatCursor>(cursor);
     ARROW_ASSIGN_OR_RAISE(int64_t count, CountLater(place, context));
+    if (count == kEndless && context.purpose == Purpose::kCount) {
+      // A limit would take its own size for the count.
+      ARROW_ASSIGN_OR_RAISE(const bool has_rows, HasRows(cursor, context));
+      return has_rows ? kEndless : 0;
+    }
     if (count == kUnknownCount && context.counts_shares && times_ - place.next <= kMostCounted) {
       while (place.next < times_) ARROW_RETURN_NOT_OK(place.BeginNext(*input_, context));
       count = 0;
@@ -242,6 +247,17 @@ class RepeatNode final : public Node {
     StreamContext sharing = place.Sharing(context);
     sharing.counts_shares = context.counts_shares && place.assigner.world <= 1;
     return input_->Count(nullptr, sharing);
+  }
+
+  /// Runs the input up to its first row, unless it has a count.
+  Result<bool> HasRows(const CursorPtr& cursor, StreamContext context) const {
+    ARROW_ASSIGN_OR_RAISE(const int64_t each, input_->Count(nullptr, context));
+    if (each != kUnknownCount) return each > 0;
+    context.read_ahead = false;
+    ARROW_ASSIGN_OR_RAISE(StreamPtr stream, Open(cursor, context));
+    Timeline waits;
+    ARROW_ASSIGN_OR_RAISE(const auto row, Input(std::move(stream), cursor, op_).Take(1, waits));
+    return row.has_value();
   }
 
   /// The rows of all ranks in the repetitions that have not begun.

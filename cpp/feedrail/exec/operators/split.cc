@@ -1,8 +1,10 @@
 #include <arrow/record_batch.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "feedrail/exec/operators/stream_operator.h"
+#include "feedrail/plan/facts.h"
 #include "feedrail/plan/streams.h"
 #include "feedrail/stats/task_clock.h"
 
@@ -118,6 +120,12 @@ Result<StepPtr> MakeSplit(SplitOptions& options, PlanDraft& draft) {
   if (!(options.test_share > 0 && options.test_share < 1)) {
     return Status::Invalid("test_size is a share of the rows, above 0 and below 1, not ",
                            options.test_share);
+  }
+  if (std::ranges::any_of(draft.inputs, ReadsCache)) {
+    return Status::Invalid(
+        "train_test_split cannot tell which file and row a cached row came from, so test rows "
+        "would leak into training. Split first and cache() each side, or name key columns with "
+        "by=.");
   }
   if (!options.seed) {
     ARROW_ASSIGN_OR_RAISE(const Settings settings, Resolve(draft.scope.options));

@@ -28,9 +28,9 @@ class ChunkOpener final : public Stream {
     if (!block) return block;
     const int64_t rows = block->num_rows() + std::exchange(block->lost, 0);
     const InputChunk chunk{block->resume_point.After(0), block->resume_point.After(rows),
-                           Hash(block->position.key, block->position.row), rows};
+                           block->position, rows};
     block->resume_point = ResumePoint([record = EncodeCursor(chunk)](int64_t) { return record; });
-    block->position = {chunk.key, 0};
+    block->position = {chunk.key(), 0};
     block->continued = false;
     if (only_one_ && block->num_rows() > 0) input_.reset();
     return block;
@@ -58,11 +58,13 @@ CursorPtr TransformState(std::optional<bool> makes_up, CursorPtr input) {
 /// Numbers each chunk's output rows, and holds them all to one schema.
 class ChunkCloser final : public Stream {
  public:
-  ChunkCloser(StreamPtr input, std::string name, std::optional<bool> makes_up, bool keeps_rows)
+  ChunkCloser(StreamPtr input, std::string name, std::optional<bool> makes_up, bool keeps_rows,
+              bool keeps_positions)
       : input_(std::move(input)),
         name_(std::move(name)),
         makes_up_(makes_up),
-        keeps_rows_(keeps_rows) {}
+        keeps_rows_(keeps_rows),
+        keeps_positions_(keeps_positions) {}
 
   Result<std::optional<Block>> Next() override {
     ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, input_->Next());
@@ -73,7 +75,8 @@ class ChunkCloser final : public Stream {
     }
     const auto chunk = DecodeCursor<InputChunk>(block->resume_point.After(0));
     const int64_t end = offset_ + block->num_rows();
-    block->position = {chunk.key, offset_};
+    block->position = keeps_positions_ ? Position{chunk.position.key, chunk.position.row + offset_}
+                                       : Position{chunk.key(), offset_};
     const int64_t rows = !block->continued ? end : keeps_rows_ ? chunk.rows : -1;
     block->resume_point = ChunkedNode::ResumePointIn(
         TransformState(makes_up_, chunk.from), TransformState(makes_up_, chunk.to), rows, offset_);
@@ -105,6 +108,7 @@ class ChunkCloser final : public Stream {
   std::string name_;
   std::optional<bool> makes_up_;
   bool keeps_rows_;
+  bool keeps_positions_;  ///< Later draws then do not depend on where a chunk began.
   SchemaKeeper keeper_;
   int64_t offset_ = 0;
 };
@@ -147,9 +151,10 @@ class TransformNode final : public ChunkedNode {
       };
       stream = MakeUpSkips(std::move(stream), {input_, open}, op_, inner);
     }
-    return std::make_unique<ChunkCloser>(
-        std::move(stream), last_function_.value_or("the dataset"), makes_up,
-        context.ordering().draws_pieces && KeepsRows(inner.equal_counts));
+    const bool keeps_rows = context.ordering().draws_pieces && KeepsRows(inner.equal_counts);
+    return std::make_unique<ChunkCloser>(std::move(stream), last_function_.value_or("the dataset"),
+                                         makes_up, keeps_rows,
+                                         keeps_rows && !last_function_ && !makes_up);
   }
 
  protected:

@@ -211,7 +211,7 @@ class WindowedNode final : public ChunkedNode {
     WindowState at = DecodeCursor<WindowState>(state);
     if (!KeepsCount() || (at.by_bytes && options_.size.bytes > 0)) return OnlyDataTells();
     const int64_t size = at.RowsOf(options_.size);
-    ARROW_ASSIGN_OR_RAISE(const Spot inner, input_->Find(at.input, row, context));
+    ARROW_ASSIGN_OR_RAISE(Spot inner, input_->Find(at.input, row, context));
     if (inner.is_past_end()) return inner;
     const int64_t offset = size > 0 ? row % size : inner.split_before;
     const int64_t most = size > 0 ? std::min(size, kFarthest) : offset + inner.split_after;

@@ -110,7 +110,10 @@ Result<Cluster::Reply> Cluster::Perform(Call call, const StreamContext& context)
   request.wraps = context.wraps;
   request.equal_counts = context.equal_counts || context.checks_counts;
   request.may_pause = call.task.may_pause;
-  for (const SegmentStep& step : call.steps) request.steps.push_back(step.id);
+  for (const SegmentStep& step : call.steps) {
+    request.steps.push_back(step.id);
+    request.block_bytes = step.block_bytes;
+  }
   std::vector<int> ops = request.steps;
   if (request.read.op != kNoOperator) ops.insert(ops.begin(), request.read.op);
   if (request.write.op != kNoOperator) ops.push_back(request.write.op);

@@ -219,8 +219,10 @@ Result<std::shared_ptr<Assignment>> Host::Begin(std::string_view encoded,
   lease_.Set(request.byte_budget);  // Fresh memory for each task's output would be slow.
   std::vector<SegmentStep> steps;
   steps.reserve(request.steps.size());
-  for (const int id : request.steps)
+  for (const int id : request.steps) {
     steps.push_back(SegmentStepFor(*compiled->by_id.at(id), request.seed));
+    steps.back().block_bytes = request.block_bytes;
+  }
 
   Assignment::Body body;
   if (const TaskRequest::Read& read = request.read; read.op != kNoOperator) {

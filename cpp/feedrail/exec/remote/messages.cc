@@ -31,7 +31,8 @@ void ListMembers(auto& io, TaskRequest::Write& x) {
 }
 void ListMembers(auto& io, TaskRequest& x) {
   io(x.purpose, x.plan_fingerprint, x.seed, x.cache, x.limits, x.ordering, x.epoch_key, x.wraps,
-     x.equal_counts, x.byte_budget, x.may_pause, x.read, x.inputs, x.steps, x.pieces_done, x.write);
+     x.equal_counts, x.byte_budget, x.may_pause, x.read, x.inputs, x.steps, x.block_bytes,
+     x.pieces_done, x.write);
 }
 void ListMembers(auto& io, TaskResult::Output& x) {
   io(x.key, x.rows, x.bytes, x.schema, x.is_last);

@@ -63,6 +63,7 @@ struct TaskRequest {
   Read read;
   std::vector<Input> inputs;
   std::vector<int> steps;
+  int64_t block_bytes = 0;  ///< What a block of their output aims for.
   int64_t pieces_done = 0;  ///< Of the first input, by an earlier task.
   Write write;
 };

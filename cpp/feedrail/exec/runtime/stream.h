@@ -120,7 +120,7 @@ struct Spot {
 
   /// Has `wrap(cursor, rows)` make each cursor, given the rows from the found one up to there.
   template <typename Wrap>
-  void WrapCursors(Wrap wrap) {
+  void WrapCursors(const Wrap& wrap) {
     resume_point = ResumePoint([inner = resume_point, at = offset, wrap](int64_t consumed) {
       return wrap(inner.After(consumed), consumed - at);
     });

@@ -321,7 +321,8 @@ class PieceNode final : public ReadingNode {
       for (int64_t rows = 0; whole < parts; whole += kCountedAtOnce) {
         ARROW_ASSIGN_OR_RAISE(const int64_t more,
                               CountRowsIn(TakeParts(left, kCountedAtOnce), false, context));
-        if ((rows += more) > most) break;
+        rows += more;
+        if (rows > most) break;
       }
     }
     return CountRowsIn(TakeParts(rest, rules_.GroupStart(parts, whole)), counts_all, context);

@@ -1,6 +1,7 @@
 #include "feedrail/formats/parquet/footer.h"
 
 #include <arrow/type.h>
+#include <arrow/type_traits.h>
 #include <parquet/arrow/schema.h>
 #include <parquet/size_statistics.h>
 

@@ -174,7 +174,7 @@ Result<std::shared_ptr<parquet::Page>> LeafFeed::NextPage() {
   if (!gave_dictionary_ &&
       (has_indices || (options_.needs_dictionary && pages_.chunk().has_indices))) {
     gave_dictionary_ = true;
-    ARROW_ASSIGN_OR_RAISE(const auto dictionary, pages_.Dictionary());
+    ARROW_ASSIGN_OR_RAISE(auto dictionary, pages_.Dictionary());
     pages_.DropDictionary();
     if (dictionary) {
       given_dictionary_bytes_ =

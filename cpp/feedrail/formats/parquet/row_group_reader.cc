@@ -380,7 +380,7 @@ class RowGroupReader final : public SplitReader {
   /// block keep those of a long one.
   Result<ArrayPtr> TakeFront(Column& column, const ArrayPtr& array, int64_t count) {
     if (array->length() == count && array->offset() == 0) return array;
-    const ArrayPtr front = array->Slice(0, count);
+    ArrayPtr front = array->Slice(0, count);
     if (array->length() > count) column.decoded = array->Slice(count);
     if (!column.feeds.empty()) return front;
     if (column.decoded) held_bytes_ += arrow::util::TotalBufferSize(*array);

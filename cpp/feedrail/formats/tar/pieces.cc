@@ -107,7 +107,8 @@ Split ShardEntrances::Sized(Split split) const {
   return split;
 }
 
-Result<std::optional<Split>> ShardEntrances::Enter(Split range, const ReadContext& context) const {
+Result<std::optional<Split>> ShardEntrances::Enter(const Split& range,
+                                                   const ReadContext& context) const {
   const size_t file = range.file;
   if (range.begin == 0 && range.end >= files_->files[file].size) return Split{file};
   ARROW_ASSIGN_OR_RAISE(IndexedRange known, index_.Find(file, range.begin, range.end, context));

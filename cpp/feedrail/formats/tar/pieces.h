@@ -31,7 +31,7 @@ class ShardEntrances {
 
   /// The split to read for a range of cells, or nothing if it has no samples. This object and
   /// `context` must outlive its reader.
-  Result<std::optional<Split>> Enter(Split range, const ReadContext& context) const;
+  Result<std::optional<Split>> Enter(const Split& range, const ReadContext& context) const;
 
  private:
   /// The first sample at or after `offset`, or else the file's size. Nothing if it takes the walk

@@ -189,13 +189,13 @@ Result<SourcePtr> OpenWebDataset(FileListPtr files, const WebDatasetOptions& opt
                   .counting = SourceInfo::Counting::kByScanning,
                   .splits_are_chosen = context.num_splits == std::ssize(splits)};
   for (const Split& split : splits) info.fingerprint = Hash(info.fingerprint, split.begin);
-  const auto shards = std::make_shared<Shards>(files);
+  const auto shards = std::make_shared<Shards>(std::move(files));
   shards->splits = std::move(splits);
-  shards->may_be_plain = GuessPlainShards(*files, summary);
+  shards->may_be_plain = GuessPlainShards(*shards->files, summary);
   shards->ordering = context.ordering;
   if (context.ordering->enters_files) {
     const size_t members = std::max(summary.bytes_by_suffix.size(), options.suffixes.size());
-    shards->entrances = std::make_unique<ShardEntrances>(files, summary, members, context);
+    shards->entrances = std::make_unique<ShardEntrances>(shards->files, summary, members, context);
   }
   return std::make_shared<WebDatasetSource>(shards, nullptr, std::move(columns), std::move(info));
 }

@@ -34,6 +34,12 @@ void PushLimits(Bound& bound, CountEffect allowed) {
   bound.is_in_source = true;
 }
 
+/// A shuffle can draw from all over the rows of a limit only if their source knows of it.
+void PushShuffledLimits(Bound& bound) {
+  if (bound.as<ShuffleStepOptions>() != nullptr) return PushLimits(bound, CountEffect::kKeeps);
+  for (Bound& input : bound.inputs) PushShuffledLimits(input);
+}
+
 /// `sources` are the fingerprints met so far. A source that is read twice is split alike.
 void SampleSources(const Bound& split, Bound& below, std::vector<uint64_t>& sources) {
   for (Bound& input : below.inputs) SampleSources(split, input, sources);
@@ -124,10 +130,13 @@ Status PushFilters(Bound& bound, bool counted) {
 Status PushRowsDown(Bound& root, const std::optional<Sharding>& sharding) {
   // Which side a row is on must not depend on whether a plan is sharded, so splits come first.
   ARROW_RETURN_NOT_OK(PushSplits(root));
-  if (!sharding) return {};
   const bool draws_pieces = root.Any([](const Bound& bound) {
     return bound.read != nullptr && bound.opened.ordering->draws_pieces;
   });
+  if (!sharding) {
+    if (draws_pieces) PushShuffledLimits(root);
+    return {};
+  }
   const bool keeps_all = sharding->remainder == Remainder::kKeep && !sharding->rows_per_rank;
   ARROW_RETURN_NOT_OK(PushFilters(root, !(draws_pieces && keeps_all)));
   const bool checked = sharding->remainder != Remainder::kKeep && !sharding->rows_per_rank;

@@ -75,6 +75,9 @@ void BindPlan(nb::module_& m) {
       .def_prop_ro("shuffles", [](const Plan& self) { return self.scope().shuffles; })
       .def_prop_ro("is_sharded", [](const Plan& self) { return self.scope().sharding.has_value(); })
       .def_prop_ro("given_rank", GivenRank)
+      .def_prop_ro("seed",
+                   [](const Plan& self) { return Unwrap(Resolve(self.scope().options)).seed; })
+      .def_prop_ro("reads_only_whole_caches", ReadsOnlyWholeCaches)
       .def_prop_ro("is_endless", IsEndless)
       .def_prop_ro("has_several_runs", HasSeveralRuns)
       .def_prop_ro("is_cheap_to_preview", IsCheapToPreview)

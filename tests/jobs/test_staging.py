@@ -365,11 +365,58 @@ def test_a_cache_runs_its_plan_once_for_whatever_follows(file, tmp_path, backend
     assert all_ids(cached().shuffle(1, window="all")) == all_ids(
         fr.range(ROWS).shuffle(1, window="all")
     )
-    assert sum(side.count() for side in cached().train_test_split(0.3)) == ROWS
     assert cached().with_options(seed=5).filter(expr=pc.field("id") < 10).shard(1, 3).count() == 3
     assert [row["id"] for row in pickle.loads(pickle.dumps(ds)).take_rows([7, 2])] == [7, 2]
     assert counted.rows() == ROWS and len(entries(tmp_path)) == 1
     assert cached("v2").count() == cached().count() == ROWS and counted.rows() == 2 * ROWS
+
+
+def test_a_cache_moves_no_row_to_the_other_side_of_a_split(tmp_path, backend):
+    (folder := tmp_path / "rows").mkdir()
+    save(folder / "b.parquet")
+    counted = Counted(tmp_path)
+
+    def sides(cache):
+        twice = fr.read_parquet(folder).map_batches(counted).flat_map(lambda row: [row, row])
+        rows = cache(twice).with_options(seed=4).select_columns("id").shuffle()
+        return [set(all_ids(side)) for side in rows.train_test_split(0.2)]
+
+    train, test = sides(lambda rows: rows.cache(tmp_path / "c", key=1))
+    assert counted.rows() == ROWS and not train & test
+    assert [train, test] == sides(lambda rows: rows)
+    save(folder / "a.parquet", first=ROWS, rows=100)
+    later_train, later_test = sides(lambda rows: rows.cache(tmp_path / "c", key=1))
+    assert train < later_train and test < later_test
+
+
+def test_a_split_that_cannot_go_before_a_cache_is_refused(tmp_path):
+    cached = fr.range(100).cache(tmp_path, key=1)
+    for rows in (cached.limit(50), cached.union(fr.range(9))):
+        with pytest.raises(fr.UsageError, match="Split first"):
+            rows.train_test_split(0.2)
+
+
+def test_a_second_split_by_key_sees_the_first_behind_a_cache(tmp_path):
+    train, _ = fr.range(1000).train_test_split(0.2, by="id")
+    direct, cached = (
+        all_ids(rows.train_test_split(0.1, by="id")[1])
+        for rows in (train, train.cache(tmp_path, key=1))
+    )
+    assert direct == cached != []
+
+
+def test_an_entry_is_named_by_the_arguments_that_made_it(tmp_path):
+    def look_up(row, table):
+        return {"id": table[row["id"]][0]}
+
+    def cached(table):
+        return fr.range(3).map(look_up, fn_args=(table,)).cache(tmp_path, key=1)
+
+    table = {n: [n] for n in range(20_000)}
+    changed_later = cached(table)
+    table[1] = [7]
+    assert all_ids(changed_later) == [0, 7, 2]
+    assert all_ids(cached(table | {1: [1]})) == [0, 1, 2]
 
 
 def test_a_cache_after_shard_holds_the_rows_of_all_ranks(file, tmp_path):

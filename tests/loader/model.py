@@ -313,4 +313,5 @@ class RandomPlans:
         rows = all_ids(dataset)
         plan.check(rows)
         assert plan.order in (None, rows)
-        return Plan.of_source(Source(dataset, rows))
+        # Each side of a split would draw anew.
+        return dataclasses.replace(Plan.of_source(Source(dataset, rows)), skeleton=None)

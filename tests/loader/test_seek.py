@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 import feedrail as fr
@@ -21,6 +22,9 @@ PLANS = {
     "default window": lambda rows: rows.shuffle(),
     "chunks": lambda rows: rows.shuffle(window="chunk"),
     "function": lambda rows: rows.shuffle(window=50).map_batches(noisy, batch_size=16),
+    "native step, then function": lambda rows: (
+        rows.with_column("x", pc.field("id") + 1).map_batches(noisy, batch_size=13).shard(0, 2)
+    ),
     "filter": lambda rows: rows.filter(lambda row: row["id"] % 3).shuffle(window=50),
     "shard": lambda rows: (
         rows.union(fr.range(99)).shuffle(window=50).map_batches(noisy).shard(1, 3)

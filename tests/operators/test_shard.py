@@ -197,3 +197,15 @@ def test_an_endless_rank_that_is_filtered_to_nothing_does_not_leave_the_others_w
     assert upper.repeat().shard(0, 2, remainder="keep").take(50) == []
     for rank in range(2):
         assert len(upper.shard(rank, 2, rows_per_rank=5).repeat().take(50)) == 50
+
+
+def test_a_limit_does_not_fill_such_a_rank_with_the_rows_of_others():
+    upper = fr.range(100).filter(lambda row: row["id"] > 60)
+    with pytest.raises(ValueError, match="rank 0.*rows_per_rank"):
+        all_ids(upper.repeat().shard(0, 2).limit(50))
+
+
+@pytest.mark.parametrize(("least", "count"), [(10, 0), (9, 5)])
+def test_a_limit_of_an_endless_repeat_counts_only_rows_that_exist(least, count):
+    dataset = fr.range(10).filter(lambda row: row["id"] >= least).repeat().limit(5)
+    assert dataset.count() == len(dataset.take_all()) == count

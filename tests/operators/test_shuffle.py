@@ -69,11 +69,12 @@ def test_a_local_shuffle_mixes_rows_within_windows_only():
     assert epochs(dataset, local_shuffle_buffer_size=50, local_shuffle_seed=2) != [order]
 
 
-@pytest.mark.parametrize("source", ["memory", "files", "union"])
+@pytest.mark.parametrize("source", ["memory", "files", "union", "limit"])
 def test_every_window_of_sorted_data_holds_all_labels(tmp_path, source):
     dataset = {
         "memory": lambda: fr.range(20_000),
         "files": lambda: files(tmp_path, [2000] * 10)(),
+        "limit": lambda: files(tmp_path, [3000] * 10)().limit(20_000),
         "union": lambda: fr.range(10_000).union(fr.from_numpy({"id": np.arange(10_000, 20_000)})),
     }[source]()
     labels = np.reshape(all_ids(dataset.shuffle(window=2000)), (10, 2000)) // 5000

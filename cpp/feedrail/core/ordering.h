@@ -77,6 +77,8 @@ struct OrderingPolicy {
     /// work those cuts out for another.
     int64_t blocks_in_cell = 8;
     int64_t blocks_in_chosen_cell = 64;
+    /// The blocks that a function holds at once, between its result and its reader.
+    int64_t blocks_held = 4;
     /// The most results that are joined into one block.
     int64_t most_joined_results = 1024;
   } functions;

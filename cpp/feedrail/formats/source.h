@@ -165,6 +165,8 @@ struct ScanRequest {
   /// Blocks of about this many decoded bytes, fewer than usual, and buffers to match: many readers
   /// are open at once. It changes no split.
   std::optional<int64_t> block_bytes;
+  /// The most that its readers may keep for each other, where many sources are open at once.
+  std::optional<int64_t> cache_bytes;
 };
 
 /// A dataset's origin, cut into splits that can be read alone. Immutable and thread-safe.

@@ -58,6 +58,13 @@ bool ReadsCache(const Plan& plan) {
          std::ranges::any_of(plan.root().inputs, ReadsCache);
 }
 
+bool ReadsOnlyWholeCaches(const Plan& plan) {
+  const PlanNode& node = plan.root();
+  if (node.inputs.empty()) return ReadsCache(plan);
+  return node.as<LimitOptions>() == nullptr &&
+         std::ranges::all_of(node.inputs, ReadsOnlyWholeCaches);
+}
+
 bool IsCheapToPreview(const Plan& plan) {
   const PlanNode& node = plan.root();
   if (CacheOpener::Of(node.as<SourceOptions>()) != nullptr) return false;

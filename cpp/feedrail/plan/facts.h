@@ -26,6 +26,9 @@ bool HasLimitPerRank(const Plan& plan);
 
 bool ReadsCache(const Plan& plan);
 
+/// Whether all its sources are caches, and it has no limit. A split may then go before the caches.
+bool ReadsOnlyWholeCaches(const Plan& plan);
+
 /// Whether its first rows cost a block at most, and call nothing of the user's.
 bool IsCheapToPreview(const Plan& plan);
 

@@ -67,6 +67,10 @@ class Cache(Staging, InMemory):
             return self._plan
         return on_backend(self._backend or self._dataset._backend(), self._dataset, self._plan)
 
+    def then(self, step: Callable[[Planned], Planned]) -> "Cache":
+        """Another entry in the same folder, of these rows after one more step."""
+        return Cache(step(self._dataset), self._folder, self._key, self._arguments)
+
     def arguments(self) -> str:
         return self._arguments or current_digest_of_arguments(self._dataset)
 

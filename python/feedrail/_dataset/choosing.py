@@ -1,15 +1,19 @@
 """The methods of `Dataset` that choose rows by chance."""
 
+import functools
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from .._arguments import column_names, explains_ray_arguments
+from .._backends.staging import Cache
 from .._plan.planned import Planned
 
 if TYPE_CHECKING:
     from pyarrow.compute import Expression
+
+Rows = TypeVar("Rows", bound=Planned)
 
 
 class Choosing(Planned):
@@ -29,12 +33,10 @@ class Choosing(Planned):
         """
         if not _is_number(test_size):
             raise TypeError(f"test_size must be a number between 0 and 1, not {test_size!r}.")
-        step = "train_test_split" if by is None else "train_test_split_by"
-        keys = {} if by is None else {"by": column_names("by", by)}
-        train, test = (
-            self._then(step, test_size=float(test_size), seed=seed, is_test=side, **keys)
-            for side in (False, True)
-        )
+        options: dict[str, Any] = {"test_size": float(test_size), "seed": seed}
+        if by is not None:
+            options["by"] = column_names("by", by)
+        train, test = (_side(self, options | {"is_test": side}) for side in (False, True))
         return train, test
 
     def sample(self, rate: "float | Expression", *, seed: int | None = None) -> Self:
@@ -56,6 +58,18 @@ class Choosing(Planned):
                 f"rate must be a number, or an expression such as pc.field('weight'), not {rate!r}."
             )
         return self._then("sample", expr=rate, seed=seed)
+
+
+def _side(dataset: Rows, options: dict[str, Any]) -> Rows:
+    if "by" in options:
+        return dataset._then("train_test_split_by", **options)
+    if not dataset._plan.reads_only_whole_caches:
+        return dataset._then("train_test_split", **options)
+    # A cached row has lost its file and its number there, so each side gets an entry of its own.
+    if options["seed"] is None:
+        options = options | {"seed": dataset._plan.seed}
+    split = functools.partial(_side, options=options)
+    return dataset._with_objects(lambda each: each.then(split) if isinstance(each, Cache) else each)
 
 
 def _is_number(value: Any) -> bool:

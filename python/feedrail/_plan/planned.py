@@ -89,6 +89,14 @@ class Planned:
         choice("FEEDRAIL_BACKEND", backend, BACKENDS)
         return backend
 
+    def _with_objects(self, replace: Callable[[Portable], Portable]) -> Self:
+        """The same steps, with other objects in the place of some."""
+        others = {id(each): replace(each) for each in self._objects.values()}
+        rebuild, (cls, text, given, _, preferences) = self.__reduce__()
+        given = [others.get(id(each), each) for each in given]
+        rebuilt: Self = rebuild(cls, text, given, [*others.values()], preferences)
+        return rebuilt
+
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         text, slots = self._plan.to_json()
         given = [self._objects[each] if isinstance(each, _core.Slot) else each for each in slots]

@@ -61,6 +61,9 @@ struct NodeMaker {
     if (required.shuffled_splits) variant.shuffle_key = required.order.key;
     const int64_t block_bytes = required.SourceBlockBytes(EstimateSize(bound));
     if (block_bytes < settings.ordering->block_bytes) variant.block_bytes = block_bytes;
+    if (required.BlockBytes() < settings.ordering->block_bytes) {
+      variant.cache_bytes = required.BlockBytes();
+    }
     SourceSetup setup{SourceStepFor(bound, settings.seed, variant),
                       required.order,
                       required.Shape(rows, info.splits_are_chosen),
@@ -80,7 +83,7 @@ struct NodeMaker {
     OperatorChain chain = ChainEndingAt(bound, settings.seed, *settings.ordering);
     bool may_make_up = false;
     for (size_t i = chain.steps.size(); i > 0; --i) {
-      chain.steps[i - 1].block_bytes = required.BlockBytes();
+      chain.steps[i - 1].block_bytes = required.FunctionBlockBytes();
       required.PassThrough(*chain.steps[i - 1].op);
       const FunctionOptions* function = FunctionOptionsOf(*chain.steps[i - 1].op);
       may_make_up = may_make_up || (function != nullptr && MayMakeUp(function->errors));

@@ -65,11 +65,15 @@ int64_t BlockRequirements::BlockBytes() const {
       std::max(ordering->block_bytes * shuffle.shared_blocks / sharers, shuffle.smallest_block));
 }
 
+int64_t BlockRequirements::FunctionBlockBytes() const {
+  return Divided(ordering->functions.blocks_held, 1).BlockBytes();
+}
+
 int64_t BlockRequirements::SourceBlockBytes(SizeEstimate size) const {
   if (!ordering->draws_pieces || !Interleaves(size.rows) || whole_turns) return BlockBytes();
   const int64_t usual = ordering->block_bytes;
   const int64_t turn_bytes = std::min(TurnRows(), usual) * std::min(size.row_bytes, usual);
-  return std::min(BlockBytes(), std::max(turn_bytes / 2, usual / 4));
+  return std::min(BlockBytes(), std::max(turn_bytes / 2, usual / 2));
 }
 
 BlockShape BlockRequirements::PieceShape(SizeEstimate size, bool splits_are_chosen,
@@ -127,8 +131,9 @@ void BlockRequirements::PassThrough(const Operator& op) {
   if (function == nullptr) return;
   if (function->enlarges_rows) {
     const int64_t bytes = function->output_row_bytes;
-    enlarged_rows = std::min(enlarged_rows, bytes > 0 ? std::max<int64_t>(1, BlockBytes() / bytes)
-                                                      : ordering->images.rows_of_unknown_size);
+    enlarged_rows =
+        std::min(enlarged_rows, bytes > 0 ? std::max<int64_t>(1, FunctionBlockBytes() / bytes)
+                                          : ordering->images.rows_of_unknown_size);
   }
   const int64_t rows = function->batch_size.value_or(
       function->kind == Kind::kMapBatches ? ordering->functions.usual_rows : 1);

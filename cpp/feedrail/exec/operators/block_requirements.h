@@ -53,6 +53,9 @@ struct BlockRequirements {
   /// What a block aims for.
   int64_t BlockBytes() const;
 
+  /// What a function's block aims for. It holds several at once, so it gets less of a share.
+  int64_t FunctionBlockBytes() const;
+
   /// What a source's block aims for. Those that wait for their turn in a shuffle are smaller.
   int64_t SourceBlockBytes(SizeEstimate size) const;
 

@@ -123,9 +123,8 @@ Result<StepPtr> MakeSplit(SplitOptions& options, PlanDraft& draft) {
   }
   if (std::ranges::any_of(draft.inputs, ReadsCache)) {
     return Status::Invalid(
-        "train_test_split cannot tell which file and row a cached row came from, so test rows "
-        "would leak into training. Split first and cache() each side, or name key columns with "
-        "by=.");
+        "train_test_split cannot follow a cache() that is limited or combined with other rows, "
+        "since test rows would leak into training. Split first, or name key columns with by=.");
   }
   if (!options.seed) {
     ARROW_ASSIGN_OR_RAISE(const Settings settings, Resolve(draft.scope.options));

@@ -199,7 +199,11 @@ class WindowedNode final : public ChunkedNode {
           .input = share};
       if (options_.size.most_rows > 0) {
         ARROW_ASSIGN_OR_RAISE(const int64_t rows, EstimateLeft(*input_, share, context));
-        own.own_rows = {WindowedOperator::EvenWindowRows(rows, options_.size.most_rows)};
+        // One window that is a little larger mixes better than two halves, and takes no more room.
+        const int64_t most = options_.size.most_rows;
+        own.own_rows = {rows > most && rows <= most + most / 8
+                            ? most + most / 8
+                            : WindowedOperator::EvenWindowRows(rows, most)};
       }
       share = EncodeCursor(std::move(own));
     }

@@ -165,7 +165,8 @@ void Scan::Request() {
   ScanRequest request{.columns = source_columns_,
                       .split_rows = variant_.split_rows,
                       .shuffle_key = variant_.shuffle_key,
-                      .block_bytes = variant_.block_bytes};
+                      .block_bytes = variant_.block_bytes,
+                      .cache_bytes = variant_.cache_bytes};
   if (!by_source_.empty()) request.keeps = KeepsOf(by_source_);
   if (kept_files_) {
     request.keeps = [this](int64_t split, int64_t row) -> bool {

@@ -18,6 +18,7 @@ struct ScanVariant {
   std::optional<int64_t> split_rows;
   std::optional<uint64_t> shuffle_key;
   std::optional<int64_t> block_bytes;
+  std::optional<int64_t> cache_bytes;
 
   auto operator<=>(const ScanVariant&) const = default;
 };

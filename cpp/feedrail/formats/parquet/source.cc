@@ -209,10 +209,9 @@ class ParquetSource final : public Source {
     if (request.split_rows && layout_.page_tables && !layout_.is_sampled &&
         !info_.splits_are_chosen && !view_.pieces) {
       view.pieces = std::make_shared<pq::PagePieces>(layout_.groups, *request.split_rows);
-      // Small blocks are asked of sources that are open by the hundred.
-      view.cache =
-          std::make_shared<pq::PageCache>(std::min({view.pieces->cache_bytes(), most_cache_bytes_,
-                                                    view.block_bytes.value_or(most_cache_bytes_)}));
+      view.cache = std::make_shared<pq::PageCache>(
+          std::min({view.pieces->cache_bytes(), most_cache_bytes_,
+                    request.cache_bytes.value_or(most_cache_bytes_)}));
       info.num_splits = view.pieces->size();
       const int64_t tables = info.num_splits * info.stored_columns * int64_t{sizeof(pq::PageStart)};
       info.cache_bytes += view.cache->budget() + std::min(tables, layout_.page_tables->budget());

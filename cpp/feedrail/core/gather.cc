@@ -26,6 +26,13 @@ constexpr size_t kPrefetchedRows = 16;
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kPrefetchedBytes = 4 * kCacheLine;
 
+/// Shuffled rows each miss the cache, and the processor cannot foresee them.
+void Prefetch(const uint8_t* row, int64_t bytes) {
+  for (int64_t at = 0; at < std::min(bytes + kCacheLine - 1, kPrefetchedBytes); at += kCacheLine) {
+    __builtin_prefetch(row + std::min(at, bytes - 1));
+  }
+}
+
 struct RowRange {
   uint32_t source;
   int64_t row;
@@ -180,9 +187,13 @@ class ColumnGatherer {
     if (type->num_fields() == 0) {
       ARROW_ASSIGN_OR_RAISE(BufferPtr values, NewBuffer(total));
       uint8_t* out = values->mutable_data();
-      for (const RowRange& range : ranges) {
-        std::memcpy(out, sources_[range.source]->buffers[2]->data() + range.row, range.length);
-        out += range.length;
+      const auto start = [&](const RowRange& range) {
+        return sources_[range.source]->buffers[2]->data() + range.row;
+      };
+      for (size_t i = 0; i < ranges.size(); ++i) {
+        const RowRange& later = ranges[std::min(i + kPrefetchedRows, ranges.size() - 1)];
+        Prefetch(start(later), later.length);
+        out = std::copy_n(start(ranges[i]), ranges[i].length, out);
       }
       if (overflows)
         type = type->id() == Type::STRING ? arrow::large_utf8() : arrow::large_binary();
@@ -221,13 +232,8 @@ class ColumnGatherer {
     ARROW_ASSIGN_OR_RAISE(BufferPtr values, NewBuffer(length_ * width));
     uint8_t* out = values->mutable_data();
     for (size_t i = 0; i < picks_.size(); ++i) {
-      // Shuffled rows each miss the cache, and the processor cannot foresee them.
       const Pick& later = picks_[std::min(i + kPrefetchedRows, picks_.size() - 1)];
-      const uint8_t* ahead = starts[later.source] + later.row * width;
-      for (int64_t at = 0; at < std::min(width + kCacheLine - 1, kPrefetchedBytes);
-           at += kCacheLine) {
-        __builtin_prefetch(ahead + std::min(at, width - 1));
-      }
+      Prefetch(starts[later.source] + later.row * width, width);
       const Pick& pick = picks_[i];
       out = std::copy_n(starts[pick.source] + pick.row * width, LengthOf(pick) * width, out);
     }

@@ -1,11 +1,14 @@
 #include <arrow/buffer.h>
 
 #include <algorithm>
+#include <array>
+#include <fstream>
 #include <string>
 
 #include "../fuzz/targets.h"
 #include "feedrail/core/random.h"
 #include "feedrail/storage/http/reply.h"
+#include "feedrail/storage/mapped_file.h"
 #include "feedrail/storage/retry.h"
 #include "feedrail/storage/versions.h"
 #include "feedrail/storage/write_records.h"
@@ -120,6 +123,21 @@ TEST_CASE("an outcome counts only when it is whole") {
   for (size_t length = 0; length < content.size(); ++length) {
     CHECK(!WriteOutcome::Decode(content.substr(0, length)));
   }
+}
+
+TEST_CASE("a mapped file that is cut short fails a copy, and not the process") {
+  const test::TempFolder folder;
+  const FileEntry file{.path = folder.path() + "/rows", .size = 1 << 20};
+  std::ofstream(file.path) << std::string(file.size, 'x');
+  CHECK(MappedFile::Open(file, file.size - 1) == nullptr);
+  const auto mapped = MappedFile::Open(file, file.size);
+  REQUIRE(mapped != nullptr);
+  const std::array<int64_t, 2> offsets = {0, file.size - 1};
+  std::array<uint8_t, 2> out = {};
+  CHECK(mapped->Copy(offsets, 1, out.data()) && out[1] == 'x');
+  std::filesystem::resize_file(file.path, 10);
+  CHECK(!mapped->Copy(offsets, 1, out.data()));
+  CHECK(!mapped->Copy(offsets, 1, out.data()));
 }
 
 TEST_CASE("the seeds for fuzzing replies reach their bytes") {

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import math
+import os
 import pickle
 
 import numpy as np
@@ -325,6 +326,17 @@ def test_memory_is_bounded_where_rows_are_read_in_place(tmp_path):
     np.lib.format.open_memmap(tmp_path / "rows.npy", "w+", "u1", (100_000, 4096))
     source = "dataset = fr.read_numpy(sys.argv[1]).shuffle(window='all')"
     assert_bounded(source, tmp_path, limit=32, batch_size=256, batches=300)
+
+
+@pytest.mark.parametrize("limit", ["16MiB", "1GiB"], ids=["read", "mapped"])
+def test_a_file_that_is_cut_short_in_mid_epoch_is_an_error(tmp_path, limit):
+    np.lib.format.open_memmap(tmp_path / "rows.npy", "w+", "u1", (60_000, 4096))
+    dataset = fr.read_numpy(tmp_path).shuffle(window="all")
+    batches = iter(dataset.with_options(memory_limit=limit, threads=2).iter_batches())
+    next(batches)
+    os.truncate(tmp_path / "rows.npy", 8192)
+    with pytest.raises(fr.Error, match=r"rows.npy.*changed"):
+        list(batches)
 
 
 def test_memory_is_bounded_where_skewed_rows_are_staged():

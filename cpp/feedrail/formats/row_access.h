@@ -23,6 +23,10 @@ class RowAccess {
   /// False for a source whose files turn out not to allow it. Nothing else is then called.
   virtual bool reads_rows_alone() const { return true; }
 
+  /// The same rows, which it may read faster by mapping files, if the process then has no more than
+  /// `most_bytes` mapped. Null if it has no use for that.
+  virtual std::shared_ptr<const RowAccess> Mapped(int64_t /*most_bytes*/) const { return nullptr; }
+
   virtual int64_t num_rows() const = 0;
 
   /// About the row's decoded size, found without reading it.

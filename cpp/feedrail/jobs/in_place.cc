@@ -187,7 +187,11 @@ class InPlaceOpener {
     const bool adds_paths = read.opened.adds_paths && std::erase(*request.columns, kPathColumn) > 0;
     const bool adds_ids =
         read.opened.adds_row_ids && std::erase(*request.columns, kRowIdColumn) > 0;
-    const RowAccessPtr source = RowAccessOf(read.opened.source->Serve(request));
+    RowAccessPtr source = RowAccessOf(read.opened.source->Serve(request));
+    if (!names.empty()) {
+      if (RowAccessPtr mapped = source->Mapped(settings_.memory_limit / 2))
+        source = std::move(mapped);
+    }
     if (!subsets_.contains(read.id)) {
       ARROW_ASSIGN_OR_RAISE(subsets_[read.id], RowsOnSide(read, source->num_rows()));
     }

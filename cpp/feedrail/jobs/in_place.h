@@ -10,7 +10,8 @@ namespace feedrail::internal {
 bool IsReadInPlace(const Bound& bound);
 
 /// The rows of such a step, numbered in the order in which it gives them. Finding those that pass a
-/// filter reads its columns once, and keeps a bit for each row.
+/// filter reads its columns once, and keeps a bit for each row. Files may be mapped, up to half the
+/// memory limit.
 Result<RowAccessPtr> OpenInPlace(const Bound& bound, const Settings& settings,
                                  const Cancellation& cancellation);
 

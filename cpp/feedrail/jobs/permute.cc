@@ -16,6 +16,7 @@
 #include "feedrail/jobs/staging.h"
 #include "feedrail/plan/facts.h"
 #include "feedrail/plan/streams.h"
+#include "feedrail/storage/mapped_file.h"
 
 namespace feedrail::internal {
 namespace {
@@ -172,9 +173,11 @@ class PermuteNode final : public DeferredNode {
       layout = {.schema = seen->schema, .rows = seen->rows};
       row_bytes = seen->row_bytes;
     } else if (is_in_place_) {
+      const int64_t mapped_before = MappedFile::BytesInProcess();
       ARROW_ASSIGN_OR_RAISE(const RowAccessPtr rows,
                             OpenInPlace(input(), settings(), *context.cancellation));
       layout.rows = rows->num_rows();
+      layout.cache_bytes = std::max<int64_t>(0, MappedFile::BytesInProcess() - mapped_before);
       row_bytes = MeanRowBytes(layout.rows, std::bind_front(&RowAccess::BytesOfRow, rows));
       take = std::bind_front(&RowAccess::Take, rows);
     } else {

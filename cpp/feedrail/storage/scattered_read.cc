@@ -1,6 +1,7 @@
 #include "feedrail/storage/scattered_read.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cerrno>
 
@@ -10,12 +11,20 @@
 namespace feedrail::internal {
 namespace {
 
-Status ReadFromDisk(const FileEntry& listed, std::span<const int64_t> offsets, int64_t bytes,
-                    uint8_t* out, IoMeter& meter, ObjectInfo& found) {
+Status ReadFromDisk(const FileEntry& listed, const MappedFile* mapped,
+                    std::span<const int64_t> offsets, int64_t bytes, uint8_t* out, IoMeter& meter,
+                    ObjectInfo& found) {
   const Descriptor file(listed.path, O_RDONLY);
   if (!file) {
     return errno == ENOENT ? NotFound("the file was removed after the dataset listed it.")
                            : FromErrno();
+  }
+  // The size is checked first, since somebody may have replaced the handler of missing pages.
+  if (mapped != nullptr && lseek(file.get(), 0, SEEK_END) == listed.size &&
+      mapped->Copy(offsets, bytes, out)) {
+    ++meter.requests;
+    meter.bytes += std::ssize(offsets) * bytes;
+    offsets = {};
   }
   bool is_whole = true;
   for (size_t first = 0, end = 0; first < offsets.size() && is_whole; first = end) {
@@ -37,12 +46,12 @@ Status ReadFromDisk(const FileEntry& listed, std::span<const int64_t> offsets, i
 
 }  // namespace
 
-Status ReadScattered(const Storage& storage, const FileEntry& file,
+Status ReadScattered(const Storage& storage, const FileEntry& file, const MappedFile* mapped,
                      std::span<const int64_t> offsets, int64_t bytes, uint8_t* out,
                      IoMeter& meter) {
   const Nanos start = Now();
   ObjectInfo found;
-  const Status status = ReadFromDisk(file, offsets, bytes, out, meter, found);
+  const Status status = ReadFromDisk(file, mapped, offsets, bytes, out, meter, found);
   meter.waited += Now() - start;
   if (!status.ok()) return WithContext(status, storage.Show(file.path));
   return file.version.empty() ? storage.Pin(file.path, &found) : Status();

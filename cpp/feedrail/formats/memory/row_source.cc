@@ -37,6 +37,7 @@ class RowSource final : public Source,
     info_.schema = std::move(layout.schema);
     info_.holds_finished_blocks = layout.holds_finished_blocks;
     info_.content = std::move(layout.content);
+    info_.cache_bytes = layout.cache_bytes;
     info_.estimated_rows = rows_;
     info_.estimated_row_bytes = rows_ > 0 ? store_->Bytes(0, rows_) / rows_ : 0;
     info_.splits_are_chosen = num_splits > 0 || !split_ends_.empty();

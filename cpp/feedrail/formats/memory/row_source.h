@@ -37,6 +37,7 @@ struct RowLayout {
   bool holds_finished_blocks = false;             ///< See SourceInfo.
   int64_t split_rows = 0;                         ///< In place of a block's worth, unless it is 0.
   std::shared_ptr<const ContentStamper> content;  ///< See SourceInfo.
+  int64_t cache_bytes = 0;                        ///< See SourceInfo.
   std::vector<std::string> warnings;              ///< For each run that reads the rows.
 };
 

@@ -224,6 +224,14 @@ class NumPySource final : public Source, public RowAccess {
            });
   }
 
+  RowAccessPtr Mapped(int64_t most_bytes) const override {
+    auto mapped = std::make_shared<NumPySource>(catalog_, verdicts_, splits_, info_);
+    for (const FileEntry& file : catalog_->files->files) {
+      mapped->mapped_.push_back(MappedFile::Open(file, most_bytes));
+    }
+    return mapped;
+  }
+
   int64_t num_rows() const override { return info_.estimated_rows; }
 
   int64_t BytesOfRow(int64_t row) const override {
@@ -262,8 +270,9 @@ class NumPySource final : public Source, public RowAccess {
     }
     ARROW_ASSIGN_OR_RAISE(BufferPtr elements, NewBuffer(std::ssize(rows) * content.row_bytes));
     const FileList& files = *catalog_->files;
-    ARROW_RETURN_NOT_OK(ReadScattered(*files.storage, files.files[file], offsets, content.row_bytes,
-                                      elements->mutable_data(), *context.io));
+    const MappedFile* mapped = mapped_.empty() ? nullptr : mapped_[file].get();
+    ARROW_RETURN_NOT_OK(ReadScattered(*files.storage, files.files[file], mapped, offsets,
+                                      content.row_bytes, elements->mutable_data(), *context.io));
     return elements;
   }
 
@@ -284,6 +293,7 @@ class NumPySource final : public Source, public RowAccess {
   std::shared_ptr<Verdicts> verdicts_;  ///< Null unless errors are skipped.
   std::vector<ArrayRows> splits_;
   std::optional<int64_t> block_bytes_;
+  std::vector<std::unique_ptr<MappedFile>> mapped_;  ///< Of each file, or none. Some may be null.
   SourceInfo info_;
 };
 

@@ -126,7 +126,7 @@ TEST_CASE("an outcome counts only when it is whole") {
 }
 
 TEST_CASE("a mapped file that is cut short fails a copy, and not the process") {
-  const test::TempFolder folder;
+  const TempFolder folder;
   const FileEntry file{.path = folder.path() + "/rows", .size = 1 << 20};
   std::ofstream(file.path) << std::string(file.size, 'x');
   CHECK(MappedFile::Open(file, file.size - 1) == nullptr);

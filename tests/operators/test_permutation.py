@@ -303,17 +303,6 @@ def test_materialized_rows_are_permuted_also_where_they_were_spilled():
     assert rows[:, 0].tolist() == all_ids(fr.range(3000).shuffle(1, window="all"))
 
 
-def test_a_file_that_is_cut_short_in_mid_epoch_is_an_error(tmp_path):
-    np.save(tmp_path / "rows.npy", np.zeros((20_000, 1024), "u1"))
-    ds = fr.read_numpy(tmp_path).shuffle(window="all").with_options(memory_limit="1MiB")
-    batches = iter(ds.iter_batches())
-    next(batches)
-    with (tmp_path / "rows.npy").open("r+b") as file:
-        file.truncate(4096)
-    with pytest.raises(OSError, match=r"rows\.npy.*changed"):
-        list(batches)
-
-
 def test_plans_without_a_set_of_all_rows_are_refused():
     with pytest.raises(fr.UsageError, match="Shuffle before repeat"):
         fr.range(9).repeat().shuffle(window="all")
@@ -335,7 +324,7 @@ def test_a_file_that_is_cut_short_in_mid_epoch_is_an_error(tmp_path, limit):
     batches = iter(dataset.with_options(memory_limit=limit, threads=2).iter_batches())
     next(batches)
     os.truncate(tmp_path / "rows.npy", 8192)
-    with pytest.raises(fr.Error, match=r"rows.npy.*changed"):
+    with pytest.raises(OSError, match=r"rows\.npy.*changed"):
         list(batches)
 
 

@@ -1,6 +1,7 @@
 // shuffle(window="all"): a source whose splits are stretches of a permutation of the input's rows.
 
 #include <arrow/type.h>
+#include <arrow/type_traits.h>
 
 #include <algorithm>
 #include <bit>
@@ -9,6 +10,7 @@
 #include <mutex>
 #include <numeric>
 
+#include "feedrail/core/nesting.h"
 #include "feedrail/core/permutation.h"
 #include "feedrail/jobs/deferred_node.h"
 #include "feedrail/jobs/identity.h"
@@ -31,6 +33,17 @@ int64_t RoundedRowBytes(int64_t bytes) {
       std::bit_ceil<uint64_t>(std::max(bytes, kBlockBytes / kMostRandomRows)));
 }
 
+/// A random block may get several of the largest rows, so it aims lower where their sizes vary.
+int64_t SkewAllowance(const arrow::Schema& schema) {
+  const auto varies = [](const arrow::DataType& type) {
+    const arrow::Type::type id = type.id();
+    return arrow::is_base_binary_like(id) || arrow::is_binary_view_like(id) ||
+           arrow::is_var_length_list_like(id);
+  };
+  const auto has_any = [&](const FieldPtr& field) { return AnyType(field->type(), varies); };
+  return std::ranges::any_of(schema.fields(), has_any) ? 4 : 1;
+}
+
 /// Rows in an order that ReadContext::epoch_key decides. It always gives all of their columns.
 class PermutedRows final : public RowStore {
  public:
@@ -47,7 +60,6 @@ class PermutedRows final : public RowStore {
     return take_(rows, context);
   }
 
-  /// However skewed the rows are, a random block of them is about as large as the mean says.
   int64_t Bytes(int64_t /*first*/, int64_t count) const override { return count * row_bytes_; }
 
  private:
@@ -198,6 +210,7 @@ class PermuteNode final : public DeferredNode {
     layout.split_rows = std::max(settings().ordering->block_bytes / RoundedRowBytes(usual_bytes),
                                  layout.rows / kMostPermutedSplits + 1);
     Prepared prepared{.count = layout.rows, .can_read = take != nullptr, .staged = staged};
+    row_bytes *= SkewAllowance(*layout.schema);
     auto store = std::make_shared<PermutedRows>(layout.rows, row_bytes, key_, std::move(take));
     ARROW_ASSIGN_OR_RAISE(prepared.node,
                           NodeOver(MakeRowSource(std::move(store), std::move(layout))));

@@ -194,6 +194,7 @@ class _Work:
                 copied = _copy(results.from_batch(part))
                 with _no_failure_of_the_function():
                     spool.add(copied)
+                del part, copied  # Else the last would stay while the spool is emptied.
             return results, iter(spool)
 
         with Spool() as spool:

@@ -22,15 +22,17 @@ class Spool:
     def add(self, batch: pa.RecordBatch) -> None:
         """Nothing may change the batch afterwards."""
         self._bytes += batch.get_total_buffer_size() + _COLUMN_BYTES * batch.num_columns
+        self._held.append(batch)
         if self._bytes <= _MOST_HELD_BYTES:
-            self._held.append(batch)
             return
         if self._file is None:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        start = self._file.tell()
-        with pa.ipc.new_stream(self._file, batch.schema, options=_OPTIONS) as writer:
-            writer.write_batch(batch)
-        self._sizes.append(self._file.tell() - start)
+        for each in self._held:
+            start = self._file.tell()
+            with pa.ipc.new_stream(self._file, each.schema, options=_OPTIONS) as writer:
+                writer.write_batch(each)
+            self._sizes.append(self._file.tell() - start)
+        self._held.clear()
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         """Gives each batch once, and keeps none that it has given."""

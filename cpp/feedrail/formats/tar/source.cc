@@ -18,8 +18,9 @@ namespace {
 
 /// What a source keeps, however it is served.
 struct Shards {
-  explicit Shards(const FileListPtr& list)
-      : files(list), uncut(list, std::vector<int64_t>(list->files.size(), 1), false, true) {}
+  explicit Shards(FileListPtr list)
+      : files(std::move(list)),
+        uncut(files, std::vector<int64_t>(files->files.size(), 1), false, true) {}
 
   FileListPtr files;
   std::vector<Split> splits;

@@ -58,6 +58,10 @@ def test_a_stalled_loop_holds_growing_rows_within_the_limit(name):
     assert_bounded(f"{MAKERS}\ndataset = {GROWING[name]}", limit=128, threads=4, batches=20)
 
 
+def test_later_calls_leave_room_for_the_window_that_an_earlier_one_fills():
+    assert_bounded(f"{MAKERS}\ndataset = many.map(row).shuffle()", limit=200, batches=200)
+
+
 def test_a_stalled_loop_holds_large_torch_samples_within_the_limit():
     assert_bounded(f"{MAKERS}\ndataset = fr.from_torch(Samples()).shuffle()", batches=20)
 

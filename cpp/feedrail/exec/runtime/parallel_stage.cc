@@ -19,6 +19,9 @@ constexpr int64_t kUnknownJobBytes = int64_t{64} << 20;
 
 constexpr int64_t kShareForOneStage = 8;
 
+/// The consumer may be filling a window, which needs the rest.
+constexpr int64_t kShareForLaterJobs = 4;
+
 }  // namespace
 
 struct ParallelStage::Job {
@@ -141,7 +144,7 @@ void ParallelStage::RunJob(Job& job, const Work& work) {
     std::unique_lock lock(mutex_);
     producer_wake_.wait(lock, [&] {
       if (context_.cancellation->cancelled() || job.blocks.empty()) return true;
-      return (job.blocks.size() < kMostEmitted || (options_.jobs_end && consumer_waiting_)) &&
+      return (job.blocks.size() < kMostEmitted || MayRunFarAhead()) &&
              context_.run->budget->HasRoom(headroom_.bytes());
     });
     return context_.cancellation->Check();
@@ -164,6 +167,14 @@ void ParallelStage::RunJob(Job& job, const Work& work) {
   lock.unlock();
   consumer_wake_.notify_all();
   producer_wake_.notify_all();
+}
+
+bool ParallelStage::MayRunFarAhead() const {
+  if (!options_.jobs_end || !consumer_waiting_) return false;
+  int64_t blocks = 0;
+  for (const auto& job : jobs_) blocks += std::ssize(job->blocks);
+  return blocks * headroom_.bytes() <
+         context_.run->budget->limit() / context_.sharers / kShareForLaterJobs;
 }
 
 Status ParallelStage::AwaitRoomFor(Job& job, int64_t bytes) {

@@ -64,6 +64,8 @@ class ParallelStage : public std::enable_shared_from_this<ParallelStage> {
   Result<std::optional<Block>> Next();
   Status Await(int64_t bytes, int64_t held, bool needs_place);
   void RunJob(Job& job, const Work& work);
+  /// Whether jobs behind the one that the consumer waits for may pile up more output.
+  bool MayRunFarAhead() const;
   Status AwaitRoomFor(Job& job, int64_t bytes);
   void Deliver(Job& job, Block block, TaskClock& clock, bool last);
   void Stop();

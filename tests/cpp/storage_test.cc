@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <fstream>
 #include <string>
 
@@ -137,6 +138,7 @@ TEST_CASE("a mapped file that is cut short fails a copy, and not the process") {
   CHECK(mapped->Copy(offsets, 1, out.data()) && out[1] == 'x');
   std::filesystem::resize_file(file.path, 10);
   CHECK(!mapped->Copy(offsets, 1, out.data()));
+  std::signal(SIGBUS, SIG_DFL);  // As another library might.
   CHECK(!mapped->Copy(offsets, 1, out.data()));
 }
 

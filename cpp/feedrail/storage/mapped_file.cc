@@ -7,7 +7,6 @@
 #include <atomic>
 #include <csetjmp>
 #include <csignal>
-#include <mutex>
 
 #include "feedrail/storage/descriptor.h"
 #include "feedrail/storage/versions.h"
@@ -25,19 +24,29 @@ std::atomic<int> mapped_files = 0;
 thread_local sigjmp_buf* volatile bus_error_exit = nullptr;
 struct sigaction former_bus_action;
 
+std::atomic<bool> was_passed_on = false;
+
 void OnBusError(int signal, siginfo_t* info, void* /*context*/) {
   const bool is_fault = info->si_code > 0;
   if (is_fault && bus_error_exit != nullptr) siglongjmp(*bus_error_exit, 1);
-  // It is somebody else's. A fault happens again on return.
-  sigaction(signal, &former_bus_action, nullptr);
+  // It is for the former handler, unless that has passed it back. A fault happens again on return.
+  const struct sigaction end_process{};
+  sigaction(signal, was_passed_on.exchange(true) ? &end_process : &former_bus_action, nullptr);
   if (!is_fault) raise(signal);
 }
 
+/// Ray, Python's faulthandler and others install handlers of their own at any time.
 void CatchBusErrors() {
+  struct sigaction found{};
+  sigaction(SIGBUS, nullptr, &found);
+  if (found.sa_sigaction == OnBusError) return;
   struct sigaction action{};
   action.sa_sigaction = OnBusError;
   action.sa_flags = SA_SIGINFO | SA_NODEFER;
-  sigaction(SIGBUS, &action, &former_bus_action);
+  sigaction(SIGBUS, &action, &found);
+  if (found.sa_sigaction == OnBusError) return;  // Another thread was first.
+  former_bus_action = found;
+  was_passed_on = false;
 }
 
 [[gnu::noinline]] void CopyRanges(const uint8_t* from, std::span<const int64_t> offsets,
@@ -57,8 +66,6 @@ std::unique_ptr<MappedFile> MappedFile::Open(const FileEntry& listed, int64_t mo
   }
   void* start = mmap(nullptr, listed.size, PROT_READ, MAP_SHARED, file.get(), 0);
   if (start == MAP_FAILED) return nullptr;
-  static std::once_flag caught;
-  std::call_once(caught, CatchBusErrors);
   mapped_bytes += listed.size;
   ++mapped_files;
   return std::make_unique<MappedFile>(std::span(static_cast<uint8_t*>(start), listed.size));
@@ -75,6 +82,7 @@ MappedFile::~MappedFile() {
 bool MappedFile::Copy(std::span<const int64_t> offsets, int64_t bytes, uint8_t* out) const {
   const auto is_inside = [&](int64_t at) { return at >= 0 && bytes <= std::ssize(pages_) - at; };
   if (!std::ranges::all_of(offsets, is_inside)) return false;
+  CatchBusErrors();
   sigjmp_buf on_error;
   if (sigsetjmp(on_error, 0) != 0) {
     bus_error_exit = nullptr;

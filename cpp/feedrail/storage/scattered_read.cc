@@ -1,7 +1,6 @@
 #include "feedrail/storage/scattered_read.h"
 
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <cerrno>
 
@@ -19,9 +18,7 @@ Status ReadFromDisk(const FileEntry& listed, const MappedFile* mapped,
     return errno == ENOENT ? NotFound("the file was removed after the dataset listed it.")
                            : FromErrno();
   }
-  // The size is checked first, since somebody may have replaced the handler of missing pages.
-  if (mapped != nullptr && lseek(file.get(), 0, SEEK_END) == listed.size &&
-      mapped->Copy(offsets, bytes, out)) {
+  if (mapped != nullptr && mapped->Copy(offsets, bytes, out)) {
     ++meter.requests;
     meter.bytes += std::ssize(offsets) * bytes;
     offsets = {};

@@ -42,7 +42,7 @@ void CatchBusErrors() {
   if (found.sa_sigaction == OnBusError) return;
   struct sigaction action{};
   action.sa_sigaction = OnBusError;
-  action.sa_flags = SA_SIGINFO | SA_NODEFER;
+  action.sa_flags = SA_SIGINFO;
   sigaction(SIGBUS, &action, &found);
   if (found.sa_sigaction == OnBusError) return;  // Another thread was first.
   former_bus_action = found;
@@ -84,7 +84,7 @@ bool MappedFile::Copy(std::span<const int64_t> offsets, int64_t bytes, uint8_t* 
   if (!std::ranges::all_of(offsets, is_inside)) return false;
   CatchBusErrors();
   sigjmp_buf on_error;
-  if (sigsetjmp(on_error, 0) != 0) {
+  if (sigsetjmp(on_error, 1) != 0) {
     bus_error_exit = nullptr;
     return false;
   }

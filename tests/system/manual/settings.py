@@ -108,6 +108,11 @@ def corpus():
     save("bucket/corpus/a.jsonl", EVENT)
 
 
+def index():
+    corpus()
+    fr.from_items([{"country": "NO"}]).write_parquet("clicks")
+
+
 def text_files():
     save("sales/a.csv", "id,price\n1,2.5\n")
     save("export.csv", "day;price\n01.03.2024;2,5\n")
@@ -138,7 +143,7 @@ def zarr_store():
 SETTINGS = {
     "command-line.md": command_line,
     "images-and-arrays.md": images_and_arrays,
-    "index.md": corpus,
+    "index.md": index,
     "parquet.md": parquet,
     "pytorch.md": pytorch,
     "ray-training.md": in_a_bucket,

@@ -55,4 +55,5 @@ def test_a_shuffle_fetches_the_pages_of_its_pieces(bucket, tmp_path, page_index)
     found = ds.shuffle(seed=0, window=2048).to_arrow()
     assert found.equals(fr.read_parquet(tmp_path).shuffle(seed=0, window=2048).to_arrow())
     assert found.sort_by("id").equals(table)
-    assert fetched(bucket) < 1.2 * len(content)
+    # Each of the 32 pieces may ask for the dictionary of 64 KiB before one of them has it.
+    assert fetched(bucket) < 1.15 * len(content) + 32 * 2**16

@@ -331,8 +331,8 @@ def test_a_file_that_is_cut_short_in_mid_epoch_is_an_error(tmp_path, limit):
 def test_memory_is_bounded_where_skewed_rows_are_staged():
     source = """
         def rows(shard):
-            for n in range(60):
-                yield pa.table({"text": [bytes(3 << 20), *[b"short"] * 500]})
+            for n in range(180):
+                yield pa.table({"text": [bytes(1 << 20), *[b"short"] * 170]})
 
         next(rows(0))  # pyarrow imports pandas for it
         dataset = fr.from_generator(rows, 1).shuffle(window="all")

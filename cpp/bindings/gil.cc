@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <map>
+#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -41,13 +42,23 @@ struct Dropped {
 };
 std::atomic<Dropped*> dropped = nullptr;
 
+/// Python ignores what is raised in a finaliser, so a Ctrl-C that is handled there would be lost.
+/// This handles signals before each object, and returns -1 with what a handler raised.
 int ReleaseDropped(void* /*unused*/ = nullptr) {
-  if (dropped.load(std::memory_order_relaxed) == nullptr) return 0;
+  std::optional<nb::python_error> interrupt;
   for (Dropped* node = dropped.exchange(nullptr); node != nullptr;) {
+    if (!interrupt && PyErr_CheckSignals() != 0) interrupt.emplace();
     ParkIfKilled([&] { Py_DECREF(node->object); });
     delete std::exchange(node, node->next);
   }
-  return 0;
+  if (!interrupt) return 0;
+  interrupt->restore();
+  return -1;
+}
+
+/// The main thread, which alone handles signals, leaves it to the pending call, which can raise.
+void ReleaseOffMainThread() {
+  if (dropped.load(std::memory_order_relaxed) != nullptr && gettid() != getpid()) ReleaseDropped();
 }
 
 void Drop(void* pointer) {
@@ -91,7 +102,7 @@ Gil::Gil() {
   --entering;
   if (!acquired_) return;
   KeepThreadState();
-  ReleaseDropped();
+  ReleaseOffMainThread();
 }
 
 Gil::~Gil() {
@@ -104,7 +115,7 @@ Status Gil::Check() const {
 
 NoGil::~NoGil() {
   ParkIfKilled([&] { PyEval_RestoreThread(state_); });
-  ReleaseDropped();
+  ReleaseOffMainThread();
 }
 
 PyRef Keep(nb::object object) { return {object.release().ptr(), Drop}; }

@@ -83,8 +83,8 @@ class Batches {
     Pass& pass = *started_.pass;
     const bool was_ready = pass.Await(0);
     for (bool ready = was_ready; !ready;) {
-      if (PyErr_CheckSignals() != 0) throw nb::python_error();
       ready = watch_.Await(pass.stats(), [&](Nanos patience) { return pass.Await(patience); });
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
     }
     auto taken = pass.Take();
     PassOnWarnings(*pass.stats());

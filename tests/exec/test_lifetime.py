@@ -133,6 +133,26 @@ def test_ctrl_c_ends_a_wait_for_a_stuck_function(action):
             child.kill()
 
 
+def test_ctrl_c_is_not_lost_in_the_finaliser_of_what_the_engine_drops():
+    # The signal, an object to release and a batch all come within one wait of the loop.
+    interrupted = """
+        import os, signal, time, feedrail as fr
+        class Collated(dict):
+            def __del__(self):
+                pass
+        def interrupt(batch):
+            time.sleep(0.02)
+            os.kill(os.getpid(), signal.SIGINT)
+        for attempt in range(10):
+            loader = fr.range(1).iter_batches(collate_fn=Collated, finalize_fn=interrupt)
+            try:
+                list(loader)
+            except KeyboardInterrupt:
+                print(end="!")
+    """
+    assert run_script(interrupted) == "!" * 10
+
+
 def test_a_script_that_ends_in_mid_epoch_exits_cleanly_every_time(tmp_path):
     # Each child goes through the interpreter's whole shutdown, and forking spares it the imports.
     ends = """

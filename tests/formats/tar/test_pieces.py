@@ -41,10 +41,10 @@ def dataset(folder, content, is_large):
     return first_shard(folder)
 
 
-def first_shard(folder):
+def first_shard(folder, seed=1):
     shards = fr.read_webdataset(folder, suffixes=["bin", "cls"], include_paths=True)
     first = shards.filter(expr=pc.field("path") == str(folder / "0.tar"))
-    return first.shuffle(seed=1, window=64)
+    return first.shuffle(seed, window=64)
 
 
 def classes(shuffled):
@@ -88,3 +88,17 @@ def test_a_member_that_is_an_archive_gives_no_samples(tmp_path, is_large, place)
         assert main(["index", str(tmp_path / "0.tar")]) == 0
         shuffled = first_shard(tmp_path)
     assert sorted(row["cls"] for row in shuffled.take_all()) == list(range(1000))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_index_that_is_made_in_mid_epoch_hides_no_false_samples(tmp_path, seed):
+    # The inner samples lack a member, which has the shard walked.
+    members = list(samples(range(1000)))
+    inner = [member for member in samples(range(5000, 6000)) if member[0].endswith(".bin")]
+    members[1600] = members[1600][0], archive(inner)
+    dataset(tmp_path, archive(members), True)
+    keys = []
+    with pytest.raises(fr.Error, match="feedrail index"):
+        for row in first_shard(tmp_path, seed).iter_rows():
+            keys.append(int(row["__key__"]))
+    assert max(keys, default=0) < 1000

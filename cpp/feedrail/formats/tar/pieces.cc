@@ -49,6 +49,11 @@ ShardEntrances::ShardEntrances(std::shared_ptr<const FileList> files, const Shar
   may_search_ = bytes > kMostWalkedBytes && !summary.holds_archives && !context.skip_errors;
 }
 
+bool ShardEntrances::WasSearched(size_t file) const {
+  const std::scoped_lock lock(mutex_);
+  return is_plain_.contains(file);
+}
+
 Result<bool> ShardEntrances::IsPlain(size_t file, const ReadContext& context) const {
   if (const std::scoped_lock lock(mutex_); is_plain_.contains(file)) return is_plain_[file];
   ARROW_ASSIGN_OR_RAISE(const Samples samples,
@@ -107,27 +112,37 @@ Split ShardEntrances::Sized(Split split) const {
   return split;
 }
 
+Status ShardEntrances::Confirm(size_t file, int64_t offset, int64_t found,
+                               const ReadContext& context) const {
+  const int64_t size = files_->files[file].size;
+  const int64_t end = (found / kIndexCellBytes + 1) * kIndexCellBytes;
+  ARROW_ASSIGN_OR_RAISE(const IndexedRange known, index_.Make(file, offset, end, context));
+  ARROW_RETURN_NOT_OK(known.damage);
+  return known.first.value_or(size) == found ? Status() : MisledSearch(files_->Show(file), offset);
+}
+
 Result<std::optional<Split>> ShardEntrances::Enter(const Split& range,
                                                    const ReadContext& context) const {
   const size_t file = range.file;
   if (range.begin == 0 && range.end >= files_->files[file].size) return Split{file};
   ARROW_ASSIGN_OR_RAISE(IndexedRange known, index_.Find(file, range.begin, range.end, context));
-  if (!known.rows && known.damage.ok() && may_search_) {
+  // An index that has appeared meanwhile does not undo what other ranges' searches found.
+  if (may_search_ && known.damage.ok() && (!known.rows || WasSearched(file))) {
     ARROW_ASSIGN_OR_RAISE(const bool is_plain, IsPlain(file, context));
     if (!is_plain) return range.begin == 0 ? std::optional(Split{file}) : std::nullopt;
     ARROW_ASSIGN_OR_RAISE(const std::optional<int64_t> begin, Search(file, range.begin, context));
     ARROW_ASSIGN_OR_RAISE(const std::optional<int64_t> next, Search(file, range.end, context));
-    if (begin && next) {
-      const auto walk = [this, file, &context]() -> Status {
-        ARROW_ASSIGN_OR_RAISE(const IndexedRange all, index_.Make(file, 0, INT64_MAX, context));
-        return all.damage;
+    if (begin && next && !known.rows) {
+      const auto confirm = [=, this, &context] {
+        return Confirm(file, range.begin, *begin, context);
       };
       const bool has_next = *next < files_->files[file].size;
       return Sized({.file = file,
                     .begin = *begin,
                     .end = range.end,
-                    .searched = Searched{has_next ? next : std::nullopt, usual_members_, walk}});
+                    .searched = Searched{has_next ? next : std::nullopt, usual_members_, confirm}});
     }
+    if (next) ARROW_RETURN_NOT_OK(Confirm(file, range.end, *next, context));
   }
   if (!known.rows) {
     ARROW_ASSIGN_OR_RAISE(known, index_.Make(file, range.begin, range.end, context));

@@ -41,6 +41,9 @@ class ShardEntrances {
   /// The same, going by the headers from `from` on.
   Result<std::optional<int64_t>> SearchFrom(size_t file, int64_t from, int64_t offset,
                                             const ReadContext& context) const;
+  /// Fails unless the walk agrees with a search for the first sample at or after `offset`.
+  Status Confirm(size_t file, int64_t offset, int64_t found, const ReadContext& context) const;
+  bool WasSearched(size_t file) const;
   Result<bool> IsPlain(size_t file, const ReadContext& context) const;
   /// Sets what is read at a time.
   Split Sized(Split split) const;
@@ -52,7 +55,7 @@ class ShardEntrances {
   int64_t usual_members_;
   bool may_search_ = false;
   mutable std::mutex mutex_;
-  mutable std::map<size_t, bool> is_plain_;
+  mutable std::map<size_t, bool> is_plain_;  ///< Of the shards that were searched.
   mutable std::map<std::pair<size_t, int64_t>, int64_t> found_;  ///< Until both readers have asked.
 };
 

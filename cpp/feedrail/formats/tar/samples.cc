@@ -14,6 +14,14 @@ constexpr int64_t kBytesPerKey = 48;
 
 }  // namespace
 
+// Not a DataError: skipping it would let false samples stand.
+Status MisledSearch(const std::string& path, int64_t offset) {
+  return Status::Invalid(
+      path, ", offset ", offset,
+      ": a member near here seems to hold a tar archive, whose members a shuffle would take for "
+      "samples. Run `feedrail index` on the shards, which tells them apart.");
+}
+
 Result<Samples> Samples::Open(const FileList& files, const Split& split, Ceiling record_bytes,
                               std::shared_ptr<IoMeter> meter, const Cancellation& cancellation) {
   const std::string path = files.Show(split.file);
@@ -61,13 +69,9 @@ uint64_t Samples::BitOf(const std::string& suffix) {
   return suffix_bits_[suffix] = uint64_t{1} << number;
 }
 
-// Not a DataError: skipping it would let false samples stand.
 Status Samples::CheckEnd() const {
   if (!searched_ || !HasEnded() || next_offset() == searched_->next) return {};
-  return Status::Invalid(
-      path_, ", offset ", end_,
-      ": a member near here seems to hold a tar archive, whose members a shuffle would take for "
-      "samples. Run `feedrail index` on the shards, which tells them apart.");
+  return MisledSearch(path_, end_);
 }
 
 Status Samples::StrayError(const Sample& sample) const {

@@ -22,6 +22,8 @@ struct Searched {
   std::function<Status()> check_shard;  ///< Called for a sample with fewer members than that.
 };
 
+Status MisledSearch(const std::string& path, int64_t offset);
+
 /// The samples whose first header lies in a range of an archive.
 struct Split {
   size_t file = 0;

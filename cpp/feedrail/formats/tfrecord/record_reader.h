@@ -45,6 +45,9 @@ class RecordReader {
   /// reach, and not the rest of the split. The rows then do not depend on the cut.
   void GoOnAfterDamage() { goes_on_ = true; }
 
+  /// For one that did not search, where the readers of later splits may.
+  void VouchForSuccessors() { may_search_ = !plan_.nested(); }
+
   /// Reads the next record; false at the end. Without `with_payload` its data may be missing. A
   /// DataError reports a stretch of lost records, and may be followed by further calls.
   Result<bool> Next(Record& record, bool with_payload);

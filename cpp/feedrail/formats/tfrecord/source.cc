@@ -197,6 +197,7 @@ class TFRecordSource final : public Source {
     if (known.rows != 0) {
       ARROW_ASSIGN_OR_RAISE(records,
                             OpenRecords(split, dataset_->may_search && !known.first, context));
+      if (dataset_->may_search) records->VouchForSuccessors();
     }
     return std::make_unique<TFRecordReader>(dataset_, std::move(records), first_row, context);
   }

@@ -47,6 +47,14 @@ ObjectInfo LocalInfo(const std::string& path, const struct stat& found) {
           S_ISDIR(found.st_mode)};
 }
 
+std::optional<std::string> StrictVersion(const std::string& path, const ObjectInfo& listed) {
+  struct stat found{};
+  if (stat(path.c_str(), &found) != 0) return std::nullopt;
+  const ObjectInfo now = LocalInfo(path, found);
+  if (!CheckUnchanged(listed, now).ok()) return std::nullopt;
+  return now.version + " " + std::to_string(found.st_ctim.tv_sec * kSecond + found.st_ctim.tv_nsec);
+}
+
 std::string_view EntityTag(std::string_view version) {
   const size_t first = version.find('"');
   const size_t last = version.rfind('"');

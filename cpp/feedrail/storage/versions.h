@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -15,6 +16,10 @@ namespace feedrail::internal {
 
 /// A local file's size, and as its version the time of its last change and its inode.
 ObjectInfo LocalInfo(const std::string& path, const struct stat& found);
+
+/// A version of a local file that also has the time of its inode's last change, which no program
+/// can set back. Nothing if the file is gone, or no longer as it was `listed`.
+std::optional<std::string> StrictVersion(const std::string& path, const ObjectInfo& listed);
 
 /// The quoted entity tag in a version, if it has one. Nothing else in it then counts.
 std::string_view EntityTag(std::string_view version);

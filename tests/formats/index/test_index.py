@@ -101,9 +101,9 @@ def test_a_file_rewritten_with_its_size_and_time_is_counted_again(tmp_path):
     before = file.stat()
     settle()
     assert main(["index", str(file), "--format", "text"]) == 0
-    file.write_text("abcde\n" * 20_000)
+    file.write_text("abc\n" * 5000 + "abcde\n" * 2000 + "abc\n" * 22_000)
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert counted(fr.read_text(file)) == 20_000
+    assert counted(fr.read_text(file)) == 29_000
 
 
 def test_entries_go_by_the_options_that_change_rows(tmp_path):

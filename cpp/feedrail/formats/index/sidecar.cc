@@ -2,12 +2,12 @@
 
 #include <arrow/buffer.h>
 
-#include <algorithm>
 #include <random>
 
 #include "feedrail/core/crc32c.h"
 #include "feedrail/formats/index/numbers.h"
 #include "feedrail/storage/transfer.h"
+#include "feedrail/storage/versions.h"
 
 namespace feedrail::internal {
 namespace {
@@ -39,6 +39,11 @@ std::string SidecarPath(const std::string& path) {
 /// tag that comes from the content is the exception.
 Result<std::string> SidecarStamp(const Transfer& transfer, const FileEntry& file) {
   ObjectInfo info = file.info();
+  if (transfer.storage().is_disk()) {
+    const std::optional<std::string> version = StrictVersion(file.path, info);
+    if (!version) return WithContext(Changed(), transfer.storage().Show(file.path));
+    info.version = *version;
+  }
   if (info.version.empty()) ARROW_RETURN_NOT_OK(transfer.Stat(file.path).Value(&info));
   if (info.version.empty()) {
     return Status::IOError(transfer.storage().Show(file.path),
@@ -46,16 +51,7 @@ Result<std::string> SidecarStamp(const Transfer& transfer, const FileEntry& file
                            "from a stale one.");
   }
   const std::string_view tag = EntityTag(info.version);
-  std::string stamp = std::to_string(file.size) + " ";
-  stamp += tag.empty() ? info.version : tag;
-  if (!transfer.storage().is_disk()) return stamp;
-  // Another file that is unpacked in this one's place can get both its time and its inode.
-  const int64_t length = std::min<int64_t>(file.size, 1024);
-  for (const int64_t offset : {int64_t{0}, (file.size - length) / 2, file.size - length}) {
-    ARROW_ASSIGN_OR_RAISE(const Fetched part, transfer.Read(file.path, info, {offset, length}));
-    stamp += " " + std::to_string(SidecarChecksum(std::string_view(*part.bytes)));
-  }
-  return stamp;
+  return std::to_string(file.size) + " " + std::string(tag.empty() ? info.version : tag);
 }
 
 }  // namespace

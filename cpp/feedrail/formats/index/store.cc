@@ -57,16 +57,9 @@ IndexStore::IndexStore(std::shared_ptr<const FileList> files, const OpenContext&
 std::optional<std::string> IndexStore::KeyOf(size_t file, const std::string& kind) const {
   const FileEntry& entry = files_->files[file];
   if (entry.size < kSmallestFile) return std::nullopt;
-  std::string version = entry.version;
-  if (files_->storage->is_disk()) {
-    struct stat found{};
-    if (stat(entry.path.c_str(), &found) != 0) return std::nullopt;
-    const ObjectInfo now = LocalInfo(entry.path, found);
-    if (!CheckUnchanged(entry.info(), now).ok()) return std::nullopt;
-    // A program can set the time of modification back, but not this one.
-    version = arrow::internal::JoinToString(now.version, " ", found.st_ctim.tv_sec, " ",
-                                            found.st_ctim.tv_nsec);
-  }
+  const std::string version = files_->storage->is_disk()
+                                  ? StrictVersion(entry.path, entry.info()).value_or("")
+                                  : entry.version;
   if (version.empty()) return std::nullopt;
   return arrow::internal::JoinToString(files_->storage->Identify(entry.path), " ", entry.size, " ",
                                        version, " ", kind);

@@ -193,7 +193,8 @@ std::shared_ptr<const RowIndex> IndexTextRows(const FileListPtr& list,
   };
   const std::string kind = arrow::internal::JoinToString(
       files->format().Framing(), ", in '", options.encoding, options.splittable ? "', cut" : "'",
-      ", rows up to ", files->line_bytes().most);
+      ", rows up to ", files->line_bytes().most, ", quotes sought within ", files->reach(), " and ",
+      look_back);
   return std::make_shared<RowIndex>(list, open, kind, kIndexSegmentBytes, tallier);
 }
 

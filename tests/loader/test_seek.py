@@ -56,6 +56,13 @@ def test_the_next_pass_starts_at_that_batch(tmp_path, backend, name, batch_size)
         ids(loader)
 
 
+def test_a_dropped_last_batch_is_no_place_to_seek():
+    loader = fr.range(105).iter_batches(batch_size=10, drop_last=True)
+    loader.seek(11)
+    with pytest.raises(ValueError, match="the epoch has 10 batches"):
+        ids(loader)
+
+
 def test_seeking_calls_no_function_for_the_rows_before():
     seen = []
     dataset = (

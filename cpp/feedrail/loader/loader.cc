@@ -59,7 +59,7 @@ Status Loader::Begin(Checkpoint& start, int64_t batches, const Executable& plan,
   ARROW_ASSIGN_OR_RAISE(start.cursor, plan.Start(start.rank, context));
   if (context.equal_counts) start.history = History{{plan.Whole(start.rank.world)}};
   if (batches == 0) return {};
-  return SeekBatch(start, batches, BatchRows(plan, start.rank), plan,
+  return SeekBatch(start, batches, BatchRows(plan, start.rank), options_.drop_last, plan,
                    ScratchContext(plan, start.epoch, start.rank, context.cancellation));
 }
 

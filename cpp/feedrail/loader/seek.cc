@@ -28,8 +28,8 @@ Result<Advanced> RunPast(const Node& node, const CursorPtr& cursor, int64_t rows
   return DropRows(node, cursor, rows, blocks, context);
 }
 
-Status SeekBatch(Checkpoint& start, int64_t batches, int64_t batch_rows, const Executable& plan,
-                 const StreamContext& context) {
+Status SeekBatch(Checkpoint& start, int64_t batches, int64_t batch_rows, bool drop_last,
+                 const Executable& plan, const StreamContext& context) {
   const int64_t rows =
       batch_rows > 0 ? std::min(batches, kFarthest / batch_rows) * batch_rows : kEndless;
   int64_t blocks = batch_rows > 0 ? kEndless : batches;
@@ -41,8 +41,9 @@ Status SeekBatch(Checkpoint& start, int64_t batches, int64_t batch_rows, const E
     context.run->Close();
   }
   ARROW_RETURN_NOT_OK(moved);
-  const int64_t found =
-      batch_rows > 0 ? (moved->rows + batch_rows - 1) / batch_rows : batches - blocks;
+  const int64_t found = batch_rows > 0
+                            ? (moved->rows + (drop_last ? 0 : batch_rows - 1)) / batch_rows
+                            : batches - blocks;
   if (found < batches) {
     return Status::Invalid("seek(", batches, ") is past the end: the epoch has ", found,
                            " batches.");

@@ -10,7 +10,7 @@ Result<Advanced> RunPast(const Node& node, const CursorPtr& cursor, int64_t rows
 
 /// Moves the start of an epoch on by batches of `batch_rows` rows, or by blocks for 0. It goes by
 /// arithmetic where counts tell, and else runs the plan up to there.
-Status SeekBatch(Checkpoint& start, int64_t batches, int64_t batch_rows, const Executable& plan,
-                 const StreamContext& context);
+Status SeekBatch(Checkpoint& start, int64_t batches, int64_t batch_rows, bool drop_last,
+                 const Executable& plan, const StreamContext& context);
 
 }  // namespace feedrail::internal

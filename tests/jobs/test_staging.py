@@ -11,6 +11,7 @@ import signal
 import subprocess
 import time
 
+import cloudpickle
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -417,6 +418,15 @@ def test_an_entry_is_named_by_the_arguments_that_made_it(tmp_path):
     table[1] = [7]
     assert all_ids(changed_later) == [0, 7, 2]
     assert all_ids(cached(table | {1: [1]})) == [0, 1, 2]
+
+
+def test_a_pickled_dataset_names_its_entry_by_all_of_an_argument(tmp_path):
+    def cached(table):
+        rows = fr.range(3).map(lambda row, table: {"id": table[row["id"]][0]}, fn_args=(table,))
+        return all_ids(pickle.loads(cloudpickle.dumps(rows)).cache(tmp_path, key=1))
+
+    table = {n: [n] for n in range(20_000)}
+    assert (cached(table), cached(table | {1: [7]})) == ([0, 1, 2], [0, 7, 2])
 
 
 def test_a_cache_after_shard_holds_the_rows_of_all_ranks(file, tmp_path):

@@ -37,12 +37,9 @@ class Cache(Staging, InMemory):
 
     _label = "caching"
 
-    def __init__(
-        self, dataset: Planned, folder: str, key: str, arguments: str | None = None
-    ) -> None:
+    def __init__(self, dataset: Planned, folder: str, key: str) -> None:
         super().__init__()
         self._dataset, self._folder, self._key = dataset, folder, key
-        self._arguments = arguments
         self._plan = dataset._plan
         self._backend: str | None = None
         self._slot = _core.cache_source(
@@ -69,10 +66,10 @@ class Cache(Staging, InMemory):
 
     def then(self, step: Callable[[Planned], Planned]) -> "Cache":
         """Another entry in the same folder, of these rows after one more step."""
-        return Cache(step(self._dataset), self._folder, self._key, self._arguments)
+        return Cache(step(self._dataset), self._folder, self._key)
 
     def arguments(self) -> str:
-        return self._arguments or current_digest_of_arguments(self._dataset)
+        return current_digest_of_arguments(self._dataset)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Cache, (self._dataset, self._folder, self._key, self.arguments())
+        return Cache, (self._dataset, self._folder, self._key)

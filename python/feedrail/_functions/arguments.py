@@ -5,7 +5,7 @@ import functools
 import inspect
 import time
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 from .._plan.planned import Planned, Portable
 from .digests import digest
@@ -16,36 +16,40 @@ from .runner import Function
 _PATIENCE = 20
 
 
+def _values_of(function: Function) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    if function.batch_format != "numpy":
+        values["batch_format"] = function.batch_format
+
+    def add(name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        values.update({f"{name}args[{place}]": value for place, value in enumerate(args)})
+        values.update({f"{name}kwargs[{key!r}]": value for key, value in kwargs.items()})
+
+    add("fn_", function.args, function.kwargs)
+    add("fn_constructor_", function.constructor_args, function.constructor_kwargs)
+    fn, name = function.fn, ""
+    while isinstance(fn, functools.partial):
+        add(name := f"{name}partial's ", fn.args, fn.keywords)
+        fn = fn.func
+    owner = owner_of(fn)
+    if not (inspect.isroutine(owner) or inspect.isclass(owner) or keeps_state(owner)):
+        values["callable object"] = owner
+    return values
+
+
 class Arguments:
     """The hashes of a function's arguments as they were when its dataset was made."""
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self.digests = {name: digest(value) for name, value in values.items()}
-        self._values = dict(values)
-        self._unchanged = dict(values)
-        self._settled = set(values)
+    def __init__(
+        self, function: Function | None = None, others: Mapping[str, Any] | None = None
+    ) -> None:
+        self._function, self._others = function, dict(others or {})
+        self.digests = {name: digest(value) for name, value in self._values().items()}
+        self._changed: set[str] = set()
         self._next_look = 0.0
 
-    @classmethod
-    def of(cls, function: Function, others: Mapping[str, Any] | None = None) -> Self:
-        values = dict(others or {})
-        if function.batch_format != "numpy":
-            values["batch_format"] = function.batch_format
-
-        def add(name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-            values.update({f"{name}args[{place}]": value for place, value in enumerate(args)})
-            values.update({f"{name}kwargs[{key!r}]": value for key, value in kwargs.items()})
-
-        add("fn_", function.args, function.kwargs)
-        add("fn_constructor_", function.constructor_args, function.constructor_kwargs)
-        fn, name = function.fn, ""
-        while isinstance(fn, functools.partial):
-            add(name := f"{name}partial's ", fn.args, fn.keywords)
-            fn = fn.func
-        owner = owner_of(fn)
-        if not (inspect.isroutine(owner) or inspect.isclass(owner) or keeps_state(owner)):
-            values["callable object"] = owner
-        return cls(values)
+    def _values(self) -> dict[str, Any]:
+        return self._others | (_values_of(self._function) if self._function else {})
 
     def settled(self) -> dict[str, str | None]:
         """The hashes, with None for an argument that has changed since they were taken.
@@ -54,21 +58,18 @@ class Arguments:
         """
         began = time.monotonic()
         if began >= self._next_look:
-            for name, value in list(self._unchanged.items()):
-                if digest(value) != self.digests[name]:
-                    del self._unchanged[name]
-                    self._settled.discard(name)
+            for name, value in self._values().items():
+                if name not in self._changed and digest(value) != self.digests.get(name):
+                    self._changed.add(name)
             self._next_look = began + _PATIENCE * (time.monotonic() - began)
-        return {
-            name: each if name in self._settled else None for name, each in self.digests.items()
-        }
+        return self.digests | dict.fromkeys(self._changed)
 
     def current_digest(self) -> str:
         """Of the values as they are now, and in far more depth."""
-        return digest(self._values, thorough=True)
+        return digest(self._values(), thorough=True)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_values": {}, "_unchanged": {}, "_next_look": 0.0}
+        return vars(self) | {"_next_look": 0.0}
 
 
 class UserCode(Portable):

@@ -108,7 +108,7 @@ def apply_function(
         raise TypeError(f"runtime_env must be a dict, not {type(runtime_env).__name__}")
     demand = Demand(in_processes, concurrency, cpus, gpus, dict(runtime_env or {}))
     # What is looked up is data, which may move or hold anything.
-    arguments = Arguments({}) if looks_up_rows else Arguments.of(function)
+    arguments = Arguments() if looks_up_rows else Arguments(function)
     runner = Placed(function, name, demand, arguments)
     return dataset._then(
         "function",

@@ -38,7 +38,7 @@ def from_generator(
     function = Function("from_generator", fn, args=tuple(items))
     # A folder may move, so paths are not compared, except as the strings in the identity.
     shapes = [None if isinstance(item, os.PathLike) else item for item in items]
-    arguments = Arguments.of(Function("from_generator", fn), {"list of shards": shapes})
+    arguments = Arguments(Function("from_generator", fn), {"list of shards": shapes})
     splits = _splits_of(len(items), override_num_blocks)
     return _generated(_ShardOpener(function, splits, splits, arguments), include_row_ids)
 
@@ -49,7 +49,7 @@ def from_iterable_dataset(
     """Of Hugging Face. Ordering 1 reads it as one split."""
     function = Function("from_generator", batches_of_iterable, args=(data,))
     splits = _splits_of(separate_shards(data), override_num_blocks)
-    return _generated(_IterableOpener(function, splits, 1, Arguments({})), include_row_ids)
+    return _generated(_IterableOpener(function, splits, 1, Arguments()), include_row_ids)
 
 
 def _splits_of(shards: int, override_num_blocks: int | None) -> int:

@@ -66,7 +66,7 @@ class _SplitOpener(UserCode):
 
     def __init__(self, function: Function, splits: int) -> None:
         self.name = f"from_source({type(function.args[0]).__name__})"
-        self.arguments = Arguments({})
+        self.arguments = Arguments()
         self._function = function
         self._splits = splits
         self._counts: list[int] | None = None  # A pickle has them too, so workers count nothing.

@@ -9,6 +9,7 @@ from typing import Any
 import cloudpickle
 import pyarrow as pa
 
+from ..._functions.arguments import Arguments
 from ..._functions.placement import Placed
 from ..._functions.runner import Function
 from ..._functions.workers.hosted import load_function
@@ -54,6 +55,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return worker.host_function, (identity, pack_function(value.function, value.name).data)
         if isinstance(value, Function):
             return load_function, (pack_function(value, value.kind).data,)
+        if isinstance(value, Arguments):  # Only the driver saves states.
+            return Arguments, ()
         if isinstance(value, InMemory):  # The driver reads these itself.
             return Tables, ([pa.Table.from_batches([], value.schema())], False)
         return super().reducer_override(value)

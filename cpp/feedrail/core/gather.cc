@@ -90,6 +90,20 @@ class ColumnGatherer {
   }
 
  private:
+  /// The pick to prefetch during pick `i`.
+  const Pick& Later(size_t i) const {
+    return picks_[std::min(i + kPrefetchedRows, picks_.size() - 1)];
+  }
+
+  /// Where each source's values begin, which spares each pick the way through its arrays.
+  template <typename Value, typename StartOf>
+  std::vector<const Value*> Starts(const StartOf& start_of) const {
+    std::vector<const Value*> starts;
+    starts.reserve(sources_.size());
+    for (const ArrayData* source : sources_) starts.push_back(start_of(*source));
+    return starts;
+  }
+
   /// Gathers bitmap `buffer`. A source without it counts as all ones.
   Result<BufferPtr> Bits(int buffer) const {
     ARROW_ASSIGN_OR_RAISE(BufferPtr out, NewBuffer((length_ + 7) / 8));
@@ -125,11 +139,9 @@ class ColumnGatherer {
   /// `Width` is a constant for the common sizes, which turns each memcpy into one move.
   template <typename Width>
   void CopyFixed(Width width, uint8_t* out) const {
-    std::vector<const uint8_t*> starts;
-    starts.reserve(sources_.size());
-    for (const ArrayData* source : sources_) {
-      starts.push_back(source->GetValues<uint8_t>(1, source->offset * width));
-    }
+    const auto starts = Starts<uint8_t>([&](const ArrayData& source) {
+      return source.GetValues<uint8_t>(1, source.offset * width);
+    });
     for (const Pick& pick : picks_) {
       if (LengthOf(pick) == 0) continue;
       std::memcpy(out, starts[pick.source] + pick.row * width, LengthOf(pick) * width);
@@ -153,12 +165,12 @@ class ColumnGatherer {
   }
 
   template <typename Out, typename In>
-  Result<BufferPtr> Offsets() const {
+  Result<BufferPtr> Offsets(const std::vector<const In*>& all_offsets) const {
     ARROW_ASSIGN_OR_RAISE(BufferPtr buffer, NewBuffer((length_ + 1) * sizeof(Out)));
     auto* out = buffer->mutable_data_as<Out>();
     *out = 0;
     for (const Pick& pick : picks_) {
-      const In* in = sources_[pick.source]->template GetValues<In>(1) + pick.row;
+      const In* in = all_offsets[pick.source] + pick.row;
       for (int64_t i = 0; i < LengthOf(pick); ++i, ++out) {
         out[1] = out[0] + static_cast<Out>(in[i + 1] - in[i]);
       }
@@ -168,12 +180,16 @@ class ColumnGatherer {
 
   template <typename In>
   Result<ArrayDataPtr> Variable(TypePtr type) const {
+    const auto all_offsets =
+        Starts<In>([](const ArrayData& source) { return source.GetValues<In>(1); });
     std::vector<RowRange> ranges;
     ranges.reserve(picks_.size());
     int64_t total = 0;
-    for (const Pick& pick : picks_) {
+    for (size_t i = 0; i < picks_.size(); ++i) {
+      __builtin_prefetch(all_offsets[Later(i).source] + Later(i).row);
+      const Pick& pick = picks_[i];
       if (LengthOf(pick) == 0) continue;
-      const In* offsets = sources_[pick.source]->template GetValues<In>(1) + pick.row;
+      const In* offsets = all_offsets[pick.source] + pick.row;
       const int64_t size = offsets[LengthOf(pick)] - offsets[0];
       if (size > 0) ranges.push_back({pick.source, offsets[0], size});
       total += size;
@@ -183,13 +199,13 @@ class ColumnGatherer {
       return Status::CapacityError("a batch has over 2^31 map entries. Use a smaller batch_size.");
     }
     ARROW_ASSIGN_OR_RAISE(BufferPtr offsets,
-                          (overflows ? Offsets<int64_t, In>() : Offsets<In, In>()));
+                          (overflows ? Offsets<int64_t>(all_offsets) : Offsets<In>(all_offsets)));
     if (type->num_fields() == 0) {
       ARROW_ASSIGN_OR_RAISE(BufferPtr values, NewBuffer(total));
       uint8_t* out = values->mutable_data();
-      const auto start = [&](const RowRange& range) {
-        return sources_[range.source]->buffers[2]->data() + range.row;
-      };
+      const auto starts =
+          Starts<uint8_t>([](const ArrayData& source) { return source.GetValues<uint8_t>(2, 0); });
+      const auto start = [&](const RowRange& range) { return starts[range.source] + range.row; };
       for (size_t i = 0; i < ranges.size(); ++i) {
         const RowRange& later = ranges[std::min(i + kPrefetchedRows, ranges.size() - 1)];
         Prefetch(start(later), later.length);
@@ -222,18 +238,15 @@ class ColumnGatherer {
   Result<ArrayDataPtr> Matrix(const TypePtr& type, int64_t size) const {
     const TypePtr& value_type = type->field(0)->type();
     const int64_t width = size * value_type->byte_width();
-    std::vector<const uint8_t*> starts;
-    starts.reserve(sources_.size());
-    for (const ArrayData* source : sources_) {
-      const ArrayData& values = *source->child_data[0];
-      const int64_t first = values.offset + source->offset * size;
-      starts.push_back(values.GetValues<uint8_t>(1, first * value_type->byte_width()));
-    }
+    const auto starts = Starts<uint8_t>([&](const ArrayData& source) {
+      const ArrayData& values = *source.child_data[0];
+      const int64_t first = values.offset + source.offset * size;
+      return values.GetValues<uint8_t>(1, first * value_type->byte_width());
+    });
     ARROW_ASSIGN_OR_RAISE(BufferPtr values, NewBuffer(length_ * width));
     uint8_t* out = values->mutable_data();
     for (size_t i = 0; i < picks_.size(); ++i) {
-      const Pick& later = picks_[std::min(i + kPrefetchedRows, picks_.size() - 1)];
-      Prefetch(starts[later.source] + later.row * width, width);
+      Prefetch(starts[Later(i).source] + Later(i).row * width, width);
       const Pick& pick = picks_[i];
       out = std::copy_n(starts[pick.source] + pick.row * width, LengthOf(pick) * width, out);
     }

@@ -113,6 +113,7 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
       Prefetch();
       const bool may_widen =
           context_.read_ahead && reads_ >= most_reads_ && most_reads_ < WidestReading();
+      is_polling_ = may_widen;
       if (!may_widen) {
         news_.wait(lock);
       } else if (news_.wait_for(lock, std::chrono::milliseconds(2)) == std::cv_status::timeout &&
@@ -147,6 +148,13 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
 
  private:
   static bool HasNews(const LocalPart& part) { return !part.ready.empty() || part.result; }
+
+  /// While reads keep the threads busy, a consumer that looks by itself gets several small blocks
+  /// at a time. Waking it for each would take a twentieth of a shuffle's CPU time.
+  bool IsWorthWaking() const {
+    if (awaited_ == nullptr || (context_.ordered && !HasNews(*awaited_))) return false;
+    return !is_polling_ || reads_ < most_reads_ || ready_bytes_ >= kBlockBytes / 2;
+  }
 
   /// Whether the reads under way leave the processor idle, so that more would hide their latency.
   bool ReadsAreWaiting() const {
@@ -374,8 +382,8 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
     if (shared_ && !has_warned_ && AllAreRead()) {
       for (std::string& warning : shared_->Warnings()) run_.stats->Warn(std::move(warning));
     }
-    const bool wake = awaited_ != nullptr && (awaited_ == &part || !context_.ordered);
     Pump();
+    const bool wake = IsWorthWaking();
     const int64_t stalls = std::exchange(memory_stalls_, 0);
     lock.unlock();
     if (wake) news_.notify_all();
@@ -399,6 +407,7 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
   std::deque<std::shared_ptr<LocalPart>> prefetched_;  ///< Those that come after `parts_`.
   MemoryBudget::Headroom headroom_;  ///< Also the size of the largest block so far.
   LocalPart* awaited_ = nullptr;
+  bool is_polling_ = false;  ///< Its consumer waits for a short time only.
   int64_t next_number_ = 0;
   int64_t turn_ = 0;
   int64_t ready_blocks_ = 0;

@@ -56,10 +56,15 @@ Result<int64_t> Content::ReadRaw(char* out, int64_t size) {
 }
 
 char* Content::Room(size_t size) {
-  if (begin_ > 0) std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
+  const std::string_view kept = text();
+  std::unique_ptr<char[]> former;
+  if (capacity_ < kept.size() + size) {
+    capacity_ = kept.size() + size;
+    former = std::exchange(buffer_, std::make_unique_for_overwrite<char[]>(capacity_));
+  }
+  if (!kept.empty()) std::memmove(buffer_.get(), kept.data(), kept.size());
   end_ -= std::exchange(begin_, 0);
-  if (buffer_.size() < end_ + size) buffer_.resize(end_ + size);
-  return buffer_.data() + end_;
+  return buffer_.get() + end_;
 }
 
 Status Content::Step(int64_t size) {
@@ -70,7 +75,7 @@ Status Content::Step(int64_t size) {
     return {};
   }
   std::string converted;
-  transcoder_->Convert({buffer_.data() + end_, static_cast<size_t>(read)}, ended_, converted);
+  transcoder_->Convert({buffer_.get() + end_, static_cast<size_t>(read)}, ended_, converted);
   std::ranges::copy(converted, Room(converted.size()));
   end_ += converted.size();
   return {};
@@ -98,7 +103,7 @@ double Content::ratio() const {
 }
 
 int64_t Content::HeldBytes() const {
-  return static_cast<int64_t>(buffer_.capacity()) +
+  return static_cast<int64_t>(capacity_) +
          (decompressed_ != nullptr ? decompressed_->HeldBytes() : 0);
 }
 

@@ -27,7 +27,7 @@ class Content {
   Status Seek(int64_t offset, int64_t expected_end);
 
   /// What is buffered from offset() on. Valid until More is called.
-  std::string_view text() const { return {buffer_.data() + begin_, end_ - begin_}; }
+  std::string_view text() const { return {buffer_.get() + begin_, end_ - begin_}; }
   int64_t offset() const { return offset_; }
   /// Whether text() reaches to the end of the file.
   bool ended() const { return ended_; }
@@ -59,7 +59,8 @@ class Content {
   int64_t unread_mark_ = 0;
   std::unique_ptr<DecompressingStream> decompressed_;
   std::unique_ptr<Transcoder> transcoder_;
-  std::string buffer_;
+  std::unique_ptr<char[]> buffer_;  ///< No string, which each piece would fill with zeros first.
+  size_t capacity_ = 0;
   size_t begin_ = 0;
   size_t end_ = 0;
   int64_t offset_ = 0;

@@ -71,6 +71,19 @@ void CountNullsWithin(const ArrayData& data) {
   for (const auto& child : data.child_data) CountNullsWithin(*child);
 }
 
+std::optional<int64_t> FixedBitsOf(const arrow::DataType& type) {
+  if (type.id() == arrow::Type::EXTENSION) {
+    return FixedBitsOf(*static_cast<const arrow::ExtensionType&>(type).storage_type());
+  }
+  if (type.id() == arrow::Type::FIXED_SIZE_LIST) {
+    const auto& list = static_cast<const arrow::FixedSizeListType&>(type);
+    const std::optional<int64_t> bits = FixedBitsOf(*list.value_type());
+    return bits ? std::optional(*bits * list.list_size()) : std::nullopt;
+  }
+  const bool is_fixed = type.bit_width() > 0 && type.id() != arrow::Type::DICTIONARY;
+  return is_fixed ? std::optional<int64_t>(type.bit_width()) : std::nullopt;
+}
+
 }  // namespace
 
 BatchPtr BareRows(int64_t count) {
@@ -89,6 +102,17 @@ Result<BatchPtr> EmptyBatch(const SchemaPtr& schema) {
 int64_t BytesOf(const arrow::RecordBatch& batch) {
   int64_t bytes = 0;
   for (const auto& column : batch.column_data()) bytes += BytesOfRange(*column, 0, column->length);
+  return bytes;
+}
+
+std::optional<int64_t> FixedRowBytes(const SchemaPtr& schema) {
+  if (!schema) return std::nullopt;
+  int64_t bytes = 0;
+  for (const FieldPtr& field : schema->fields()) {
+    const std::optional<int64_t> bits = FixedBitsOf(*field->type());
+    if (!bits) return std::nullopt;
+    bytes += (*bits + 7) / 8;
+  }
   return bytes;
 }
 

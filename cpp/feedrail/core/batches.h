@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,9 @@ Result<BatchPtr> EmptyBatch(const SchemaPtr& schema);
 /// The size of the rows' values and offsets. It depends on the rows alone, not on the buffers that
 /// they are a slice of, so decisions based on it are reproducible.
 int64_t BytesOf(const arrow::RecordBatch& batch);
+
+/// The size of every row, if the schema fixes it. `schema` may be null.
+std::optional<int64_t> FixedRowBytes(const SchemaPtr& schema);
 
 /// Counts the nulls wherever that is still open. Afterwards, ArrayData::MayHaveNulls tells for
 /// each slice whether the whole batch had any, and a column's container can follow that.

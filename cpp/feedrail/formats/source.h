@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <string>
@@ -247,6 +248,11 @@ std::shared_ptr<arrow::Schema> SelectFields(const arrow::Schema& schema,
   chosen.clear();
   for (const std::string& name : names) chosen.push_back(all.at(schema.GetFieldIndex(name)));
   return SelectFields(schema, names);
+}
+
+/// The sum of what CountBlocks gives.
+inline int64_t RowsInBlocks(const std::vector<int64_t>& blocks) {
+  return std::reduce(blocks.begin(), blocks.end());
 }
 
 }  // namespace feedrail::internal

@@ -123,10 +123,4 @@ Result<RowsIdentity> IdentifyRows(const Bound& bound, const Settings& settings,
   return identity;
 }
 
-bool VariesByEpoch(const Bound& bound) {
-  return bound.Any([](const Bound& each) {
-    return each.node->step->info().runs_user_code || each.node->step->properties().draws_order;
-  });
-}
-
 }  // namespace feedrail::internal

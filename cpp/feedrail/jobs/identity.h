@@ -18,7 +18,4 @@ struct RowsIdentity {
 Result<RowsIdentity> IdentifyRows(const Bound& bound, const Settings& settings,
                                   const Cancellation& cancellation);
 
-/// Whether a step's rows, or their order, may be others in another epoch or another run.
-bool VariesByEpoch(const Bound& bound);
-
 }  // namespace feedrail::internal

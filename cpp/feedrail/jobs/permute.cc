@@ -1,7 +1,6 @@
 // shuffle(window="all"): a source whose splits are stretches of a permutation of the input's rows.
 
 #include <arrow/type.h>
-#include <arrow/type_traits.h>
 
 #include <algorithm>
 #include <bit>
@@ -10,7 +9,6 @@
 #include <mutex>
 #include <numeric>
 
-#include "feedrail/core/nesting.h"
 #include "feedrail/core/permutation.h"
 #include "feedrail/jobs/deferred_node.h"
 #include "feedrail/jobs/identity.h"
@@ -31,17 +29,6 @@ constexpr int64_t kMostPermutedSplits = int64_t{1} << 16;
 int64_t RoundedRowBytes(int64_t bytes) {
   return static_cast<int64_t>(
       std::bit_ceil<uint64_t>(std::max(bytes, kBlockBytes / kMostRandomRows)));
-}
-
-/// A random block may get several of the largest rows, so it aims lower where their sizes vary.
-int64_t SkewAllowance(const arrow::Schema& schema) {
-  const auto varies = [](const arrow::DataType& type) {
-    const arrow::Type::type id = type.id();
-    return arrow::is_base_binary_like(id) || arrow::is_binary_view_like(id) ||
-           arrow::is_var_length_list_like(id);
-  };
-  const auto has_any = [&](const FieldPtr& field) { return AnyType(field->type(), varies); };
-  return std::ranges::any_of(schema.fields(), has_any) ? 4 : 1;
 }
 
 /// Rows in an order that ReadContext::epoch_key decides. It always gives all of their columns.
@@ -210,7 +197,8 @@ class PermuteNode final : public DeferredNode {
     layout.split_rows = std::max(settings().ordering->block_bytes / RoundedRowBytes(usual_bytes),
                                  layout.rows / kMostPermutedSplits + 1);
     Prepared prepared{.count = layout.rows, .can_read = take != nullptr, .staged = staged};
-    row_bytes *= SkewAllowance(*layout.schema);
+    // A random block may get several of the largest rows, so it aims lower where their sizes vary.
+    if (!FixedRowBytes(layout.schema)) row_bytes *= 4;
     auto store = std::make_shared<PermutedRows>(layout.rows, row_bytes, key_, std::move(take));
     ARROW_ASSIGN_OR_RAISE(prepared.node,
                           NodeOver(MakeRowSource(std::move(store), std::move(layout))));

@@ -4,7 +4,6 @@
 #include <arrow/table.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "feedrail/core/gather.h"
 #include "feedrail/core/parallel.h"
@@ -133,7 +132,7 @@ class TakeRowsNode final : public DeferredNode {
       ARROW_RETURN_NOT_OK(ParallelFor(std::ssize(counts), at_once, [&](int64_t i) -> Status {
         ARROW_RETURN_NOT_OK(reading.cancellation->Check());
         ARROW_ASSIGN_OR_RAISE(const auto blocks, scan->CountBlocks(done + i, reading));
-        counts[i] = std::reduce(blocks.begin(), blocks.end());
+        counts[i] = RowsInBlocks(blocks);
         return {};
       }));
       for (const int64_t rows : counts) starts.push_back(starts.back() + rows);

@@ -84,6 +84,12 @@ Result<BoundPlan> Bind(Bound root, const Settings& settings, const Cancellation&
   return plan;
 }
 
+bool VariesByEpoch(const Bound& bound) {
+  return bound.Any([](const Bound& each) {
+    return each.node->step->info().runs_user_code || each.node->step->properties().draws_order;
+  });
+}
+
 SplitSide SideOf(const Bound& split) {
   // A split of a split must draw afresh, even with the same seed.
   const SplitOptions& options = *split.as<SplitOptions>();

@@ -64,6 +64,9 @@ struct BoundPlan {
 /// as far as they are known.
 Result<BoundPlan> Bind(Bound root, const Settings& settings, const Cancellation& cancellation);
 
+/// Whether a step's rows, or their order, may be others in another epoch or another run.
+bool VariesByEpoch(const Bound& bound);
+
 /// The rows that a train_test_split keeps.
 SplitSide SideOf(const Bound& split);
 

@@ -38,15 +38,8 @@ int EarlierKeySplits(const std::vector<Plan>& inputs, const std::vector<std::str
 }
 
 Result<StepPtr> MakeKeySplit(KeySplitOptions& options, PlanDraft& draft) {
-  if (!(options.test_share > 0 && options.test_share < 1)) {
-    return Status::Invalid("test_size is a share of the rows, above 0 and below 1, not ",
-                           options.test_share);
-  }
+  ARROW_RETURN_NOT_OK(SettleSplit(options.test_share, options.seed, draft.scope.options));
   if (options.by.empty()) return Status::Invalid("by must name at least one column.");
-  if (!options.seed) {
-    ARROW_ASSIGN_OR_RAISE(const Settings settings, Resolve(draft.scope.options));
-    options.seed = settings.seed;
-  }
   return MakeKeySplitFilter(options, EarlierKeySplits(draft.inputs, options.by, *options.seed));
 }
 

@@ -43,4 +43,7 @@ struct Settings {
 /// FEEDRAIL_CACHE_LIMIT and the limits' variables, then from this process's share of the machine.
 Result<Settings> Resolve(const PlanOptions& options);
 
+/// Checks the options of a train_test_split, and gives it the plan's seed if it has none.
+Status SettleSplit(double test_share, std::optional<uint64_t>& seed, const PlanOptions& plan);
+
 }  // namespace feedrail::internal

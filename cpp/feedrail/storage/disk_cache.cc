@@ -123,29 +123,31 @@ std::shared_ptr<arrow::Buffer> DiskCache::GetUpTo(const std::string& key,
   return size >= 0 && size <= most_bytes ? Get(key, size) : nullptr;
 }
 
-void DiskCache::Put(const std::string& key, const arrow::Buffer& bytes) const {
+bool DiskCache::Put(const std::string& key, const arrow::Buffer& bytes) const {
   const std::string path = PathOf(key);
   const std::string trailer = Trailer(key, bytes);
   const int64_t size = bytes.size() + std::ssize(trailer);
   const int64_t room = limit_ - kDiskBlock - Footprint(size);  // The ledger takes a block.
-  if (room < 0) return;
+  if (room < 0) return false;
   std::optional<Descriptor> file;
   {
     const Ledger ledger(folder_);
-    if (!ledger.locked()) return;
+    if (!ledger.locked()) return false;
     unlink(path.c_str());
     int64_t used = ledger.Read().value_or(limit_);
     // Making a tenth more room than needed keeps scans of the folder rare.
     if (used > room) used = ShrinkTo(room - room / 10);
-    if (used > room || !ledger.Write(used + Footprint(size))) return;
+    if (used > room || !ledger.Write(used + Footprint(size))) return false;
     // At its full size before the lock is released, so that others' scans count it.
     file.emplace(path, O_WRONLY | O_CREAT | O_EXCL);
-    if (!*file || ftruncate(file->get(), size) != 0) return;
+    if (!*file || ftruncate(file->get(), size) != 0) return false;
   }
   if (!file->WriteAt(0, bytes.size(), bytes.data()) ||
       !file->WriteAt(bytes.size(), std::ssize(trailer), trailer.data())) {
     unlink(path.c_str());
+    return false;
   }
+  return true;
 }
 
 int64_t DiskCache::ShrinkTo(int64_t bytes) const {

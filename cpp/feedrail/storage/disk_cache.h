@@ -39,8 +39,8 @@ class DiskCache {
   /// The same for an entry of any size up to `most_bytes`.
   std::shared_ptr<arrow::Buffer> GetUpTo(const std::string& key, int64_t most_bytes) const;
 
-  /// A failure, such as a full disk, only leaves the entry absent.
-  void Put(const std::string& key, const arrow::Buffer& bytes) const;
+  /// A failure, such as a full disk, only leaves the entry absent, and gives false.
+  bool Put(const std::string& key, const arrow::Buffer& bytes) const;
 
  private:
   std::string PathOf(const std::string& key) const;

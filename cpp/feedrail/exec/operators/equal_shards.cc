@@ -52,9 +52,7 @@ class EqualShardsStream final : public Stream {
   Result<std::optional<Block>> Next() override {
     while (place_.left > 0) {
       if (!stream_) {
-        StreamContext context = place_.InputContext(context_);
-        context.read_ahead = context.read_ahead && !IsNearlyDone();
-        ARROW_ASSIGN_OR_RAISE(stream_, input_->Open(place_.input, context));
+        ARROW_ASSIGN_OR_RAISE(stream_, input_->Open(place_.input, place_.InputContext(context_)));
       }
       ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, stream_->Next());
       if (block) return Pass(*std::move(block));
@@ -76,11 +74,6 @@ class EqualShardsStream final : public Stream {
     if (options_.rows_per_rank) return false;
     return place_.left == kEndless || (context_.ordering().draws_pieces && place_.wraps == 0 &&
                                        place_.left > 1 && !options_.by_expected_count);
-  }
-
-  /// A share that is a little short repeats only its first rows.
-  bool IsNearlyDone() const {
-    return place_.wraps > 0 && place_.left < options_.rows_per_rank.value_or(kEndless) / 8;
   }
 
   Block Pass(Block block) {

@@ -16,6 +16,7 @@
 #include "feedrail/operators/function.h"
 #include "feedrail/plan/streams.h"
 #include "feedrail/stats/task_clock.h"
+#include "feedrail/core/bisect.h"
 
 namespace feedrail::internal {
 namespace {

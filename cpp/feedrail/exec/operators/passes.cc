@@ -27,11 +27,8 @@ int64_t MostRanksOf(const Bound& bound) {
 }  // namespace
 
 PassTraits PassTraits::Of(const Bound& input) {
-  const bool varies = RunsUserCode(input) || input.Any([](const Bound& bound) {
-    return bound.step().properties().draws_order;
-  });
   const int64_t tries = kRowsTried / std::max<int64_t>(1, EstimateSize(input).rows);
-  return {varies ? std::clamp(tries, kFewestTries, kMostTries) : 0, MostRanksOf(input)};
+  return {VariesByEpoch(input) ? std::clamp(tries, kFewestTries, kMostTries) : 0, MostRanksOf(input)};
 }
 
 Status PassTraits::CheckShared(int64_t world) const {

@@ -6,6 +6,7 @@
 #include "feedrail/exec/operators/stream_operator.h"
 #include "feedrail/exec/runtime/rounds.h"
 #include "feedrail/plan/streams.h"
+#include "feedrail/core/bisect.h"
 
 namespace feedrail::internal {
 namespace {

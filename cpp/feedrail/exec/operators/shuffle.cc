@@ -1,5 +1,3 @@
-#include <arrow/extension_type.h>
-
 #include <algorithm>
 
 #include "feedrail/core/random.h"
@@ -13,31 +11,6 @@ namespace {
 /// Whether the objects of a block's columns take a good part of what its values do.
 bool HasWideRows(SizeEstimate size, const OrderingPolicy& ordering) {
   return 2 * ordering.BlockBytesOfWidth(size.columns, 0) >= ordering.block_bytes;
-}
-
-std::optional<int64_t> FixedBitsOf(const arrow::DataType& type) {
-  if (type.id() == arrow::Type::EXTENSION) {
-    return FixedBitsOf(*static_cast<const arrow::ExtensionType&>(type).storage_type());
-  }
-  if (type.id() == arrow::Type::FIXED_SIZE_LIST) {
-    const auto& list = static_cast<const arrow::FixedSizeListType&>(type);
-    const std::optional<int64_t> bits = FixedBitsOf(*list.value_type());
-    return bits ? std::optional(*bits * list.list_size()) : std::nullopt;
-  }
-  const bool is_fixed = type.bit_width() > 0 && type.id() != arrow::Type::DICTIONARY;
-  return is_fixed ? std::optional<int64_t>(type.bit_width()) : std::nullopt;
-}
-
-/// The size of every row, if the schema fixes it.
-std::optional<int64_t> FixedRowBytes(const SchemaPtr& schema) {
-  if (!schema) return std::nullopt;
-  int64_t bytes = 0;
-  for (const FieldPtr& field : schema->fields()) {
-    const std::optional<int64_t> bits = FixedBitsOf(*field->type());
-    if (!bits) return std::nullopt;
-    bytes += (*bits + 7) / 8;
-  }
-  return bytes;
 }
 
 WindowedOperator::Size DefaultWindow(const Bound& input, const BlockRequirements& required) {

@@ -117,18 +117,11 @@ class SplitOperator final : public StreamOperator {
 };
 
 Result<StepPtr> MakeSplit(SplitOptions& options, PlanDraft& draft) {
-  if (!(options.test_share > 0 && options.test_share < 1)) {
-    return Status::Invalid("test_size is a share of the rows, above 0 and below 1, not ",
-                           options.test_share);
-  }
+  ARROW_RETURN_NOT_OK(SettleSplit(options.test_share, options.seed, draft.scope.options));
   if (std::ranges::any_of(draft.inputs, ReadsCache)) {
     return Status::Invalid(
         "train_test_split cannot follow a cache() that is limited or combined with other rows, "
         "since test rows would leak into training. Split first, or name key columns with by=.");
-  }
-  if (!options.seed) {
-    ARROW_ASSIGN_OR_RAISE(const Settings settings, Resolve(draft.scope.options));
-    options.seed = settings.seed;
   }
   return std::make_shared<SplitOperator>(options);
 }

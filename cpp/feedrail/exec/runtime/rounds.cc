@@ -5,6 +5,7 @@
 
 #include "feedrail/core/random.h"
 #include "feedrail/exec/runtime/shard_assigner.h"
+#include "feedrail/core/bisect.h"
 
 namespace feedrail::internal {
 

@@ -241,7 +241,7 @@ class PieceNode final : public ReadingNode {
           pieces_->is_free_to_count()
               ? scan_.CountBlocks(split, counting).ValueOr(std::vector<int64_t>())
               : std::vector{scan_.EstimateRows(split)};
-      if (std::reduce(blocks.begin(), blocks.end()) > setup().turn_rows) return true;
+      if (RowsInBlocks(blocks) > setup().turn_rows) return true;
     }
     return false;
   }

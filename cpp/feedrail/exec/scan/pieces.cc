@@ -84,7 +84,7 @@ Result<int64_t> Pieces::RowsOf(int64_t piece, const ReadContext& context) const 
   std::atomic<int64_t>& known = counts()[piece];
   if (known == 0) {
     ARROW_ASSIGN_OR_RAISE(const auto blocks, step_.scan->CountBlocks(SplitOf(piece), context));
-    known.store(std::reduce(blocks.begin(), blocks.end()) + 1, std::memory_order_relaxed);
+    known.store(RowsInBlocks(blocks) + 1, std::memory_order_relaxed);
   }
   return known - 1;
 }

@@ -324,8 +324,7 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
       if (source.info().counting == SourceInfo::Counting::kFromMetadata) {
         ARROW_ASSIGN_OR_RAISE(const auto blocks,
                               source.CountBlocks(part.range.split, part.context));
-        part.known_end = 0;
-        for (const int64_t rows : blocks) part.known_end += rows;
+        part.known_end = RowsInBlocks(blocks);
       }
     }
     ARROW_ASSIGN_OR_RAISE(std::optional<SourceBlock> block, part.reader->Next());

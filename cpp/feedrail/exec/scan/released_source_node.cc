@@ -6,7 +6,6 @@
 #include <cstdlib>
 #include <deque>
 #include <mutex>
-#include <numeric>
 #include <utility>
 
 #include "feedrail/core/parallel.h"
@@ -313,7 +312,7 @@ class SourceNode final : public ReadingNode {
     ARROW_RETURN_NOT_OK(ParallelFor(info_.num_splits, threads, [&](int64_t split) -> Status {
       ARROW_RETURN_NOT_OK(context.cancellation->Check());
       ARROW_ASSIGN_OR_RAISE(const auto blocks, step_.scan->CountBlocks(split, counting));
-      rows[split] = std::reduce(blocks.begin(), blocks.end());
+      rows[split] = RowsInBlocks(blocks);
       return {};
     }));
     run.stats->Drain(*counting.io);

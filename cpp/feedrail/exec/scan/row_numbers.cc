@@ -3,7 +3,6 @@
 #include <arrow/record_batch.h>
 
 #include <algorithm>
-#include <numeric>
 #include <unordered_map>
 
 #include "feedrail/formats/files/identity.h"
@@ -62,7 +61,7 @@ Result<int64_t> RowNumbers::Count(int64_t split, const ReadContext& context) con
                         cost == SourceInfo::Counting::kFromMetadata
                             ? count()
                             : opened_.counts->Get(-1 - split_rows_, split, count));
-  return std::reduce(blocks.begin(), blocks.end());
+  return RowsInBlocks(blocks);
 }
 
 Result<int64_t> RowNumbers::Sum(Sums& sums, int64_t begin, int64_t end,

@@ -3,7 +3,6 @@
 #include <arrow/record_batch.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "feedrail/core/random.h"
 #include "feedrail/exec/scan/path_filters.h"
@@ -131,7 +130,7 @@ Status Scan::Choose(const ScanPlan::RowChoice& choice, const OpenContext& contex
     const ReadContext counting = CountingContext(*context.cancellation, {}, context.session);
     for (int64_t split = 0, before = 0; split < info_.num_splits; ++split) {
       ARROW_ASSIGN_OR_RAISE(const std::vector<int64_t> blocks, CountBlocks(split, counting));
-      const int64_t count = std::reduce(blocks.begin(), blocks.end());
+      const int64_t count = RowsInBlocks(blocks);
       if (before + count >= rows) Add(End{rows, split, rows - before});
       before += count;
     }
@@ -301,7 +300,7 @@ int64_t Scan::EstimateRows(int64_t split) const {
     const std::vector<int64_t> blocks =
         source_->CountBlocks(split, CountingContext(never, {}, nullptr))
             .ValueOr(std::vector<int64_t>{1});
-    rows = std::reduce(blocks.begin(), blocks.end());
+    rows = RowsInBlocks(blocks);
   } else {
     rows = source_->EstimateRows(split);
   }

@@ -143,7 +143,7 @@ class Scan::Reader final : public SplitReader {
       return 0;
     }
     ARROW_ASSIGN_OR_RAISE(const auto blocks, scan_.source_->CountBlocks(split_, context_));
-    const int64_t rows = std::reduce(blocks.begin(), blocks.end());
+    const int64_t rows = RowsInBlocks(blocks);
     while (sampler_.kept() < first_row_ && sampler_.row() < rows) sampler_.Take();
     return sampler_.row();
   }

@@ -31,8 +31,7 @@ Result<RowIndex::Entry> RowIndex::Load(Segment segment, bool makes,
   const Status status = tallier_(file, *tally, context);
   if (IsDataError(status) || status.IsInvalid()) return Entry{.damage = status};
   ARROW_RETURN_NOT_OK(status);
-  store_.Put(file, kind, tally->Encode());
-  return Entry{.tally = tally, .is_stored = store_.Get(file, kind, context.io).has_value()};
+  return Entry{.tally = tally, .is_stored = store_.Put(file, kind, tally->Encode())};
 }
 
 Result<RowIndex::Entry> RowIndex::EntryOf(Segment segment, bool makes,

@@ -111,16 +111,16 @@ std::optional<std::string> IndexStore::Get(size_t file, const std::string& kind,
   return bytes;
 }
 
-void IndexStore::Put(size_t file, const std::string& kind, const std::string& bytes) const {
+bool IndexStore::Put(size_t file, const std::string& kind, const std::string& bytes) const {
   const std::optional<std::string> key = KeyOf(file, kind);
-  if (!key) return;
+  if (!key) return false;
   if (log_) log_->Add(files_->files[file].path, kind, bytes);
   if (folder_.empty() || (files_->storage->is_disk() && WasJustChanged(files_->files[file].path)))
-    return;
+    return false;
   std::error_code ignored;
   std::filesystem::create_directories(std::filesystem::path(folder_).parent_path(), ignored);
   mkdir(folder_.c_str(), 0700);
-  cache_.Put(*key, arrow::Buffer(bytes));
+  return cache_.Put(*key, arrow::Buffer(bytes));
 }
 
 }  // namespace feedrail::internal

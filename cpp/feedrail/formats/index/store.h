@@ -47,7 +47,8 @@ class IndexStore {
   std::optional<std::string> Get(size_t file, const std::string& kind,
                                  const std::shared_ptr<IoMeter>& io) const;
 
-  void Put(size_t file, const std::string& kind, const std::string& bytes) const;
+  /// Returns whether it was stored.
+  bool Put(size_t file, const std::string& kind, const std::string& bytes) const;
 
  private:
   /// Nothing if the file gets no entries.

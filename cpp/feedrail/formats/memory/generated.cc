@@ -8,6 +8,7 @@
 
 #include "feedrail/core/cast.h"
 #include "feedrail/core/gather.h"
+#include "feedrail/core/bisect.h"
 
 namespace feedrail::internal {
 namespace {
@@ -47,16 +48,9 @@ class ReplayedBatches final : public SplitReader {
   BatchPtr TakeBlock() {
     int64_t rows = rest_->num_rows();
     if (IsCut()) {
-      int64_t fitting = 1;
-      for (int64_t most = rows; fitting < most;) {
-        const int64_t middle = most - (most - fitting) / 2;
-        if (BytesOf(*rest_->Slice(0, middle)) <= ordering_.block_bytes) {
-          fitting = middle;
-        } else {
-          most = middle - 1;
-        }
-      }
-      rows = fitting;
+      rows = FirstWhere(std::min<int64_t>(1, rows), rows, [&](int64_t fitting) {
+        return BytesOf(*rest_->Slice(0, fitting + 1)) > ordering_.block_bytes;
+      });
     }
     if (rows == rest_->num_rows()) return std::exchange(rest_, nullptr);
     return std::exchange(rest_, rest_->Slice(rows))->Slice(0, rows);

@@ -72,7 +72,7 @@ class GeneratorSource final : public Source {
                                             const ReadContext& context) const override {
     ARROW_ASSIGN_OR_RAISE(NextBatch next, PythonBatches::Open(open_, split, info_.num_splits,
                                                               "from_generator", context));
-    return ReadReplayedBatches(std::move(next), first_row, ordering_);
+    return ReadReplayedBatches(std::move(next), first_row, ordering_, context);
   }
 
   Result<std::vector<int64_t>> CountBlocks(int64_t /*split*/,

@@ -84,7 +84,8 @@ bool Pass::WantsBlock() const {
   const bool too_few = batches_held_ < BatchesAhead() ||
                        (!options_.prefetch_batches && slabs_.size() < kUsualSlabs &&
                         std::ssize(arrivals_) < run_->settings.threads);
-  return too_few && run_->budget->HasRoom(largest_slab_);
+  // A slab may be a copy of blocks that are not there yet.
+  return too_few && run_->budget->HasRoom(2 * largest_slab_);
 }
 
 int64_t Pass::BatchesAhead() const { return options_.prefetch_batches.value_or(width_ + 2); }

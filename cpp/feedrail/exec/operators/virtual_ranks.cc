@@ -75,8 +75,10 @@ class StreamsInTurn final : public Stream {
       ARROW_ASSIGN_OR_RAISE(StreamPtr opened, input_->Open(stream.cursor, context_));
       inputs_.emplace_back(std::move(opened), stream.cursor, op_);
     }
+    const auto turn = context_.run->Reserve(kNoOperator, 0);  // The copy of a row of each.
     for (int64_t done = 0; Input& input : inputs_) {
-      ARROW_RETURN_NOT_OK(input.Peek(waits));
+      ARROW_ASSIGN_OR_RAISE(const Block* next, input.Peek(waits));
+      if (next != nullptr) turn->Resize(turn->bytes() + next->bytes() / next->num_rows());
       ARROW_RETURN_NOT_OK(CheckInputsFit(context_, ++done, std::ssize(inputs_), "streams"));
     }
     return {};

@@ -52,7 +52,7 @@ Result<int64_t> EstimateLeft(const Node& node, const CursorPtr& cursor, StreamCo
 }
 
 Status CheckInputsFit(const StreamContext& context, int64_t done, int64_t all,
-                      std::string_view what) {
+                      std::string_view what, std::string_view remedy) {
   constexpr int64_t kLeeway = 48 * kMiB;
   const MemoryBudget& budget = *context.run->budget;
   const int64_t used = budget.used();
@@ -65,7 +65,7 @@ Status CheckInputsFit(const StreamContext& context, int64_t done, int64_t all,
       "the ", all, " ", what, " hold about ", FormatBytes(static_cast<double>(needed)),
       " together, more than the memory limit of ", FormatBytes(static_cast<double>(budget.limit())),
       ". Use with_options(memory_limit='", needed / kMiB * 5 / 4 + 16,
-      "MiB'), or fewer of them, or smaller shuffle windows.");
+      "MiB'), or ", remedy, ".");
 }
 
 Result<const Block*> Input::Peek(Timeline& waits) {

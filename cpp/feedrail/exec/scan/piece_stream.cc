@@ -97,6 +97,10 @@ class PieceStream final : public Stream {
   Status Refill(OpenPiece& piece, Lane& lane) {
     if (lane.pending.num_rows() > 0 || lane.part < 0) return {};
     ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, feed_->Take(lane.part));
+    // Only a user's code makes more at once than it is asked for.
+    if (!lane.origin && !rules_.has_sizes && ++begun_ <= std::ssize(lanes_)) {
+      ARROW_RETURN_NOT_OK(CheckInputsFit(context_, begun_, std::ssize(lanes_), "shards that a shuffle reads at once", "yield smaller batches"));
+    }
     if (!lane.origin) lane.origin = block ? block->origin : std::make_shared<Origin>();
     if (block) {
       lane.pending = *std::move(block);
@@ -131,6 +135,7 @@ class PieceStream final : public Stream {
   std::vector<Lane> lanes_;
   int64_t open_lanes_ = 0;
   int64_t next_part_ = 0;
+  int64_t begun_ = 0;
 };
 
 }  // namespace

@@ -9,6 +9,8 @@
 #include "feedrail/core/cast.h"
 #include "feedrail/core/gather.h"
 #include "feedrail/core/bisect.h"
+#include "feedrail/core/byte_sizes.h"
+#include "feedrail/core/room.h"
 
 namespace feedrail::internal {
 namespace {
@@ -18,8 +20,8 @@ constexpr int64_t kMostBlocksInOne = 4;
 
 class ReplayedBatches final : public SplitReader {
  public:
-  ReplayedBatches(NextBatch next, int64_t first_row, const OrderingPolicy& ordering)
-      : next_(std::move(next)), first_row_(first_row), ordering_(ordering) {}
+  ReplayedBatches(NextBatch next, int64_t first_row, const OrderingPolicy& ordering, const ReadContext& context)
+      : next_(std::move(next)), first_row_(first_row), ordering_(ordering), may_hold_(context.may_hold) {}
 
   Result<std::optional<SourceBlock>> Next() override {
     while (true) {
@@ -29,18 +31,25 @@ class ReplayedBatches final : public SplitReader {
         CountNulls(*rest_);
         batch_bytes_ = BytesOf(*rest_);
       }
-      const BatchPtr rows = TakeBlock();
+      BatchPtr rows = TakeBlock();
       const int64_t start = std::exchange(row_, row_ + rows->num_rows());
       const int64_t first = std::max(start, first_row_);
       if (first >= row_) continue;
       ARROW_ASSIGN_OR_RAISE(BatchPtr own, Copy(rows->Slice(first - start)));
+      rows.reset();
+      if (!rest_ && IsLarge() && may_hold_ && !may_hold_(batch_bytes_)) {
+        ReleaseFreedPages(std::exchange(batch_bytes_, 0));
+      }
       return SourceBlock{std::move(own), first};
     }
   }
 
-  int64_t HeldBytes() const override { return IsCut() ? batch_bytes_ : 0; }
+  /// Once a batch is freed, malloc keeps its pages for this reader's thread.
+  int64_t HeldBytes() const override { return IsLarge() ? batch_bytes_ : 0; }
 
  private:
+  bool IsLarge() const { return batch_bytes_ >= kMiB; }
+
   bool IsCut() const {
     return ordering_.cuts_by_bytes && batch_bytes_ > kMostBlocksInOne * ordering_.block_bytes;
   }
@@ -59,6 +68,7 @@ class ReplayedBatches final : public SplitReader {
   NextBatch next_;
   int64_t first_row_;
   const OrderingPolicy& ordering_;
+  std::function<bool(int64_t)> may_hold_;
   BatchPtr rest_;  ///< Of the latest batch.
   int64_t batch_bytes_ = 0;
   int64_t row_ = 0;
@@ -162,8 +172,8 @@ class EnteredBatches final : public SplitReader {
 }  // namespace
 
 std::unique_ptr<SplitReader> ReadReplayedBatches(NextBatch next, int64_t first_row,
-                                                 const OrderingPolicy& ordering) {
-  return std::make_unique<ReplayedBatches>(std::move(next), first_row, ordering);
+                                                 const OrderingPolicy& ordering, const ReadContext& context) {
+  return std::make_unique<ReplayedBatches>(std::move(next), first_row, ordering, context);
 }
 
 std::unique_ptr<SplitReader> ReadEnteredBatches(NextBatch next, int64_t first_row,

@@ -64,7 +64,8 @@ class GeneratorSource final : public Source {
               .fingerprint = Hash(fingerprint, splits),
               .counting = SourceInfo::Counting::kImpossible,
               .splits_are_chosen = true,
-              .runs_user_code = true} {}
+              .runs_user_code = true,
+              .takes_turns_by_blocks = true} {}
 
   const SourceInfo& info() const override { return info_; }
 

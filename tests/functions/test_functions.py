@@ -216,6 +216,18 @@ def test_an_exception_arrives_as_itself_with_its_traceback_operator_and_file(com
     assert 'raise KeyError("no such thing")' in "".join(traceback.format_exception(caught.value))
 
 
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_row_functions_exception_shows_the_row_in_brief(compute, retries):
+    rows = fr.from_items([{"id": n, "text": "line\n" * 1000} for n in range(9)])
+    inverted = rows.map(
+        lambda row: {"x": 1 / (row["id"] - 5)}, max_retries=retries, compute=compute
+    )
+    with pytest.raises(ZeroDivisionError) as caught:
+        inverted.shuffle().take_all()
+    (note,) = [note for note in caught.value.__notes__ if "the row {'id': 5, 'text': 'line" in note]
+    assert len(note) < 200 and note.isprintable()
+
+
 def test_the_batches_before_an_error_are_delivered(compute):
     def fail_late(batch):
         return {"id": batch["id"], "ratio": [1 / int(5 - batch["id"][0])]}
@@ -241,7 +253,9 @@ def test_skipping_drops_the_row_warns_and_counts(compute):
         return {"id": row["id"], "inverse": 1 / (row["id"] % 5)}
 
     dataset = fr.range(20).map(invert, on_error="skip", compute=compute)
-    with pytest.warns(UserWarning, match=r"map\(invert\).*ZeroDivisionError"):
+    with pytest.warns(
+        UserWarning, match=r"map\(invert\).*the row \{'id': \d+\} raised ZeroDivisionError"
+    ):
         assert all_ids(dataset) == [n for n in range(20) if n % 5]
     assert dataset.stats().to_dict()["operators"][1]["skipped"] == 4
 

@@ -1,6 +1,7 @@
 """The memory limit holds where a user's code or a decoder makes rows far larger than its input."""
 
 import io
+import re
 import threading
 
 import numpy as np
@@ -56,6 +57,21 @@ GROWING = {
 @pytest.mark.parametrize("name", GROWING)
 def test_a_stalled_loop_holds_growing_rows_within_the_limit(name):
     assert_bounded(f"{MAKERS}\ndataset = {GROWING[name]}", limit=128, threads=4, batches=20)
+
+
+def test_the_shards_of_a_shuffle_fit_the_limit_that_their_error_names():
+    source = """
+def batches(shard):
+    return ({"x": np.ones((3072, 4096), "u1")} for _ in range(8))
+
+dataset = fr.from_generator(batches, 200).shuffle(window=1000)
+"""
+    scope = {"fr": fr, "np": np}
+    exec(source, scope)
+    with pytest.raises(ValueError, match="shards that a shuffle reads at once") as caught:
+        scope["dataset"].with_options(memory_limit="64MiB").take(100)
+    (needed,) = re.findall(r"memory_limit='(\d+)MiB'", str(caught.value))
+    assert_bounded(source, limit=int(needed), batch_size=100, batches=100)
 
 
 def test_later_calls_leave_room_for_the_window_that_an_earlier_one_fills():

@@ -46,6 +46,8 @@ struct OrderingPolicy {
     int64_t pieces_in_window = 512;
     int64_t piece_rows = 1024;
     int64_t piece_bytes = int64_t{256} << 10;
+    /// The rows in a turn of a user's source, which may be of any size.
+    int64_t unknown_turn_rows = 64;
     /// A sharded source that can be cut anywhere gets this many splits to permute, so that a
     /// rank's rows change from epoch to epoch.
     int64_t splits_for_ranks = 256;

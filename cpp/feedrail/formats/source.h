@@ -120,6 +120,9 @@ struct SourceInfo {
   bool splits_are_chosen = false;
   /// Reading runs the user's code, which may sleep: it gets threads of its own.
   bool runs_user_code = false;
+  /// Its rows may be of any size, but its blocks end in the same places wherever reading begins. In
+  /// a shuffle its splits then give at most a block at a time. They must be impossible to count.
+  bool takes_turns_by_blocks = false;
   /// The rows are finished blocks that only have to be fetched: a data transfer, not production.
   bool holds_finished_blocks = false;
   /// A split may span several files, so the source adds the column "path" itself.

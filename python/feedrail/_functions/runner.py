@@ -6,6 +6,7 @@ import functools
 import inspect
 import itertools
 import os
+import reprlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol, TypeVar
@@ -19,6 +20,7 @@ from .._conversion.formats import Row
 from .._conversion.results import CopiedRow, Results
 from .._conversion.snapshots import bytes_of_other
 from .._errors import CallStopped
+from .._printable import printable
 from . import instances
 from .random import RandomScope
 from .spool import Spool
@@ -27,6 +29,9 @@ T = TypeVar("T")
 
 # Row functions hand over their output in parts of this many rows at most.
 _MOST_ROWS = 16384
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxdict, _BRIEF.maxstring, _BRIEF.maxlevel = 8, 120, 2
 
 
 class Call(Protocol):
@@ -198,8 +203,7 @@ class _Work:
             return results, iter(spool)
 
         with Spool() as spool:
-            what = f"a batch of {batch.num_rows} rows"
-            outcome = self._guarded(attempt, 0, what) if careful else attempt()
+            outcome = self._guarded(attempt, 0, batch) if careful else attempt()
             if outcome is None:
                 return None
             results, output = outcome
@@ -234,13 +238,17 @@ class _Work:
                 raise CallStopped
             if careful:
                 attempt = functools.partial(self._settled, row, number, results)
-                outcome = self._guarded(attempt, number, "a row")
+                outcome = self._guarded(attempt, number, row)
                 if outcome is None:
                     continue
                 output, outcome = outcome[0], None
             else:
                 scope.row, scope.generator = number, None  # As `restart`, without the call.
-                output = self.fn(row, *args, **kwargs)
+                try:
+                    output = self.fn(row, *args, **kwargs)
+                except Exception as error:
+                    error.add_note(f"The function was given {_brief(row)}")
+                    raise
             if kind == "filter":
                 if output:
                     origins.append(number)
@@ -319,7 +327,7 @@ class _Work:
             on_failure.pop_all()
         return (yielded,)
 
-    def _guarded(self, attempt: Callable[[], T], row: int, unit: str) -> T | None:
+    def _guarded(self, attempt: Callable[[], T], row: int, given: Row | pa.RecordBatch) -> T | None:
         """Retries, then skips or raises. None if skipped."""
         for retries_left in range(self.function.max_retries, -1, -1):
             self.scope.restart(row)
@@ -331,7 +339,10 @@ class _Work:
                 if self.call.cancelled:
                     raise
                 if retries_left == 0:
-                    self.call.tolerate(error, f"{unit} raised {type(error).__name__}: {error}")
+                    what = _brief(given)
+                    if not self.function.skip:
+                        error.add_note(f"The function was given {what}")
+                    self.call.tolerate(error, f"{what} raised {type(error).__name__}: {error}")
         return None
 
 
@@ -349,6 +360,13 @@ def _no_failure_of_the_function() -> Iterator[None]:
         yield
     except Exception as error:
         raise _NotTheFunctions(error) from None
+
+
+def _brief(given: Row | pa.RecordBatch) -> str:
+    """After a shuffle, its values are all that tells which row it is."""
+    if isinstance(given, pa.RecordBatch):
+        return f"a batch of {given.num_rows} rows"
+    return f"the row {printable(_BRIEF.repr(given))}"
 
 
 def _copy(batch: pa.RecordBatch) -> pa.RecordBatch:

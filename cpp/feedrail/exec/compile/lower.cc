@@ -47,6 +47,9 @@ struct NodeMaker {
   NodePtr MakeSource(const Bound& bound, BlockRequirements required) const {
     const SourceInfo& info = bound.scan->info();
     const int64_t rows = info.estimated_rows;
+    if (info.runs_user_code && !info.takes_turns_by_blocks && settings.ordering->draws_pieces) {
+      required.AllowForLargeRows();
+    }
     ScanVariant variant;
     if (required.Interleaves(rows)) {
       variant.split_rows = required.PieceRows(info.estimated_row_bytes);

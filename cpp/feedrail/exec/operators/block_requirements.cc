@@ -107,6 +107,11 @@ int64_t BlockRequirements::TurnRows() const {
   return std::max(window_rows / interleave, std::clamp<int64_t>(window_rows / 2, 1, 8));
 }
 
+void BlockRequirements::AllowForLargeRows() {
+  const int64_t turn_rows = std::max(ordering->shuffle.unknown_turn_rows, function_rows);
+  window_rows = std::min(window_rows, std::min(turn_rows, ordering->block_bytes) * interleave);
+}
+
 int64_t BlockRequirements::PieceRows(int64_t row_bytes) const {
   const OrderingPolicy::Shuffle& shuffle = ordering->shuffle;
   const int64_t least =

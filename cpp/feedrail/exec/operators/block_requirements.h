@@ -76,6 +76,10 @@ struct BlockRequirements {
   /// The most rows that one split gives in its turn.
   int64_t TurnRows() const;
 
+  /// For a source whose rows are of unknown size, so that a window may hold few: shortens the
+  /// turns, as far as a function's calls allow.
+  void AllowForLargeRows();
+
   /// The size of split that lets a window draw from many places.
   int64_t PieceRows(int64_t row_bytes) const;
 

@@ -3,6 +3,7 @@
 #include "feedrail/core/random.h"
 #include "feedrail/exec/operators/windowed.h"
 #include "feedrail/operators/function.h"
+#include "feedrail/plan/random_access.h"
 #include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
@@ -11,6 +12,14 @@ namespace {
 /// Whether the objects of a block's columns take a good part of what its values do.
 bool HasWideRows(SizeEstimate size, const OrderingPolicy& ordering) {
   return 2 * ordering.BlockBytesOfWidth(size.columns, 0) >= ordering.block_bytes;
+}
+
+bool MayEnlargeUnshuffledRows(const Bound& bound) {
+  if (FunctionOptionsOf(bound.step()) == nullptr)
+    return std::ranges::any_of(bound.inputs, MayEnlargeUnshuffledRows);
+  return !bound.Any([](const Bound& below) {
+    return below.as<ShuffleStepOptions>() != nullptr || below.as<PermuteOptions>() != nullptr;
+  });
 }
 
 WindowedOperator::Size DefaultWindow(const Bound& input, const BlockRequirements& required) {
@@ -27,7 +36,8 @@ WindowedOperator::Size DefaultWindow(const Bound& input, const BlockRequirements
   // The margin keeps a column of paths or row ids from changing the order.
   const int64_t most_bytes = bound + bound / 8;
   const std::optional<int64_t> fixed = FixedRowBytes(input.schema);
-  return {rows, fixed && *fixed <= most_bytes / most ? 0 : most_bytes, most};
+  return {rows, fixed && *fixed <= most_bytes / most ? 0 : most_bytes, most,
+          MayEnlargeUnshuffledRows(input)};
 }
 
 /// Whether each split's rows reach a window together, and know their origin.

@@ -20,6 +20,8 @@ constexpr int64_t kSmallColumnBytes = int64_t{4} << 10;
 constexpr int64_t kJoinedColumnBytes = int64_t{64} << 10;
 constexpr int64_t kMostJoinedArrays = int64_t{1} << 15;
 
+constexpr int64_t kFewestPlaces = 8;
+
 /// A windowed operator in its place in an executable plan.
 struct WindowSetup {
   std::shared_ptr<const WindowedOperator> op;
@@ -82,6 +84,8 @@ class WindowReader {
     const bool is_numbered = !by_split || !context_.ordering().draws_pieces;
     const int64_t most_bytes =
         state_.by_bytes && options_.size.bytes > 0 ? options_.size.bytes : kEndless;
+    int64_t places = 0;
+    std::optional<uint64_t> place;
     while (window.rows < most_rows && window.bytes < most_bytes) {
       ARROW_RETURN_NOT_OK(await_memory(window.largest_block, window.bytes));
       ARROW_ASSIGN_OR_RAISE(const Block* next, input_.Peek(window.waits));
@@ -93,6 +97,7 @@ class WindowReader {
         window.key = Hash(window.key, block->position.key, block->position.row);
       }
       window.origin = window.rows == 0 || window.origin == block->origin ? block->origin : nullptr;
+      places += std::exchange(place, block->position.key) != block->position.key ? 1 : 0;
       window.rows += block->num_rows();
       window.bytes += bytes;
       window.largest_block = std::max(window.largest_block, bytes);
@@ -102,6 +107,7 @@ class WindowReader {
       ARROW_RETURN_NOT_OK(JoinSmall(window, bytes));
       if (by_split && (block->ends_split || !block->origin)) break;
     }
+    if (window.bytes >= most_bytes) WarnIfNarrow(window, places);
     state_.window += is_numbered ? 1 : 0;
     state_.input = input_.cursor();
     window.to = EncodeCursor(state_);
@@ -135,6 +141,15 @@ class WindowReader {
     return {};
   }
 
+  void WarnIfNarrow(const RowWindow& window, int64_t places) {
+    if (!options_.size.expects_many_places || places >= kFewestPlaces ||
+        window.rows < kFewestPlaces * kFewestPlaces || std::exchange(has_warned_, true))
+      return;
+    context_.run->stats->Warn(
+        "a function enlarges the rows so much that a shuffle's window holds only a few stretches "
+        "of the data, so sorted data stays nearly sorted. Shuffle before that function.");
+  }
+
   Status CheckFit(const RowWindow& window, int64_t most_rows, int64_t most_bytes) const {
     const int64_t limit = context_.run->budget->limit();
     if (window.bytes <= limit || window.batches.size() == 1) return {};
@@ -159,6 +174,7 @@ class WindowReader {
   const WindowSetup& options_;
   int op_;
   StreamContext context_;
+  bool has_warned_ = false;
 };
 
 class WindowedNode final : public ChunkedNode {

@@ -106,8 +106,9 @@ class PieceNode final : public ReadingNode {
       : ReadingNode(std::move(given)),
         scan_(*setup().step.scan),
         pieces_(std::make_shared<Pieces>(setup().step, setup().order.key)),
-        rules_{pieces_, HasLargePieces() ? setup().order.interleave : 1, setup().turn_rows,
-               setup().shape, is_countable()} {}
+        rules_{pieces_,           HasLargePieces() ? setup().order.interleave : 1,
+               setup().turn_rows, setup().shape,
+               is_countable(),    scan_.info().takes_turns_by_blocks} {}
 
   /// A task's results cannot be cut into turns.
   bool ReadsThrough(const Executor& executor) const override {

@@ -37,6 +37,7 @@ class PieceStream final : public Stream {
         at_.turn = 0;
         ++at_.round;
       }
+      if (rules_.by_blocks) rules_.BeginTurn(at_.group[at_.turn]);
     }
   }
 
@@ -63,7 +64,8 @@ class PieceStream final : public Stream {
   Result<std::optional<Block>> TakeInTurn() {
     OpenPiece& piece = at_.group[at_.turn];
     Lane& lane = lanes_[at_.turn];
-    const int64_t edge = piece.first + rounds_.Edge(at_.turn, at_.round + 1);
+    const int64_t edge =
+        rules_.by_blocks ? piece.size : piece.first + rounds_.Edge(at_.turn, at_.round + 1);
     while (lane.is_open && (piece.row < edge || piece.has_ended())) {
       ARROW_RETURN_NOT_OK(Refill(piece, lane));
       const bool has_rows = lane.pending.num_rows() > 0;
@@ -81,6 +83,7 @@ class PieceStream final : public Stream {
       const int64_t stop = std::min(edge, piece.row + rules_.shape.ToGridLine(piece.row));
       Block block = has_rows && next < stop ? lane.pending.TakeFront(stop - next)
                                             : Block{.rows = BareRows(0), .origin = lane.origin};
+      if (rules_.by_blocks) piece.size = std::min(stop, next + block.num_rows());
       block.lost = std::min(next, stop) - piece.row;
       const int64_t passed = block.lost + block.num_rows();
       // Rows that were skipped at its end may still follow.
@@ -99,7 +102,9 @@ class PieceStream final : public Stream {
     ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, feed_->Take(lane.part));
     // Only a user's code makes more at once than it is asked for.
     if (!lane.origin && !rules_.has_sizes && ++begun_ <= std::ssize(lanes_)) {
-      ARROW_RETURN_NOT_OK(CheckInputsFit(context_, begun_, std::ssize(lanes_), "shards that a shuffle reads at once", "yield smaller batches"));
+      ARROW_RETURN_NOT_OK(CheckInputsFit(context_, begun_, std::ssize(lanes_),
+                                         "shards that a shuffle reads at once",
+                                         "yield smaller batches"));
     }
     if (!lane.origin) lane.origin = block ? block->origin : std::make_shared<Origin>();
     if (block) {
@@ -172,6 +177,7 @@ Status PieceRules::NextGroup(PieceCursor& at, SequenceRanges& rest, const PieceO
     const SequenceRange part = TakeFirstPart(rest).value();
     OpenPiece& piece =
         at.group.emplace_back(OpenPiece{part.position, part.row, part.row, part.last_row()});
+    if (by_blocks) BeginTurn(piece);
     if (most_in_group == 1 || !has_sizes) continue;
     ARROW_ASSIGN_OR_RAISE(const int64_t rows,
                           pieces->Weigh(order[part.position], at.is_counted, context));
@@ -180,6 +186,11 @@ Status PieceRules::NextGroup(PieceCursor& at, SequenceRanges& rest, const PieceO
   std::erase_if(rest, std::mem_fn(&SequenceRange::empty));
   at.rest = EncodeCursor(rest);
   return {};
+}
+
+void PieceRules::BeginTurn(OpenPiece& piece) const {
+  piece.size =
+      piece.row + std::min(most_in_group > 1 ? turn_rows : kEndless, kFarthest - piece.row);
 }
 
 Rounds PieceRules::RoundsOf(const PieceCursor& at) const {

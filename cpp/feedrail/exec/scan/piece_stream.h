@@ -18,7 +18,8 @@ struct OpenPiece {
   int64_t first = 0;
   int64_t row = 0;
   int64_t end = kEndless;
-  int64_t size = 0;  ///< What its turns are in proportion to.
+  int64_t size =
+      0;  ///< What its turns are in proportion to. By blocks, the row where its turn ends.
 
   auto fields() { return std::tie(position, first, row, end, size); }
 
@@ -45,7 +46,8 @@ struct PieceRules {
   int64_t most_in_group = 1;
   int64_t turn_rows = kEndless;
   BlockShape shape;
-  bool has_sizes = true;  ///< False if nothing is known of them, so that all get equal turns.
+  bool has_sizes = true;   ///< False if nothing is known of them, so that all get equal turns.
+  bool by_blocks = false;  ///< See SourceInfo::takes_turns_by_blocks.
 
   SequenceRanges RestOf(const PieceCursor& at) const;
 
@@ -59,6 +61,9 @@ struct PieceRules {
   /// Replaces the cursor's group by the next, which it takes from `rest`. None is left at the end.
   Status NextGroup(PieceCursor& at, SequenceRanges& rest, const PieceOrder& order,
                    const StreamContext& context) const;
+
+  /// By blocks, a turn lasts to the end of the next block, or for `turn_rows` if that is sooner.
+  void BeginTurn(OpenPiece& piece) const;
 
   Rounds RoundsOf(const PieceCursor& at) const;
 };

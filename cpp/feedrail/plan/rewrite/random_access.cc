@@ -1,4 +1,4 @@
-// Rewrites that bring the steps which pick rows by their numbers close to the source.
+// Rewrites that bring the steps which permute or pick rows close to the source.
 
 #include "feedrail/plan/random_access.h"
 
@@ -28,6 +28,13 @@ bool CommutesWithPermuting(const Bound& bound) {
   }
   return bound.as<MaskOptions>() != nullptr ||
          (step.info().kind == OperatorInfo::Kind::kNative && !step.properties().repeats_rows);
+}
+
+/// A piece has few such rows. And on a cluster they would all pass the driver, to be shuffled
+/// before a function that may well shrink them.
+bool ReadsLargeRows(const Bound& bound) {
+  constexpr int64_t kLargeRowBytes = int64_t{4} << 10;
+  return bound.read != nullptr && bound.opened.source->info().estimated_row_bytes > kLargeRowBytes;
 }
 
 void InsertAbove(Bound& place, const PlanNode* node) {
@@ -84,6 +91,25 @@ Bound& SourceOfChain(Bound& input) {
 }
 
 }  // namespace
+
+void ShuffleBeforeMaps(Bound& bound) {
+  for (Bound& input : bound.inputs) ShuffleBeforeMaps(input);
+  const auto* options = bound.as<ShuffleStepOptions>();
+  if (options == nullptr || options->window || options->by_chunk || bound.Any(ReadsLargeRows))
+    return;
+  Bound* place = nullptr;
+  for (Bound* below = bound.inputs.data(); CommutesWithPermuting(*below);) {
+    const FunctionOptions* function = FunctionOptionsOf(below->step());
+    below = below->inputs.data();
+    if (function != nullptr && function->kind != FunctionOptions::Kind::kFilter) place = below;
+  }
+  if (place == nullptr) return;
+  Bound shuffle = std::move(bound);
+  bound = std::move(shuffle.inputs[0]);
+  shuffle.schema = place->schema;
+  shuffle.inputs[0] = std::move(*place);
+  *place = std::move(shuffle);
+}
 
 void PickRowsEarly(Bound& bound) {
   for (Bound& input : bound.inputs) PickRowsEarly(input);

@@ -25,6 +25,10 @@ void ShuffleBeforeLookups(Bound& bound);
 /// not be staged, and take_rows to the source.
 void PickRowsEarly(Bound& bound);
 
+/// Moves a shuffle with the default window in front of a `map` over small rows, such as paths. The
+/// map may enlarge them, and a window would then be full after a piece or two.
+void ShuffleBeforeMaps(Bound& bound);
+
 /// Tells each source of the later filters, so that it can leave out the splits in which they would
 /// keep no row. The filters stay.
 void PushPredicatesDown(Bound& bound, std::vector<Predicate> predicates = {});

@@ -126,7 +126,8 @@ Result<Settings> Resolve(const PlanOptions& options) {
 
 Status SettleSplit(double test_share, std::optional<uint64_t>& seed, const PlanOptions& plan) {
   if (!(test_share > 0 && test_share < 1)) {
-    return Status::Invalid("test_size is a share of the rows, above 0 and below 1, not ", test_share);
+    return Status::Invalid("test_size is a share of the rows, above 0 and below 1, not ",
+                           test_share);
   }
   if (seed) return {};
   ARROW_ASSIGN_OR_RAISE(const Settings settings, Resolve(plan));

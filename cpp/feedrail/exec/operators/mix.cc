@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "feedrail/core/bisect.h"
 #include "feedrail/core/gather.h"
 #include "feedrail/core/random.h"
 #include "feedrail/core/wide_rows.h"
@@ -16,7 +17,6 @@
 #include "feedrail/operators/function.h"
 #include "feedrail/plan/streams.h"
 #include "feedrail/stats/task_clock.h"
-#include "feedrail/core/bisect.h"
 
 namespace feedrail::internal {
 namespace {

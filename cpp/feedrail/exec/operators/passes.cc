@@ -28,7 +28,8 @@ int64_t MostRanksOf(const Bound& bound) {
 
 PassTraits PassTraits::Of(const Bound& input) {
   const int64_t tries = kRowsTried / std::max<int64_t>(1, EstimateSize(input).rows);
-  return {VariesByEpoch(input) ? std::clamp(tries, kFewestTries, kMostTries) : 0, MostRanksOf(input)};
+  return {VariesByEpoch(input) ? std::clamp(tries, kFewestTries, kMostTries) : 0,
+          MostRanksOf(input)};
 }
 
 Status PassTraits::CheckShared(int64_t world) const {

@@ -2,11 +2,11 @@
 #include <map>
 #include <utility>
 
+#include "feedrail/core/bisect.h"
 #include "feedrail/exec/operators/passes.h"
 #include "feedrail/exec/operators/stream_operator.h"
 #include "feedrail/exec/runtime/rounds.h"
 #include "feedrail/plan/streams.h"
-#include "feedrail/core/bisect.h"
 
 namespace feedrail::internal {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "feedrail/core/bisect.h"
 #include "feedrail/core/random.h"
 #include "feedrail/exec/runtime/shard_assigner.h"
-#include "feedrail/core/bisect.h"
 
 namespace feedrail::internal {
 

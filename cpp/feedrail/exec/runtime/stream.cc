@@ -64,8 +64,7 @@ Status CheckInputsFit(const StreamContext& context, int64_t done, int64_t all,
   return Status::Invalid(
       "the ", all, " ", what, " hold about ", FormatBytes(static_cast<double>(needed)),
       " together, more than the memory limit of ", FormatBytes(static_cast<double>(budget.limit())),
-      ". Use with_options(memory_limit='", needed / kMiB * 5 / 4 + 16,
-      "MiB'), or ", remedy, ".");
+      ". Use with_options(memory_limit='", needed / kMiB * 5 / 4 + 16, "MiB'), or ", remedy, ".");
 }
 
 Result<const Block*> Input::Peek(Timeline& waits) {

@@ -196,7 +196,8 @@ Result<int64_t> EstimateLeft(const Node& node, const CursorPtr& cursor, StreamCo
 /// side already hold far more than the run's limit. `what` names them. It judges only the start
 /// of a run, when they hold nothing that they could do without.
 Status CheckInputsFit(const StreamContext& context, int64_t done, int64_t all,
-                      std::string_view what, std::string_view remedy = "fewer of them, or smaller shuffle windows");
+                      std::string_view what,
+                      std::string_view remedy = "fewer of them, or smaller shuffle windows");
 
 /// Reads a stream by rows, and keeps the account of what its reader had to wait for.
 class Input {

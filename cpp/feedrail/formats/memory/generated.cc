@@ -6,10 +6,10 @@
 #include <utility>
 #include <vector>
 
-#include "feedrail/core/cast.h"
-#include "feedrail/core/gather.h"
 #include "feedrail/core/bisect.h"
 #include "feedrail/core/byte_sizes.h"
+#include "feedrail/core/cast.h"
+#include "feedrail/core/gather.h"
 #include "feedrail/core/room.h"
 
 namespace feedrail::internal {
@@ -20,8 +20,12 @@ constexpr int64_t kMostBlocksInOne = 4;
 
 class ReplayedBatches final : public SplitReader {
  public:
-  ReplayedBatches(NextBatch next, int64_t first_row, const OrderingPolicy& ordering, const ReadContext& context)
-      : next_(std::move(next)), first_row_(first_row), ordering_(ordering), may_hold_(context.may_hold) {}
+  ReplayedBatches(NextBatch next, int64_t first_row, const OrderingPolicy& ordering,
+                  const ReadContext& context)
+      : next_(std::move(next)),
+        first_row_(first_row),
+        ordering_(ordering),
+        may_hold_(context.may_hold) {}
 
   Result<std::optional<SourceBlock>> Next() override {
     while (true) {
@@ -172,7 +176,8 @@ class EnteredBatches final : public SplitReader {
 }  // namespace
 
 std::unique_ptr<SplitReader> ReadReplayedBatches(NextBatch next, int64_t first_row,
-                                                 const OrderingPolicy& ordering, const ReadContext& context) {
+                                                 const OrderingPolicy& ordering,
+                                                 const ReadContext& context) {
   return std::make_unique<ReplayedBatches>(std::move(next), first_row, ordering, context);
 }
 

@@ -19,7 +19,8 @@ using NextBatch = std::function<Result<BatchPtr>()>;
 /// For batches that begin at the split's row 0. Those before `first_row` are passed over. Each is a
 /// block, unless it is large enough for several.
 std::unique_ptr<SplitReader> ReadReplayedBatches(NextBatch next, int64_t first_row,
-                                                 const OrderingPolicy& ordering, const ReadContext& context);
+                                                 const OrderingPolicy& ordering,
+                                                 const ReadContext& context);
 
 /// What the user's code has said of a split.
 struct SplitPromise {

@@ -1,6 +1,7 @@
 """Mixes, unions and streams divide one window and one set of open pieces."""
 
 import re
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -91,6 +92,17 @@ def test_inputs_that_cannot_fit_name_the_limit_that_they_need():
         dataset.with_options(memory_limit="32MiB").take(1)
     (needed,) = re.findall(r"memory_limit='(\d+MiB)'", str(caught.value))
     assert len(dataset.with_options(memory_limit=needed).take(1)) == 1
+
+
+def test_a_batch_that_is_still_awaited_does_not_count_against_the_inputs():
+    def shard(number):
+        time.sleep(0.01)
+        yield {"id": [number]}
+
+    rows = fr.from_generator(shard, 12).shuffle().shard(0, 1, remainder="keep", streams=6)
+    dataset = rows.with_options(memory_limit="16MiB")
+    assert dataset.count() == 12
+    assert dataset.stats().to_dict()["memory"]["peak_bytes"] < 2**20
 
 
 def test_a_crowded_union_gives_the_same_rows():

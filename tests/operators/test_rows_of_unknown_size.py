@@ -1,6 +1,7 @@
 """Sorted data mixes also where only the user's code knows how large the rows are."""
 
 import itertools
+import re
 import warnings
 
 import numpy as np
@@ -21,6 +22,10 @@ def labels_in_first_batch(dataset):
 
 def load(row):
     return {"label": row["id"] // 1000, "x": np.zeros(LARGE, "u1")}
+
+
+def same(row):
+    return row
 
 
 def load_all(batch):
@@ -77,18 +82,59 @@ def test_batches_larger_than_the_window_are_taken_in_parts():
     assert len(set(rows.shuffle(window=256).take_batch(256)["label"])) == 16
 
 
-def test_a_function_whose_input_must_stay_together_is_told_to_follow_the_shuffle():
+@pytest.mark.parametrize(
+    ("enlarged", "name"),
+    [
+        (lambda rows: rows.map_batches(load_all), "map_batches(load_all)"),
+        (lambda rows: rows.map(load, concurrency=1), "map(load)"),
+        (lambda rows: fr.mix([rows.map(load)] * 2, [1, 1]), "map(load)"),
+    ],
+    ids=["batches", "serial", "mix"],
+)
+def test_a_function_that_cannot_move_is_told_to_follow_the_shuffle(enlarged, name):
     rows = fr.range(100_000)
-    with pytest.warns(UserWarning, match="Shuffle before that function"):
-        rows.map_batches(load_all).shuffle().take(1)
-    assert labels_in_first_batch(rows.shuffle().map_batches(load_all)) >= 85
+    with pytest.warns(UserWarning, match=re.escape(name) + ".*after the shuffle"):
+        enlarged(rows).shuffle().take(1)
+    assert labels_in_first_batch(enlarged(rows.shuffle())) >= 85
 
 
-def test_a_named_window_leaves_a_map_where_it_is():
-    numbers = itertools.count()
-    rows = fr.range(100, override_num_blocks=1)
-    counted = rows.map(lambda row: row | {"call": next(numbers)}, concurrency=1)
-    assert all(row["call"] == row["id"] for row in counted.shuffle(window=100).take_all())
+def test_a_map_that_shrinks_what_a_function_made_stays_before_the_shuffle():
+    labels = fr.range(3000).map_batches(load_all).map(lambda row: {"label": row["label"]})
+    assert labels_in_first_batch(labels.with_options(memory_limit="64MiB")) == 3
+
+
+class Numbering:
+    def __init__(self):
+        self.numbers = itertools.count()
+
+    def __call__(self, row):
+        return row | {"call": next(self.numbers)}
+
+
+@pytest.mark.parametrize(
+    "numbered",
+    [
+        lambda rows: rows.map(Numbering).shuffle(),
+        lambda rows: rows.map(Numbering(), concurrency=1).shuffle(),
+        lambda rows: rows.map(same).map(Numbering).map(same).shuffle(),
+    ],
+    ids=["class", "concurrency", "between maps"],
+)
+def test_a_serial_function_sees_the_rows_in_order(numbered):
+    rows = numbered(fr.range(100, override_num_blocks=1)).take_all()
+    assert sorted((row["id"], row["call"]) for row in rows) == [(n, n) for n in range(100)]
+
+
+def test_a_state_knows_whether_the_shuffle_went_first():
+    def loader(concurrency):
+        return fr.range(100).map(same, concurrency=concurrency).shuffle().iter_batches(batch_size=9)
+
+    with loader(2) as first:
+        next(iter(first))
+        state = first.state_dict()
+    loader(3).load_state_dict(state)
+    with pytest.raises(ValueError, match="plan"):
+        loader(1).load_state_dict(state)
 
 
 def uneven_batches(shard):

@@ -100,6 +100,19 @@ def test_every_window_of_a_union_of_many_has_each_of_them():
         assert len(set(window // 400)) == 150
 
 
+@pytest.mark.parametrize(("form", "least"), [("memory", 85), ("parquet", 30), ("csv", 20)])
+def test_a_rank_gets_rows_from_all_over_a_small_list_of_files(tmp_path, form, least):
+    numbers = np.arange(200_000)
+    paths = [f"/data/train/images/{number:020}.jpg" for number in numbers]
+    rows = fr.from_arrow(pa.table({"label": numbers // 2000, "path": paths}))
+    if form != "memory":
+        getattr(rows, f"write_{form}")(tmp_path)
+        rows = getattr(fr, f"read_{form}")(tmp_path)
+    loader = rows.shuffle().shard(3, 8).iter_batches()
+    first, second = (set(next(iter(loader))["label"]) for _ in range(2))
+    assert len(first) >= least and first != second
+
+
 def test_each_piece_is_equally_likely_to_come_first():
     loader = fr.range(100, override_num_blocks=100).shuffle(window=1).iter_batches(batch_size=None)
     firsts = [flat(ids(itertools.islice(loader, 1)))[0] for _ in range(400)]

@@ -31,6 +31,11 @@ def eventually(condition, seconds=20):
     return True
 
 
+def settle():
+    """A file gets no entry in the index in the clock's tick in which it was written."""
+    time.sleep(0.02)
+
+
 def script(source, *arguments):
     return [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)]
 

@@ -51,6 +51,10 @@ struct OrderingPolicy {
     /// A sharded source that can be cut anywhere gets this many splits to permute, so that a
     /// rank's rows change from epoch to epoch.
     int64_t splits_for_ranks = 256;
+    /// Unless a function would get small batches by it, up to this many of these rows or more, so
+    /// that each rank's batches mix too.
+    int64_t most_splits_for_ranks = 4096;
+    int64_t fewest_rows_for_ranks = 32;
     /// The least that a block aims for, however many streams and inputs divide the window.
     int64_t smallest_block = int64_t{64} << 10;
     /// A source up to this size is counted for its ranks, even where estimates would do.

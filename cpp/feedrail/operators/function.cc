@@ -129,6 +129,7 @@ void Visit(Fields& field, FunctionOptions& x) {
   field("schema", x.schema, kUnhashed);
   field("concurrency", x.concurrency, {.least = 1, .is_hashed = false});
   field("is_class", x.is_class, kUnhashed);
+  field("is_serial", x.is_serial, kUnhashed);
   field("expands", x.expands, kUnhashed);
   field("in_processes", x.in_processes, kUnhashed);
   field("uses_gpus", x.uses_gpus, kUnhashed);

@@ -49,7 +49,8 @@ struct FunctionOptions {
   SchemaPtr schema;                   ///< Of the output, if the user gave it.
   std::optional<int> concurrency;     ///< By default the engine chooses.
   bool is_class = false;
-  bool expands = false;  ///< One call may give any amount of output, piece by piece.
+  bool is_serial = false;  ///< It may rely on the order of its calls.
+  bool expands = false;    ///< One call may give any amount of output, piece by piece.
   bool in_processes = false;
   bool uses_gpus = false;
   /// It makes each row from that row alone, a number or encoded bytes, so a shuffle may go first.

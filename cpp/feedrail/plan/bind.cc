@@ -7,6 +7,7 @@
 #include "feedrail/core/random.h"
 #include "feedrail/formats/parquet/annotations.h"
 #include "feedrail/plan/bound.h"
+#include "feedrail/plan/random_access.h"
 #include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
@@ -84,10 +85,17 @@ Result<BoundPlan> Bind(Bound root, const Settings& settings, const Cancellation&
   return plan;
 }
 
+bool RunsUserCode(const Bound& bound) {
+  return bound.Any([](const Bound& each) { return each.node->step->info().runs_user_code; });
+}
+
+bool IsAnyShuffle(const Bound& bound) {
+  return bound.as<ShuffleStepOptions>() != nullptr || bound.as<PermuteOptions>() != nullptr;
+}
+
 bool VariesByEpoch(const Bound& bound) {
-  return bound.Any([](const Bound& each) {
-    return each.node->step->info().runs_user_code || each.node->step->properties().draws_order;
-  });
+  return RunsUserCode(bound) ||
+         bound.Any([](const Bound& each) { return each.node->step->properties().draws_order; });
 }
 
 SplitSide SideOf(const Bound& split) {

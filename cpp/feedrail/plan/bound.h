@@ -64,6 +64,11 @@ struct BoundPlan {
 /// as far as they are known.
 Result<BoundPlan> Bind(Bound root, const Settings& settings, const Cancellation& cancellation);
 
+/// Whether a step or one before it does, so that its rows may be of any size.
+bool RunsUserCode(const Bound& bound);
+
+bool IsAnyShuffle(const Bound& bound);
+
 /// Whether a step's rows, or their order, may be others in another epoch or another run.
 bool VariesByEpoch(const Bound& bound);
 

@@ -14,6 +14,7 @@ from .._errors import UsageError
 from .._plan.planned import Planned
 from .._printable import printable
 from .arguments import Arguments
+from .instances import keeps_state
 from .placement import Demand, Placed
 from .runner import Function, body_of
 
@@ -119,6 +120,7 @@ def apply_function(
         schema=schema,
         concurrency=runner.local_concurrency,
         is_class=function.is_class,
+        is_serial=(concurrency or int(function.is_class)) == 1 or keeps_state(fn),
         expands=function.expands,
         in_processes=in_processes,
         uses_gpus=gpus > 0,

@@ -31,7 +31,7 @@ T = TypeVar("T")
 _MOST_ROWS = 16384
 
 _BRIEF = reprlib.Repr()
-_BRIEF.maxdict, _BRIEF.maxstring, _BRIEF.maxlevel = 8, 120, 2
+_BRIEF.maxdict, _BRIEF.maxstring, _BRIEF.maxlevel = 40, 120, 2
 
 
 class Call(Protocol):
@@ -238,7 +238,7 @@ class _Work:
                 raise CallStopped
             if careful:
                 attempt = functools.partial(self._settled, row, number, results)
-                outcome = self._guarded(attempt, number, row)
+                outcome = self._guarded(attempt, number, batch)
                 if outcome is None:
                     continue
                 output, outcome = outcome[0], None
@@ -247,7 +247,7 @@ class _Work:
                 try:
                     output = self.fn(row, *args, **kwargs)
                 except Exception as error:
-                    error.add_note(f"The function was given {_brief(row)}")
+                    error.add_note(f"The function was given {_row_in_brief(batch, number)}")
                     raise
             if kind == "filter":
                 if output:
@@ -327,7 +327,7 @@ class _Work:
             on_failure.pop_all()
         return (yielded,)
 
-    def _guarded(self, attempt: Callable[[], T], row: int, given: Row | pa.RecordBatch) -> T | None:
+    def _guarded(self, attempt: Callable[[], T], row: int, batch: pa.RecordBatch) -> T | None:
         """Retries, then skips or raises. None if skipped."""
         for retries_left in range(self.function.max_retries, -1, -1):
             self.scope.restart(row)
@@ -339,7 +339,10 @@ class _Work:
                 if self.call.cancelled:
                     raise
                 if retries_left == 0:
-                    what = _brief(given)
+                    is_batch = self.function.kind == "map_batches"
+                    what = (
+                        f"a batch of {len(batch)} rows" if is_batch else _row_in_brief(batch, row)
+                    )
                     if not self.function.skip:
                         error.add_note(f"The function was given {what}")
                     self.call.tolerate(error, f"{what} raised {type(error).__name__}: {error}")
@@ -362,11 +365,10 @@ def _no_failure_of_the_function() -> Iterator[None]:
         raise _NotTheFunctions(error) from None
 
 
-def _brief(given: Row | pa.RecordBatch) -> str:
+def _row_in_brief(batch: pa.RecordBatch, number: int) -> str:
     """After a shuffle, its values are all that tells which row it is."""
-    if isinstance(given, pa.RecordBatch):
-        return f"a batch of {given.num_rows} rows"
-    return f"the row {printable(_BRIEF.repr(given))}"
+    (row,) = Results(batch.slice(number, 1), None).present_rows(for_filter=True)
+    return f"the row {printable(_BRIEF.repr(row))}"
 
 
 def _copy(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -3,7 +3,6 @@
 import gzip
 import os
 import shutil
-import time
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ import feedrail as fr
 from feedrail._cli import main
 from formats.conformance.formats import FORMATS
 from formats.conformance.rows import Stored
+from support import settle
 
 NAMES = ("tfrecord", "csv", "json lines", "text", "tar")
 PLAIN = [form for form in FORMATS if form.name in NAMES]
@@ -29,11 +29,6 @@ def stored(original, tmp_path):
     folder = shutil.copytree(original.folder, tmp_path / "data")
     settle()
     return Stored(original.form, folder, original.all)
-
-
-def settle():
-    """A file gets no entry in the clock's tick in which it was written."""
-    time.sleep(0.02)
 
 
 def size_of(folder):
@@ -73,6 +68,16 @@ def test_the_command_stores_it_beside_the_data(stored, cache, capsys, backend):
     again, share = one_rank(stored)
     assert again == rows and share < 0.35 and not cache.exists()
     assert stored.numbers(stored.form.read(f"{stored.folder}/**/*")) == stored.all
+
+
+def test_the_small_pieces_of_a_list_of_files_use_the_index(tmp_path, cache):
+    file = tmp_path / "paths.csv"
+    file.write_text("path\n" + "".join(f"images/{n:020}.jpg\n" for n in range(210_000)))
+    settle()
+    for _ in range(2):
+        dataset = fr.read_csv(file).shuffle(seed=1).shard(2, 8)
+        assert len(dataset.to_arrow()) == 210_000 // 8
+    assert dataset.stats().to_dict()["io"]["bytes"] < 0.35 * file.stat().st_size
 
 
 def test_damaged_entries_are_made_again(stored, cache):

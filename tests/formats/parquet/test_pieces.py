@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedrail as fr
+from support import settle
 
 ROWS = 12_000
 
@@ -182,6 +183,7 @@ def test_walks_are_kept_and_a_damaged_index_is_made_again(tmp_path, monkeypatch)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     path = tmp_path / "a.parquet"
     by_pyarrow(data_page_version="1.0")(all_kinds(3).select(["id", "tokens"]), path)
+    settle()
 
     def read():
         shuffled = fr.read_parquet(path).shuffle(seed=0, window=3000)

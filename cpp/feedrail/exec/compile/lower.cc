@@ -48,7 +48,7 @@ struct NodeMaker {
     const SourceInfo& info = bound.scan->info();
     const int64_t rows = info.estimated_rows;
     if (info.runs_user_code && !info.takes_turns_by_blocks && settings.ordering->draws_pieces) {
-      required.AllowForLargeRows();
+      required.AllowForLargeRows(info.schema);
     }
     ScanVariant variant;
     if (required.Interleaves(rows)) {
@@ -58,8 +58,7 @@ struct NodeMaker {
     if (sharding && required.window_rows > 0) {
       variant.split_rows =
           std::min(variant.split_rows.value_or(kEndless),
-                   std::max<int64_t>(1, rows / std::max(settings.ordering->shuffle.splits_for_ranks,
-                                                        sharding->streams.value_or(0))));
+                   required.PieceRowsForRanks(rows, sharding->streams.value_or(0)));
     }
     if (required.shuffled_splits) variant.shuffle_key = required.order.key;
     const int64_t block_bytes = required.SourceBlockBytes(EstimateSize(bound));

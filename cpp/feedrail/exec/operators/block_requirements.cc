@@ -28,10 +28,6 @@ SizeEstimate EstimateSize(const Bound& bound) {
   return size;
 }
 
-bool RunsUserCode(const Bound& bound) {
-  return bound.Any([](const Bound& each) { return each.node->step->info().runs_user_code; });
-}
-
 bool RunsForEver(const Bound& bound) {
   if (bound.as<LimitOptions>() != nullptr) return false;
   const auto* repeat = bound.as<RepeatOptions>();
@@ -107,8 +103,10 @@ int64_t BlockRequirements::TurnRows() const {
   return std::max(window_rows / interleave, std::clamp<int64_t>(window_rows / 2, 1, 8));
 }
 
-void BlockRequirements::AllowForLargeRows() {
-  const int64_t turn_rows = std::max(ordering->shuffle.unknown_turn_rows, function_rows);
+void BlockRequirements::AllowForLargeRows(const SchemaPtr& schema) {
+  const std::optional<int64_t> fixed = FixedRowBytes(schema);
+  const int64_t turn_rows = std::max(function_rows, fixed ? 1 + ordering->block_bytes / (*fixed + 1)
+                                                          : ordering->shuffle.unknown_turn_rows);
   window_rows = std::min(window_rows, std::min(turn_rows, ordering->block_bytes) * interleave);
 }
 
@@ -120,6 +118,14 @@ int64_t BlockRequirements::PieceRows(int64_t row_bytes) const {
   const int64_t for_batches = std::min(multiple, TurnRows()) * 8;
   return std::min(TurnRows(),
                   std::max({window_rows / shuffle.pieces_in_window, least, for_batches}));
+}
+
+int64_t BlockRequirements::PieceRowsForRanks(int64_t rows, int64_t streams) const {
+  const OrderingPolicy::Shuffle& shuffle = ordering->shuffle;
+  const int64_t most = std::max<int64_t>(1, rows / std::max(shuffle.splits_for_ranks, streams));
+  if (!ordering->draws_pieces || function_rows > 0) return most;
+  return std::min(most,
+                  std::max(shuffle.fewest_rows_for_ranks, rows / shuffle.most_splits_for_ranks));
 }
 
 void BlockRequirements::PassThrough(const Operator& op) {

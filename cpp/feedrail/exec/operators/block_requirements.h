@@ -15,9 +15,6 @@ struct SizeEstimate {
 
 SizeEstimate EstimateSize(const Bound& bound);
 
-/// Whether its rows may be of any size, whatever EstimateSize says.
-bool RunsUserCode(const Bound& bound);
-
 /// Whether it repeats for ever.
 bool RunsForEver(const Bound& bound);
 
@@ -77,11 +74,14 @@ struct BlockRequirements {
   int64_t TurnRows() const;
 
   /// For a source whose rows are of unknown size, so that a window may hold few: shortens the
-  /// turns, as far as a function's calls allow.
-  void AllowForLargeRows();
+  /// turns, as far as a function's calls allow. `schema` may be null.
+  void AllowForLargeRows(const SchemaPtr& schema);
 
   /// The size of split that lets a window draw from many places.
   int64_t PieceRows(int64_t row_bytes) const;
+
+  /// The size of split that gives each rank or stream many, of a source with `rows` rows.
+  int64_t PieceRowsForRanks(int64_t rows, int64_t streams) const;
 
   /// Turns what is asked of an operator's output into what is asked of its input.
   void PassThrough(const Operator& op);

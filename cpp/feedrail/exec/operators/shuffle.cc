@@ -3,7 +3,6 @@
 #include "feedrail/core/random.h"
 #include "feedrail/exec/operators/windowed.h"
 #include "feedrail/operators/function.h"
-#include "feedrail/plan/random_access.h"
 #include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
@@ -14,12 +13,13 @@ bool HasWideRows(SizeEstimate size, const OrderingPolicy& ordering) {
   return 2 * ordering.BlockBytesOfWidth(size.columns, 0) >= ordering.block_bytes;
 }
 
-bool MayEnlargeUnshuffledRows(const Bound& bound) {
-  if (FunctionOptionsOf(bound.step()) == nullptr)
-    return std::ranges::any_of(bound.inputs, MayEnlargeUnshuffledRows);
-  return !bound.Any([](const Bound& below) {
-    return below.as<ShuffleStepOptions>() != nullptr || below.as<PermuteOptions>() != nullptr;
-  });
+/// The name of the first function whose input is in the order of its source, or nothing.
+std::string FunctionOfUnshuffledRows(const Bound& bound) {
+  for (const Bound& input : bound.inputs) {
+    if (std::string name = FunctionOfUnshuffledRows(input); !name.empty()) return name;
+  }
+  const FunctionOptions* function = FunctionOptionsOf(bound.step());
+  return function != nullptr && !bound.Any(IsAnyShuffle) ? function->name : "";
 }
 
 WindowedOperator::Size DefaultWindow(const Bound& input, const BlockRequirements& required) {
@@ -37,7 +37,7 @@ WindowedOperator::Size DefaultWindow(const Bound& input, const BlockRequirements
   const int64_t most_bytes = bound + bound / 8;
   const std::optional<int64_t> fixed = FixedRowBytes(input.schema);
   return {rows, fixed && *fixed <= most_bytes / most ? 0 : most_bytes, most,
-          MayEnlargeUnshuffledRows(input)};
+          FunctionOfUnshuffledRows(input)};
 }
 
 /// Whether each split's rows reach a window together, and know their origin.
@@ -129,7 +129,7 @@ class ShuffleOperator final : public WindowedOperator {
     if (options_.by_chunk && ordering.draws_pieces && !KeepsSplitsApart(input)) {
       window.rows = UsualSplitRows(input, ordering);
     }
-    return MakeNode(lowering.input(0, required), lowering, window, key);
+    return MakeNode(lowering.input(0, required), lowering, std::move(window), key);
   }
 
  private:

@@ -20,7 +20,7 @@ constexpr int64_t kSmallColumnBytes = int64_t{4} << 10;
 constexpr int64_t kJoinedColumnBytes = int64_t{64} << 10;
 constexpr int64_t kMostJoinedArrays = int64_t{1} << 15;
 
-constexpr int64_t kFewestPlaces = 8;
+constexpr int64_t kFewestPlaces = 32;
 
 /// A windowed operator in its place in an executable plan.
 struct WindowSetup {
@@ -63,6 +63,24 @@ struct RowWindow {
   Timeline waits;
 };
 
+/// About how many stretches of the data a window has drawn.
+class Places {
+ public:
+  void Add(const Block& block) {
+    if (!block.origin) mixed_rows_ += block.num_rows();
+    if (block.origin && std::exchange(last_, block.origin) != block.origin) ++turns_;
+  }
+
+  int64_t count(const OrderingPolicy& ordering) const {
+    return turns_ + mixed_rows_ / ordering.shuffle.piece_rows;
+  }
+
+ private:
+  std::shared_ptr<const Origin> last_;
+  int64_t turns_ = 0;
+  int64_t mixed_rows_ = 0;  ///< Of no one origin.
+};
+
 /// Cuts the input into windows.
 class WindowReader {
  public:
@@ -84,8 +102,7 @@ class WindowReader {
     const bool is_numbered = !by_split || !context_.ordering().draws_pieces;
     const int64_t most_bytes =
         state_.by_bytes && options_.size.bytes > 0 ? options_.size.bytes : kEndless;
-    int64_t places = 0;
-    std::optional<uint64_t> place;
+    Places places;
     while (window.rows < most_rows && window.bytes < most_bytes) {
       ARROW_RETURN_NOT_OK(await_memory(window.largest_block, window.bytes));
       ARROW_ASSIGN_OR_RAISE(const Block* next, input_.Peek(window.waits));
@@ -97,7 +114,7 @@ class WindowReader {
         window.key = Hash(window.key, block->position.key, block->position.row);
       }
       window.origin = window.rows == 0 || window.origin == block->origin ? block->origin : nullptr;
-      places += std::exchange(place, block->position.key) != block->position.key ? 1 : 0;
+      places.Add(*block);
       window.rows += block->num_rows();
       window.bytes += bytes;
       window.largest_block = std::max(window.largest_block, bytes);
@@ -107,7 +124,7 @@ class WindowReader {
       ARROW_RETURN_NOT_OK(JoinSmall(window, bytes));
       if (by_split && (block->ends_split || !block->origin)) break;
     }
-    if (window.bytes >= most_bytes) WarnIfNarrow(window, places);
+    if (window.bytes >= most_bytes) WarnIfNarrow(window, places.count(context_.ordering()));
     state_.window += is_numbered ? 1 : 0;
     state_.input = input_.cursor();
     window.to = EncodeCursor(state_);
@@ -142,19 +159,20 @@ class WindowReader {
   }
 
   void WarnIfNarrow(const RowWindow& window, int64_t places) {
-    if (!options_.size.expects_many_places || places >= kFewestPlaces ||
-        window.rows < kFewestPlaces * kFewestPlaces || std::exchange(has_warned_, true))
-      return;
+    const bool is_narrow = places < kFewestPlaces && window.rows > 2 * kFewestPlaces &&
+                           window.rows < options_.size.rows / 4;
+    if (!is_narrow || options_.size.enlarger.empty() || std::exchange(has_warned_, true)) return;
     context_.run->stats->Warn(
-        "a function enlarges the rows so much that a shuffle's window holds only a few stretches "
-        "of the data, so sorted data stays nearly sorted. Shuffle before that function.");
+        "the rows after " + options_.size.enlarger +
+        " are so large that a shuffle's window holds only a few stretches of the data, so sorted "
+        "data stays partly sorted. Put that function after the shuffle.");
   }
 
   Status CheckFit(const RowWindow& window, int64_t most_rows, int64_t most_bytes) const {
     const int64_t limit = context_.run->budget->limit();
     if (window.bytes <= limit || window.batches.size() == 1) return {};
-    if (options_.estimated_rows > window.rows)
-      most_rows = std::min(most_rows, options_.estimated_rows);
+    const int64_t share = options_.estimated_rows / context_.place.world;
+    if (share > window.rows) most_rows = std::min(most_rows, share);
     const double growth = most_rows == kEndless
                               ? 2
                               : static_cast<double>(most_rows) / static_cast<double>(window.rows);
@@ -396,8 +414,8 @@ NodePtr WindowedOperator::MakeNode(NodePtr input, const Lowering& lowering,
   if (required.ordering->draws_pieces) shape.grid = required.CellRows(estimate, size.rows == 0);
   return std::make_shared<WindowedNode>(
       std::move(input), lowering.bound.id,
-      WindowSetup{std::static_pointer_cast<const WindowedOperator>(shared_from_this()), key, size,
-                  estimate.rows, shape, required.BlockBytes()});
+      WindowSetup{std::static_pointer_cast<const WindowedOperator>(shared_from_this()), key,
+                  std::move(size), estimate.rows, shape, required.BlockBytes()});
 }
 
 /// The margin allows for an estimate that is a little low.

@@ -36,8 +36,8 @@ class WindowedOperator : public StreamOperator {
     int64_t bytes = 0;
     /// If not 0, a rank divides its share evenly among windows of up to this many rows.
     int64_t most_rows = 0;
-    /// Warn if `bytes` ends a window that has drawn from few places.
-    bool expects_many_places = false;
+    /// If not empty, whom to name if `bytes` ends a window that has drawn from few places.
+    std::string enlarger;
   };
 
   /// The size of the equal windows that hold `rows` rows, as estimated, in `most` or fewer each. A

@@ -293,11 +293,13 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
     }
   }
 
+  bool IsGuessing() const { return step_.scan->info().runs_user_code && headroom_.bytes() == 0; }
+
   int64_t ExpectedBytes() const {
     const SourceInfo& info = step_.scan->info();
     // A user's code makes a batch of any size at once, which its reader then holds.
     constexpr int64_t kUnknownBatchBytes = int64_t{64} << 20;
-    if (info.runs_user_code && headroom_.bytes() == 0) return kUnknownBatchBytes;
+    if (IsGuessing()) return kUnknownBatchBytes;
     if (headroom_.bytes() > 0) return headroom_.bytes() + (info.runs_user_code ? most_held_ : 0);
     if (info.block_bytes > 0) return info.block_bytes;
     const int64_t usual = step_.variant.block_bytes.value_or(kBlockBytes);
@@ -309,10 +311,15 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
   void Start(LocalPart& part, int64_t turns) {
     part.running = true;
     ++reads_;
+    // A guess keeps room free, but does not count as used, for which the run might be refused.
+    std::shared_ptr<MemoryBudget::Headroom> guess;
+    if (IsGuessing())
+      (guess = std::make_shared<MemoryBudget::Headroom>(run_.budget))->Set(ExpectedBytes());
     (part.own_thread ? *part.own_thread : run_.cpu)
-        .Submit(turn_ + turns, [self = shared_from_this(), owned = parts_.at(part.number),
-                                memory = run_.Reserve(step_.id, ExpectedBytes()),
-                                queued = Now()] { self->RunRead(*owned, memory, queued); });
+        .Submit(turn_ + turns,
+                [self = shared_from_this(), owned = parts_.at(part.number),
+                 memory = run_.Reserve(step_.id, guess ? 0 : ExpectedBytes()), guess,
+                 queued = Now()] { self->RunRead(*owned, memory, guess.get(), queued); });
   }
 
   /// Returns the part's next rows, if it has any, and drops the reader when it has no more.
@@ -336,7 +343,8 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
     return whole ? block->rows : block->rows->Slice(0, end - first_row);
   }
 
-  void RunRead(LocalPart& part, const std::shared_ptr<Reservation>& memory, Nanos queued) {
+  void RunRead(LocalPart& part, const std::shared_ptr<Reservation>& memory,
+               MemoryBudget::Headroom* guess, Nanos queued) {
     if (context_.cancellation->cancelled()) return;
     TaskClock clock(*run_.stats, step_.id, queued);
     Block block{.position = {Hash(step_.position_key, part.range.split)},
@@ -351,6 +359,7 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
     }
     const int64_t bytes = block.rows ? BytesOf(*block.rows) : 0;
     memory->Resize(block.rows ? bytes + OverheadOf(*block.rows) : 0);
+    if (guess != nullptr) guess->Set(0);
     part.held.reset();
     if (part.reader) part.held = run_.Reserve(step_.id, part.reader->HeldBytes());
     Claim(part, part.reader ? part.reader->HeldBytes() : 0);

@@ -18,6 +18,10 @@ constexpr double kAssumedCacheBytes = 32 << 20;
 /// then cut into parts of `kPartOfLargePage` times its size, if that brings them under the bound.
 constexpr double kLargePage = 6;
 constexpr double kPartOfLargePage = 3;
+/// Entering all pieces of a dataset of short rows may take this much in any case, so that a small
+/// one, such as a list of images, has many for its ranks.
+constexpr double kFreeEntryBytes = 256 << 20;
+constexpr double kShortRowBytes = 256;
 /// Large pieces are read side by side, and each then holds its pages and the dictionaries.
 constexpr double kLargestPageBytes = 16 << 20;
 constexpr double kLargePieceOverDictionaries = 4;
@@ -93,6 +97,15 @@ PagePieces::PagePieces(std::span<const RowGroup> groups, int64_t split_rows) : g
           std::max(piece_rows, kLargePieceOverDictionaries * paging.dictionary_bytes / row_bytes);
     }
     cut.pages = std::llround(std::min(piece_rows, rows) / page_rows);
+    const double free_parts = std::min(
+        page_rows / wanted,
+        kFreeEntryBytes * page_rows / all_rows /
+            (1 + paging.entry_bytes + missed * paging.shared_entry_bytes + paging.page_bytes));
+    if (row_bytes <= kShortRowBytes && paging.walked_bytes == 0 &&
+        free_parts >= static_cast<double>(cut.parts + 1)) {
+      cut.pages = 1;
+      cut.parts = static_cast<int64_t>(free_parts);
+    }
     pieces += CeilingOf(pages, cut.pages) * cut.parts - 1;
   }
   cuts_.push_back({pieces});

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "feedrail/core/portions.h"
 #include "feedrail/core/random.h"
 #include "feedrail/formats/partitions.h"
 #include "feedrail/formats/text/block_reader.h"
@@ -23,6 +24,10 @@ namespace {
 using tfrecord::SplitPlan;
 
 constexpr int64_t kMostBlocksAtOnce = 8;
+
+// The order of shuffled rows depends on these.
+constexpr int64_t kSmallDatasetBytes = int64_t{512} << 20;
+constexpr int64_t kShortRowBytes = 256;
 
 struct Cutting {
   std::shared_ptr<const SplitPlan> splits;
@@ -120,17 +125,29 @@ class TextSource final : public Source {
     return narrow;
   }
 
+  /// A bound on the size of pieces. It is lower for a small dataset of short rows, such as a list
+  /// of images, whose ranks would else get few pieces. Entering all of them still comes to little.
+  int64_t Relaxed(int64_t bytes) const {
+    if (!reading_->files->ordering().draws_pieces || cutting_.mean_row_bytes > kShortRowBytes)
+      return bytes;
+    const int64_t all =
+        std::min(info_.estimated_rows, kSmallDatasetBytes) * cutting_.mean_row_bytes;
+    return std::max(2 * kIndexCellBytes,
+                    PortionOf(bytes, std::min(all, kSmallDatasetBytes), kSmallDatasetBytes));
+  }
+
   Cutting CutFiner(int64_t rows) const {
     if (info_.splits_are_chosen) return cutting_;
     // Finding a split's first row must stay a small part of reading it.
     const OrderingPolicy& ordering = reading_->files->ordering();
-    const int64_t least = ordering.draws_pieces && !cutting_.rows_span_lines
-                              ? 0
-                              : 4 * reading_->files->reach() / (cutting_.mean_row_bytes + 16);
+    const int64_t least =
+        ordering.draws_pieces && !cutting_.rows_span_lines
+            ? 0
+            : Relaxed(4 * reading_->files->reach()) / (cutting_.mean_row_bytes + 16);
     Cutting finer = cutting_;
     finer.splits = cutting_.splits->Refined(finer.may_be_cut, finer.mean_row_bytes,
                                             std::max({rows, least, finer.fewest_rows}),
-                                            tfrecord::kSmallestPiece, ordering);
+                                            Relaxed(tfrecord::kSmallestPiece), ordering);
     return finer.splits ? finer : cutting_;
   }
 

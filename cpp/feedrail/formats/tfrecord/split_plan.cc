@@ -56,7 +56,7 @@ int64_t SplitPlan::EdgeOf(size_t file, int64_t part) const {
   if (part == parts) return size;
   if (in_segments_) return part * kIndexSegmentBytes;
   const int64_t edge = PortionOf(size, part, parts);
-  if (!at_cells_ || size / parts < 2 * kIndexCellBytes) return edge;
+  if (!at_cells_ || size / parts < 3 * kIndexCellBytes / 2) return edge;
   return (edge + kIndexCellBytes / 2) / kIndexCellBytes * kIndexCellBytes;
 }
 

@@ -2,16 +2,13 @@
 
 #include "feedrail/plan/random_access.h"
 
+#include "feedrail/core/random.h"
 #include "feedrail/operators/decode_images.h"
 #include "feedrail/plan/rewrite/rewrite.h"
 #include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
 namespace {
-
-bool IsAnyShuffle(const Bound& bound) {
-  return bound.as<ShuffleStepOptions>() != nullptr || bound.as<PermuteOptions>() != nullptr;
-}
 
 /// Whether a permutation of its input gives a permutation of its output: it makes at most one row
 /// of each row, whatever the others are.
@@ -28,13 +25,6 @@ bool CommutesWithPermuting(const Bound& bound) {
   }
   return bound.as<MaskOptions>() != nullptr ||
          (step.info().kind == OperatorInfo::Kind::kNative && !step.properties().repeats_rows);
-}
-
-/// A piece has few such rows. And on a cluster they would all pass the driver, to be shuffled
-/// before a function that may well shrink them.
-bool ReadsLargeRows(const Bound& bound) {
-  constexpr int64_t kLargeRowBytes = int64_t{4} << 10;
-  return bound.read != nullptr && bound.opened.source->info().estimated_row_bytes > kLargeRowBytes;
 }
 
 void InsertAbove(Bound& place, const PlanNode* node) {
@@ -92,18 +82,22 @@ Bound& SourceOfChain(Bound& input) {
 
 }  // namespace
 
-void ShuffleBeforeMaps(Bound& bound) {
-  for (Bound& input : bound.inputs) ShuffleBeforeMaps(input);
+void ShuffleBeforeMaps(Bound& bound, const OrderingPolicy& ordering, uint64_t& fingerprint) {
+  for (Bound& input : bound.inputs) ShuffleBeforeMaps(input, ordering, fingerprint);
   const auto* options = bound.as<ShuffleStepOptions>();
-  if (options == nullptr || options->window || options->by_chunk || bound.Any(ReadsLargeRows))
-    return;
+  if (options == nullptr || options->window || options->by_chunk) return;
   Bound* place = nullptr;
+  bool passes_serial = false;
   for (Bound* below = bound.inputs.data(); CommutesWithPermuting(*below);) {
     const FunctionOptions* function = FunctionOptionsOf(below->step());
     below = below->inputs.data();
-    if (function != nullptr && function->kind != FunctionOptions::Kind::kFilter) place = below;
+    if (function == nullptr) continue;
+    passes_serial = passes_serial || (function->is_serial && !function->looks_up_rows);
+    if (function->kind != FunctionOptions::Kind::kFilter && !RunsUserCode(*below)) place = below;
   }
   if (place == nullptr) return;
+  if (passes_serial) fingerprint = Hash(fingerprint, bound.id);
+  if (passes_serial || !ordering.draws_pieces) return;
   Bound shuffle = std::move(bound);
   bound = std::move(shuffle.inputs[0]);
   shuffle.schema = place->schema;

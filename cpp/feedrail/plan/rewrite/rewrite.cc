@@ -33,7 +33,7 @@ Result<BoundPlan> Rewrite(const Plan& plan, const Settings& settings,
   ARROW_ASSIGN_OR_RAISE(bound.plan_fingerprint, FingerprintOf(bound.root, sharding, settings.seed));
   bound.released_fingerprint = ReleasedFingerprintOf(bound.root, sharding, settings.seed);
 
-  if (settings.ordering->draws_pieces) ShuffleBeforeMaps(bound.root);
+  ShuffleBeforeMaps(bound.root, *settings.ordering, bound.plan_fingerprint);
   PushPredicatesDown(bound.root);
   ARROW_RETURN_NOT_OK(PushColumnsDown(bound.root, std::nullopt));
   ARROW_RETURN_NOT_OK(PushRowsDown(bound.root, sharding));

@@ -25,9 +25,10 @@ void ShuffleBeforeLookups(Bound& bound);
 /// not be staged, and take_rows to the source.
 void PickRowsEarly(Bound& bound);
 
-/// Moves a shuffle with the default window in front of a `map` over small rows, such as paths. The
-/// map may enlarge them, and a window would then be full after a piece or two.
-void ShuffleBeforeMaps(Bound& bound);
+/// Moves a shuffle with the default window in front of the `map`s of a source's rows. They may
+/// enlarge those, and a window would then be full after a piece or two. A serial function keeps it
+/// back, which changes the order and so the plan's `fingerprint`.
+void ShuffleBeforeMaps(Bound& bound, const OrderingPolicy& ordering, uint64_t& fingerprint);
 
 /// Tells each source of the later filters, so that it can leave out the splits in which they would
 /// keep no row. The filters stay.

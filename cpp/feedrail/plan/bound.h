@@ -64,7 +64,7 @@ struct BoundPlan {
 /// as far as they are known.
 Result<BoundPlan> Bind(Bound root, const Settings& settings, const Cancellation& cancellation);
 
-/// Whether a step or one before it does, so that its rows may be of any size.
+/// Whether this step or an earlier one runs any, so that its rows may be of any size.
 bool RunsUserCode(const Bound& bound);
 
 bool IsAnyShuffle(const Bound& bound);

@@ -18,8 +18,8 @@ struct OpenPiece {
   int64_t first = 0;
   int64_t row = 0;
   int64_t end = kEndless;
-  int64_t size =
-      0;  ///< What its turns are in proportion to. By blocks, the row where its turn ends.
+  /// What its turns are in proportion to. By blocks, the row at which its turn ends.
+  int64_t size = 0;
 
   auto fields() { return std::tie(position, first, row, end, size); }
 

@@ -313,8 +313,10 @@ class LocalReading : public std::enable_shared_from_this<LocalReading> {
     ++reads_;
     // A guess keeps room free, but does not count as used, for which the run might be refused.
     std::shared_ptr<MemoryBudget::Headroom> guess;
-    if (IsGuessing())
-      (guess = std::make_shared<MemoryBudget::Headroom>(run_.budget))->Set(ExpectedBytes());
+    if (IsGuessing()) {
+      guess = std::make_shared<MemoryBudget::Headroom>(run_.budget);
+      guess->Set(ExpectedBytes());
+    }
     (part.own_thread ? *part.own_thread : run_.cpu)
         .Submit(turn_ + turns,
                 [self = shared_from_this(), owned = parts_.at(part.number),

@@ -5,6 +5,10 @@
 
 namespace feedrail::internal {
 
+/// A small dataset of rows up to this size, such as a list of images, is cut into finer pieces. The
+/// order of shuffled rows depends on it.
+constexpr int64_t kShortRowBytes = 256;
+
 /// Every size that decides the order of rows: how sources are cut into splits and blocks, and how
 /// streams interleave, shuffle and mix them.
 ///

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "feedrail/core/ordering.h"
 #include "feedrail/core/portions.h"
 
 namespace feedrail::internal::pq {
@@ -21,7 +22,6 @@ constexpr double kPartOfLargePage = 3;
 /// Entering all pieces of a dataset of short rows may take this much in any case, so that a small
 /// one, such as a list of images, has many for its ranks.
 constexpr double kFreeEntryBytes = 256 << 20;
-constexpr double kShortRowBytes = 256;
 /// Large pieces are read side by side, and each then holds its pages and the dictionaries.
 constexpr double kLargestPageBytes = 16 << 20;
 constexpr double kLargePieceOverDictionaries = 4;

@@ -130,9 +130,10 @@ Result<std::optional<Split>> ShardEntrances::Enter(const Split& range,
   if (may_search_ && known.damage.ok() && (!known.rows || WasSearched(file))) {
     ARROW_ASSIGN_OR_RAISE(const bool is_plain, IsPlain(file, context));
     if (!is_plain) return range.begin == 0 ? std::optional(Split{file}) : std::nullopt;
-    ARROW_ASSIGN_OR_RAISE(const std::optional<int64_t> begin, Search(file, range.begin, context));
+    std::optional<int64_t> begin;
+    if (!known.rows) ARROW_RETURN_NOT_OK(Search(file, range.begin, context).Value(&begin));
     ARROW_ASSIGN_OR_RAISE(const std::optional<int64_t> next, Search(file, range.end, context));
-    if (begin && next && !known.rows) {
+    if (begin && next) {
       const auto confirm = [=, this, &context] {
         return Confirm(file, range.begin, *begin, context);
       };

@@ -25,9 +25,8 @@ using tfrecord::SplitPlan;
 
 constexpr int64_t kMostBlocksAtOnce = 8;
 
-// The order of shuffled rows depends on these.
+// The order of shuffled rows depends on it.
 constexpr int64_t kSmallDatasetBytes = int64_t{512} << 20;
-constexpr int64_t kShortRowBytes = 256;
 
 struct Cutting {
   std::shared_ptr<const SplitPlan> splits;

@@ -13,13 +13,18 @@ namespace {
 using RankPair = std::pair<int64_t, int64_t>;
 using StatsSlotPtr = std::shared_ptr<StatsSlot>;
 
+/// An interrupted write removes its files once its tasks on a cluster have stopped, and gives those
+/// 15 seconds.
+constexpr Nanos kCleaningAWriteTakes = 20 * kSecond;
+
 template <typename Work>
-auto RunJob(const Plan& plan, RankPair rank, const StatsSlotPtr& slot, const Work& work) {
+auto RunJob(const Plan& plan, RankPair rank, const StatsSlotPtr& slot, const Work& work,
+            Nanos cleaning_takes = 0) {
   auto result = Interruptibly(
       [=](const CancellationPtr& cancellation) {
         return work(Job{plan, {rank.first, rank.second}, slot, cancellation});
       },
-      [&] { return slot->Get(); });
+      [&] { return slot->Get(); }, cleaning_takes);
   if (const auto stats = slot->Get()) PassOnWarnings(*stats);
   return result;
 }
@@ -89,10 +94,11 @@ void BindJobs(nb::module_& m) {
                     const std::shared_ptr<Sink>& format, const std::shared_ptr<Storage>& storage,
                     const std::string& folder, const Keywords& arguments) {
     const auto options = Unwrap(OptionsFrom<WriteOptions>(ArgumentsOf(arguments)));
-    RunJob(plan, rank, stats, [=](const Job& job) -> Result<bool> {
+    const auto write = [=](const Job& job) -> Result<bool> {
       ARROW_RETURN_NOT_OK(Write(job, format, storage, folder, options));
       return true;
-    });
+    };
+    RunJob(plan, rank, stats, write, kCleaningAWriteTakes);
   });
 }
 

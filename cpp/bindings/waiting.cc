@@ -1,16 +1,33 @@
 #include "bindings/waiting.h"
 
+#include <list>
+
 #include "bindings/gil_watch.h"
 #include "feedrail/core/thread_group.h"
 
 namespace feedrail::internal {
+namespace {
 
-void RunInterruptibly(std::function<void(const CancellationPtr&)> work, const WatchedRun& watched) {
+void JoinAtExit(std::shared_ptr<ThreadGroup> threads, Nanos deadline) {
+  static auto* joins = new std::list<StopAtExit>();
+  joins->emplace_back([threads = std::move(threads), deadline] {
+    while (Now() < deadline && !threads->Join(50 * kMillisecond)) {
+      const Gil gil;
+      if (!gil.Check().ok()) return;
+      if (PyErr_CheckSignals() != 0) return PyErr_Clear();
+    }
+  });
+}
+
+}  // namespace
+
+void RunInterruptibly(std::function<void(const CancellationPtr&)> work, const WatchedRun& watched,
+                      Nanos cleaning_takes) {
   const auto cancellation = std::make_shared<Cancellation>();
   const auto threads = std::make_shared<ThreadGroup>();
   const auto stop = [cancellation, threads] {
     cancellation->Cancel();
-    threads->Join(1500 * kMillisecond);
+    return threads->Join(1500 * kMillisecond);
   };
   const StopAtExit at_exit(stop);
   threads->Spawn("feedrail-call", [work = std::move(work), cancellation] { work(cancellation); });
@@ -19,10 +36,12 @@ void RunInterruptibly(std::function<void(const CancellationPtr&)> work, const Wa
   while (!watch.Await(watched ? watched() : nullptr, join)) {
     if (PyErr_CheckSignals() == 0) continue;
     nb::python_error interrupt;
+    bool ended = false;
     {
       const NoGil unlocked;
-      stop();
+      ended = stop();
     }
+    if (!ended) JoinAtExit(threads, Now() + cleaning_takes);
     interrupt.restore();
     throw nb::python_error();
   }

@@ -16,20 +16,21 @@ using CancellationPtr = std::shared_ptr<Cancellation>;
 using WatchedRun = std::function<std::shared_ptr<RunStats>()>;
 
 /// Runs `work` on a thread of its own and waits for it, without the GIL. On Ctrl-C it cancels the
-/// work and throws, and leaves the thread behind if that does not end soon.
-void RunInterruptibly(std::function<void(const CancellationPtr&)> work,
-                      const WatchedRun& watched = nullptr);
+/// work and throws, and leaves the thread behind if that does not end soon. The process does not
+/// then exit under it before `cleaning_takes` has passed, or Ctrl-C is pressed again.
+void RunInterruptibly(std::function<void(const CancellationPtr&)> work, const WatchedRun& watched,
+                      Nanos cleaning_takes);
 
 /// The same, for work that returns a status or a result, which is unwrapped. `work` must own all
 /// that it uses.
 template <typename Work>
-auto Interruptibly(Work work, const WatchedRun& watched = nullptr) {
+auto Interruptibly(Work work, const WatchedRun& watched = nullptr, Nanos cleaning_takes = 0) {
   const auto outcome = std::make_shared<std::optional<decltype(work(nullptr))>>();
   RunInterruptibly(
       [outcome, work = std::move(work)](const CancellationPtr& cancellation) {
         outcome->emplace(Guarded([&] { return work(cancellation); }));
       },
-      watched);
+      watched, cleaning_takes);
   return Unwrap(std::move(**outcome));
 }
 

@@ -1,6 +1,7 @@
 """Workers and nodes that are lost."""
 
 import contextlib
+import fcntl
 import gc
 import os
 import signal
@@ -137,7 +138,7 @@ def test_ctrl_c_ends_a_write_and_leaves_nothing(tmp_path):
         rows = fr.range(10**8, override_num_blocks=10**6)
         rows.with_options(backend="ray").write_parquet(sys.argv[1])
     """
-    with subprocess.Popen(script(endless, tmp_path / "out"), stderr=subprocess.DEVNULL) as writer:
+    with subprocess.Popen(script(endless, tmp_path / "out")) as writer:
         try:
             wait_until(lambda: len(list(tmp_path.rglob("*.tmp"))) >= 5)
             writer.send_signal(signal.SIGINT)
@@ -145,3 +146,34 @@ def test_ctrl_c_ends_a_write_and_leaves_nothing(tmp_path):
         finally:
             writer.kill()
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+def test_exit_waits_for_an_interrupted_write_to_clean_up(tmp_path, presses):
+    writes = """
+        import atexit, sys, feedrail as fr
+        from backends.ray.traps import Freezing
+        rows = fr.range(9, override_num_blocks=1).with_options(backend="ray")
+        try:
+            rows.write_parquet(sys.argv[1], filesystem=Freezing(sys.argv[2]))
+        except KeyboardInterrupt:
+            atexit.register(print, "exiting", flush=True)
+    """
+    out = tmp_path / "out"
+    with open(tmp_path / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with subprocess.Popen(script(writes, out, lock.name), stdout=subprocess.PIPE) as writer:
+            try:
+                wait_until(lambda: any(out.rglob("*.tmp")))
+                writer.send_signal(signal.SIGINT)
+                assert writer.stdout.readline() == b"exiting\n"
+                with pytest.raises(subprocess.TimeoutExpired):
+                    writer.wait(2)
+                if presses == 1:
+                    fcntl.flock(lock, fcntl.LOCK_UN)
+                else:
+                    writer.send_signal(signal.SIGINT)
+                assert writer.wait(60) == 0
+            finally:
+                writer.kill()
+    assert any(out.rglob("*")) == (presses == 2)

@@ -1,6 +1,8 @@
-"""Ways to have a node removed in the middle of its work."""
+"""Ways to have a node removed, or a worker held, in the middle of its work."""
 
 import contextlib
+import ctypes
+import fcntl
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -49,3 +51,18 @@ class Stalling(LocalFileSystem):
                 half.write(b"PAR1")
             self.trap.hang_there()
         return super()._open(path, mode, **options)
+
+
+class Freezing(LocalFileSystem):
+    """It begins a file, and keeps the GIL until it can lock `lock`. No cancelling ends that."""
+
+    def __init__(self, lock):
+        super().__init__()
+        self.lock = lock
+
+    def _open(self, path, mode="rb", **options):
+        opened = super()._open(path, mode, **options)
+        if path.endswith(".tmp"):
+            with open(self.lock) as lock:
+                ctypes.PyDLL(None).flock(lock.fileno(), fcntl.LOCK_SH)
+        return opened

@@ -41,7 +41,7 @@ void RunInterruptibly(std::function<void(const CancellationPtr&)> work, const Wa
       const NoGil unlocked;
       ended = stop();
     }
-    if (!ended) JoinAtExit(threads, Now() + cleaning_takes);
+    if (!ended && cleaning_takes > 0) JoinAtExit(threads, Now() + cleaning_takes);
     interrupt.restore();
     throw nb::python_error();
   }

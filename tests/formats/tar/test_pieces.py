@@ -4,14 +4,17 @@ import io
 import os
 import tarfile
 
+import fsspec
 import pyarrow.compute as pc
 import pytest
+from fsspec.implementations.dirfs import DirFileSystem
 
 import feedrail as fr
-from feedrail._cli import main
+from feedrail import _core
 
-# Enough for the shards to be searched, and not walked.
+# Enough for remote shards to be searched, and not walked.
 LARGE_BYTES = 260 << 20
+REMOTE = DirFileSystem("/", fsspec.filesystem("file"))
 
 
 def archive(members, **options):
@@ -30,7 +33,7 @@ def samples(numbers, key="{:05}"):
         yield key.format(n) + ".cls", b"%d" % n
 
 
-def dataset(folder, content, is_large):
+def dataset(folder, content, is_large, filesystem=REMOTE):
     """The first of its shards, which has this content."""
     (folder / "0.tar").write_bytes(content)
     if is_large:
@@ -38,13 +41,20 @@ def dataset(folder, content, is_large):
         (folder / "1.tar").write_bytes(filling)
         for n in range(2, LARGE_BYTES // len(filling) + 2):
             os.link(folder / "1.tar", folder / f"{n}.tar")
-    return first_shard(folder)
+    return first_shard(folder, filesystem=filesystem)
 
 
-def first_shard(folder, seed=1):
-    shards = fr.read_webdataset(folder, suffixes=["bin", "cls"], include_paths=True)
-    first = shards.filter(expr=pc.field("path") == str(folder / "0.tar"))
+def first_shard(folder, seed=1, filesystem=REMOTE):
+    shards = fr.read_webdataset(
+        folder, suffixes=["bin", "cls"], include_paths=True, filesystem=filesystem
+    )
+    first = shards.filter(expr=pc.ends_with(pc.field("path"), "/0.tar"))
     return first.shuffle(seed, window=64)
+
+
+def index(shard):
+    _, indexed, _ = _core.store_index(fr.read_webdataset(shard, filesystem=REMOTE)._plan)
+    assert indexed == 1
 
 
 def classes(shuffled):
@@ -66,7 +76,7 @@ def test_pieces_hold_each_sample_once(tmp_path, form, is_large):
 def test_the_order_is_the_same_with_an_index(tmp_path):
     shuffled = dataset(tmp_path, archive(samples(range(1000))), True)
     searched = classes(shuffled)
-    assert main(["index", str(tmp_path / "0.tar")]) == 0
+    index(tmp_path / "0.tar")
     assert classes(first_shard(tmp_path)) == searched
 
 
@@ -77,15 +87,16 @@ def test_halves_of_a_sample_are_noticed_in_different_pieces(tmp_path, is_large):
         dataset(tmp_path, archive(members), is_large).take_all()
 
 
+@pytest.mark.parametrize("filesystem", [None, REMOTE], ids=["disk", "remote"])
 @pytest.mark.parametrize(("is_large", "place"), [(False, 1600), (True, 0), (True, 1600)])
-def test_a_member_that_is_an_archive_gives_no_samples(tmp_path, is_large, place):
+def test_a_member_that_is_an_archive_gives_no_samples(tmp_path, is_large, place, filesystem):
     members = list(samples(range(1000)))
     members[place] = members[place][0], archive(samples(range(5000, 5200)))
-    shuffled = dataset(tmp_path, archive(members), is_large)
-    if is_large and place > 0:  # The start of the shard does not tell.
+    shuffled = dataset(tmp_path, archive(members), is_large, filesystem)
+    if filesystem and is_large and place > 0:  # The start of the shard does not tell.
         with pytest.raises(fr.Error, match="feedrail index"):
             shuffled.take_all()
-        assert main(["index", str(tmp_path / "0.tar")]) == 0
+        index(tmp_path / "0.tar")
         shuffled = first_shard(tmp_path)
     assert sorted(row["cls"] for row in shuffled.take_all()) == list(range(1000))
 

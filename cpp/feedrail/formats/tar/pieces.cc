@@ -6,7 +6,7 @@
 namespace feedrail::internal::tar {
 namespace {
 
-/// A dataset up to this size is walked, and never searched.
+/// A remote dataset up to this size is walked, and never searched.
 constexpr int64_t kMostWalkedBytes = int64_t{256} << 20;
 constexpr int64_t kFarthestSearch = int64_t{64} << 20;
 /// No shard has a second segment, since only a walk from its start finds samples in halves.
@@ -46,7 +46,8 @@ ShardEntrances::ShardEntrances(std::shared_ptr<const FileList> files, const Shar
                          bytes / std::max<int64_t>(1, summary.estimated_samples));
   mean_bytes_ = std::min(mean_bytes_, kFarthestSearch);
   // A search would find the samples after damage, which the walk does not count.
-  may_search_ = bytes > kMostWalkedBytes && !summary.holds_archives && !context.skip_errors;
+  may_search_ = files_->storage->remote() && bytes > kMostWalkedBytes && !summary.holds_archives &&
+                !context.skip_errors;
 }
 
 bool ShardEntrances::WasSearched(size_t file) const {

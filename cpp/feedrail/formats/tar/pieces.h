@@ -13,9 +13,9 @@ namespace feedrail::internal::tar {
 
 /// Finds where to enter a shard for the samples in a range of its bytes. Thread-safe.
 ///
-/// The index tells, which takes one walk over the shard's headers. Where that would hold up the
-/// first batch for long, it searches for a header before the range. A member that is itself an
-/// archive could mislead the search, so each reader checks where the next one begins.
+/// The index tells, which takes one walk over the shard's headers. In an object store that fetches
+/// the whole shard, so for a large dataset it searches for a header before the range. A member that
+/// is itself an archive could mislead the search, so each reader checks where the next one begins.
 ///
 /// Of a shard that is compressed, damaged or has samples in halves, the range that begins at 0 has
 /// all the samples.

@@ -13,8 +13,8 @@ namespace {
 using RankPair = std::pair<int64_t, int64_t>;
 using StatsSlotPtr = std::shared_ptr<StatsSlot>;
 
-/// An interrupted write removes its files once its tasks on a cluster have stopped, and gives those
-/// 15 seconds.
+/// An interrupted write gives its tasks on a cluster 15 seconds to stop, and then the store 5 to
+/// remove its files.
 constexpr Nanos kCleaningAWriteTakes = 20 * kSecond;
 
 template <typename Work>

@@ -1,6 +1,7 @@
 #include "bindings/waiting.h"
 
 #include <list>
+#include <utility>
 
 #include "bindings/gil_watch.h"
 #include "feedrail/core/thread_group.h"
@@ -8,15 +9,25 @@
 namespace feedrail::internal {
 namespace {
 
-void JoinAtExit(std::shared_ptr<ThreadGroup> threads, Nanos deadline) {
-  static auto* joins = new std::list<StopAtExit>();
-  joins->emplace_back([threads = std::move(threads), deadline] {
-    while (Now() < deadline && !threads->Join(50 * kMillisecond)) {
-      const Gil gil;
-      if (!gil.Check().ok()) return;
-      if (PyErr_CheckSignals() != 0) return PyErr_Clear();
+/// For the exiting process, without the GIL. Ctrl-C ends this wait and all later ones.
+void AwaitCleaning(ThreadGroup& threads, Nanos deadline) {
+  static bool is_announced = false;
+  static bool is_waived = false;
+  while (!is_waived && Now() < deadline && !threads.Join(50 * kMillisecond)) {
+    const Gil gil;
+    if (!gil.Check().ok()) return;
+    if (!std::exchange(is_announced, true)) {
+      PySys_WriteStderr("Feedrail is removing unfinished files. Press Ctrl-C to leave them.\n");
     }
-  });
+    is_waived = PyErr_CheckSignals() != 0;
+    PyErr_Clear();
+  }
+}
+
+void AwaitCleaningAtExit(std::shared_ptr<ThreadGroup> threads, Nanos deadline) {
+  static auto* waits = new std::list<StopAtExit>();
+  waits->emplace_back(
+      [threads = std::move(threads), deadline] { AwaitCleaning(*threads, deadline); });
 }
 
 }  // namespace
@@ -29,7 +40,9 @@ void RunInterruptibly(std::function<void(const CancellationPtr&)> work, const Wa
     cancellation->Cancel();
     return threads->Join(1500 * kMillisecond);
   };
-  const StopAtExit at_exit(stop);
+  const StopAtExit at_exit([=] {
+    if (!stop()) AwaitCleaning(*threads, Now() + cleaning_takes);
+  });
   threads->Spawn("feedrail-call", [work = std::move(work), cancellation] { work(cancellation); });
   GilWatch watch;
   const auto join = [&](Nanos patience) { return threads->Join(patience); };
@@ -41,7 +54,7 @@ void RunInterruptibly(std::function<void(const CancellationPtr&)> work, const Wa
       const NoGil unlocked;
       ended = stop();
     }
-    if (!ended && cleaning_takes > 0) JoinAtExit(threads, Now() + cleaning_takes);
+    if (!ended && cleaning_takes > 0) AwaitCleaningAtExit(threads, Now() + cleaning_takes);
     interrupt.restore();
     throw nb::python_error();
   }

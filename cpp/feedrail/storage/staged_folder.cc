@@ -21,7 +21,7 @@ constexpr int kSyncsAtOnce = 8;
 /// Appends may be thousands, so each looks after only so many of the others.
 constexpr size_t kMostAppendsCleared = 8;
 constexpr Nanos kWithdrawalTakes = 2 * kSecond;
-constexpr Nanos kCleaningAfterCancel = 700 * kMillisecond;
+constexpr Nanos kCleaningAfterCancel = 5 * kSecond;
 
 /// Adds to a failure what it has left behind.
 Status Leaving(const Status& failure, std::string_view consequence) {

@@ -134,9 +134,12 @@ def test_a_block_that_kills_every_worker_ends_the_run():
 
 def test_ctrl_c_ends_a_write_and_leaves_nothing(tmp_path):
     endless = """
-        import sys, feedrail as fr
+        import faulthandler, sys, feedrail as fr
         rows = fr.range(10**8, override_num_blocks=10**6)
-        rows.with_options(backend="ray").write_parquet(sys.argv[1])
+        try:
+            rows.with_options(backend="ray").write_parquet(sys.argv[1])
+        finally:
+            faulthandler.dump_traceback_later(50)  # shows where an exit hangs
     """
     with subprocess.Popen(script(endless, tmp_path / "out")) as writer:
         try:

@@ -26,7 +26,7 @@ from .session import Needs, Session
 _TICK_S = 0.5
 _STARVED_AFTER_S = 3.0
 _LEAST_AGE_TO_CANCEL_S = 3.0
-_WRITER_GRACE_S = 15.0
+_WRITER_GRACE_S = 15.0  # part of kCleaningAWriteTakes in the bindings
 _MOST_LOST_OBJECTS = 16
 
 _log = logging.getLogger("feedrail")

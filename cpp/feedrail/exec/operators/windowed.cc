@@ -22,6 +22,9 @@ constexpr int64_t kMostJoinedArrays = int64_t{1} << 15;
 
 constexpr int64_t kFewestPlaces = 32;
 
+/// One window that is a little larger mixes better than two halves, and takes no more room.
+int64_t Stretched(int64_t most_rows) { return most_rows + most_rows / 8; }
+
 /// A windowed operator in its place in an executable plan.
 struct WindowSetup {
   std::shared_ptr<const WindowedOperator> op;
@@ -233,10 +236,9 @@ class WindowedNode final : public ChunkedNode {
           .input = share};
       if (options_.size.most_rows > 0) {
         ARROW_ASSIGN_OR_RAISE(const int64_t rows, EstimateLeft(*input_, share, context));
-        // One window that is a little larger mixes better than two halves, and takes no more room.
         const int64_t most = options_.size.most_rows;
-        own.own_rows = {rows > most && rows <= most + most / 8
-                            ? most + most / 8
+        own.own_rows = {rows > most && rows <= Stretched(most)
+                            ? Stretched(most)
                             : WindowedOperator::EvenWindowRows(rows, most)};
       }
       share = EncodeCursor(std::move(own));
@@ -269,7 +271,7 @@ class WindowedNode final : public ChunkedNode {
     const auto at = TryDecodeCursor<WindowState>(state);
     return at && IsCount(at->window) && input_->Accepts(at->input) &&
            std::ranges::all_of(at->own_rows, [&](int64_t rows) {
-             return 0 < rows && rows <= options_.size.most_rows;
+             return 0 < rows && rows <= Stretched(options_.size.most_rows);
            });
   }
 

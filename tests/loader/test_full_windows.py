@@ -18,7 +18,7 @@ SOURCES = {
     "range": fr.range,
     "fine": lambda rows: fr.range(rows, override_num_blocks=3001),
     "union": lambda rows: fr.range(rows // 3).union(ids_from(rows // 3, rows)),
-    "function": lambda rows: fr.range(rows).map_batches(dict, batch_size=5000),
+    "function": lambda rows: fr.range(rows).map_batches(lambda x: x, batch_size=5000),
     "filter": lambda rows: fr.range(rows + 50_000).filter(expr=pc.field("id") < rows),
 }
 

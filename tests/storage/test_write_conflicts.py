@@ -1,6 +1,7 @@
 """What a write does about others that are running, about foreign files, and about Ctrl-C."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -250,3 +251,28 @@ def test_ctrl_c_ends_a_stall_in_a_filesystem(tmp_path, action, storage, call):
     with interrupted(DiskFolder(tmp_path), action, storage, call) as (process, interrupt):
         assert "stalled" in process.stdout.readline()
         interrupt()
+
+
+def test_ctrl_c_leaves_no_file_in_a_slow_bucket(bucket):
+    writes = """
+        import json, sys, feedrail as fr
+        fr.range(9).write_parquet(sys.argv[1], storage_options=json.loads(sys.argv[2]))
+    """
+    is_publishing = threading.Event()
+
+    def stall_once(request):
+        if request.method == "PUT" and "-outcome-" in request.path and not is_publishing.is_set():
+            bucket.proxy.latency = 0.4
+            is_publishing.set()
+            return "stall"
+
+    bucket.proxy.fault = stall_once
+    with subprocess.Popen(script(writes, bucket.url, json.dumps(bucket.options))) as writer:
+        try:
+            assert is_publishing.wait(PATIENCE_SECONDS)
+            assert any("part-" in key for key in bucket.objects())
+            writer.send_signal(signal.SIGINT)
+            writer.wait(PATIENCE_SECONDS)
+        finally:
+            writer.kill()
+    assert not any("part-" in key for key in bucket.objects())

@@ -17,6 +17,11 @@ LARGE_BYTES = 260 << 20
 REMOTE = DirFileSystem("/", fsspec.filesystem("file"))
 
 
+@pytest.fixture(params=[None, REMOTE], ids=["disk", "remote"])
+def filesystem(request):
+    return request.param
+
+
 def archive(members, **options):
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w", **options) as shard:
@@ -65,10 +70,10 @@ def classes(shuffled):
 
 @pytest.mark.parametrize("is_large", [False, True])
 @pytest.mark.parametrize("form", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
-def test_pieces_hold_each_sample_once(tmp_path, form, is_large):
+def test_pieces_hold_each_sample_once(tmp_path, form, is_large, filesystem):
     halves = (range(500), range(500, 1000))
     content = b"".join(archive(samples(half, "k" * 120 + "{}"), format=form) for half in halves)
-    order = classes(dataset(tmp_path, content, is_large))
+    order = classes(dataset(tmp_path, content, is_large, filesystem))
     assert sorted(order) == list(range(1000))
     assert max(order[:200]) - min(order[:200]) > 600
 
@@ -76,18 +81,18 @@ def test_pieces_hold_each_sample_once(tmp_path, form, is_large):
 def test_the_order_is_the_same_with_an_index(tmp_path):
     shuffled = dataset(tmp_path, archive(samples(range(1000))), True)
     searched = classes(shuffled)
+    assert classes(first_shard(tmp_path, filesystem=None)) == searched
     index(tmp_path / "0.tar")
     assert classes(first_shard(tmp_path)) == searched
 
 
 @pytest.mark.parametrize("is_large", [False, True])
-def test_halves_of_a_sample_are_noticed_in_different_pieces(tmp_path, is_large):
+def test_halves_of_a_sample_are_noticed_in_different_pieces(tmp_path, is_large, filesystem):
     members = sorted(samples(range(1000)), key=lambda member: member[0][-3:])
     with pytest.raises(fr.DataError, match="not next to each other"):
-        dataset(tmp_path, archive(members), is_large).take_all()
+        dataset(tmp_path, archive(members), is_large, filesystem).take_all()
 
 
-@pytest.mark.parametrize("filesystem", [None, REMOTE], ids=["disk", "remote"])
 @pytest.mark.parametrize(("is_large", "place"), [(False, 1600), (True, 0), (True, 1600)])
 def test_a_member_that_is_an_archive_gives_no_samples(tmp_path, is_large, place, filesystem):
     members = list(samples(range(1000)))

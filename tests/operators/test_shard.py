@@ -205,7 +205,7 @@ def test_a_limit_does_not_fill_such_a_rank_with_the_rows_of_others():
         all_ids(upper.repeat().shard(0, 2).limit(50))
 
 
-@pytest.mark.parametrize(("least", "count"), [(10, 0), (9, 5)])
+@pytest.mark.parametrize(("least", "count"), [(256, 0), (255, 5)])
 def test_a_limit_of_an_endless_repeat_counts_only_rows_that_exist(least, count):
-    dataset = fr.range(10).filter(lambda row: row["id"] >= least).repeat().limit(5)
+    dataset = fr.range(256).filter(lambda row: row["id"] >= least).repeat().limit(5)
     assert dataset.count() == len(dataset.take_all()) == count

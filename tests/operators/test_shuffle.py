@@ -1,6 +1,8 @@
 """Shuffling, mixing and splitting."""
 
 import collections
+import itertools
+import threading
 
 import numpy as np
 import pyarrow.compute as pc
@@ -119,6 +121,50 @@ def test_an_endless_repeat_goes_on_after_passes_without_rows():
     rare = fr.range(3).filter(lambda row: fr.rng().random() < 0.02)
     assert len(all_ids(rare.repeat().limit(30))) == 30
     assert all_ids(fr.range(3).filter(expr=pc.field("id") < 0).repeat()) == []
+
+
+@pytest.mark.local_only
+@pytest.mark.filterwarnings("ignore:no row is left")
+def test_steps_that_try_an_empty_input_again_do_not_multiply_their_tries():
+    calls = []
+    nothing = fr.range(200).filter(lambda row: bool(calls.append(row))).repeat()
+    assert nothing.take(1) == []
+    once = len(calls)
+    assert nothing.repeat().take(1) == []
+    assert len(calls) == 2 * once
+    calls.clear()
+    with pytest.raises(ValueError, match="the dataset has no rows"):
+        nothing.shard(0, 2, rows_per_rank=5).take(1)
+    assert len(calls) < 3 * once
+
+
+@pytest.mark.local_only
+def test_a_repeat_tries_again_what_an_inner_one_does_not_cover():
+    def rarely(row):
+        return fr.rng().random() < 0.02
+
+    limited = fr.range(3).repeat().limit(3).filter(rarely)
+    beside = fr.range(3).filter(expr=pc.field("id") < 0).repeat().union(fr.range(3).filter(rarely))
+    for rare in (limited, beside):
+        assert len(rare.repeat().take(30)) == 30
+
+
+@pytest.mark.local_only
+@pytest.mark.parametrize("seed", range(8))
+def test_an_endless_repeat_goes_on_when_a_later_shuffle_deals_its_rows_to_another_rank(seed):
+    one = fr.range(8).filter(expr=pc.field("id") == 5).repeat().shuffle(seed=seed, window=2)
+    assert one.shard(0, 2, remainder="keep").take(50) == [{"id": 5}] * 50
+
+
+@pytest.mark.local_only
+def test_a_pass_after_an_empty_one_reads_ahead_however_few_rows_are_wanted():
+    calls, both = itertools.count(), threading.Barrier(2)
+
+    def from_the_second_pass(row):
+        return next(calls) >= 2 and both.wait(60) >= 0
+
+    rows = fr.range(2).filter(from_the_second_pass, concurrency=2)
+    assert rows.repeat().take(1) == [{"id": 0}]
 
 
 @pytest.mark.local_only

@@ -52,7 +52,8 @@ class EqualShardsStream final : public Stream {
   Result<std::optional<Block>> Next() override {
     while (place_.left > 0) {
       if (!stream_) {
-        ARROW_ASSIGN_OR_RAISE(stream_, input_->Open(place_.input, place_.InputContext(context_)));
+        const StreamContext pass = ForPass(place_.InputContext(context_), empty_passes_ > 1);
+        ARROW_ASSIGN_OR_RAISE(stream_, input_->Open(place_.input, pass));
       }
       ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, stream_->Next());
       if (block) return Pass(*std::move(block));

@@ -24,12 +24,19 @@ int64_t MostRanksOf(const Bound& bound) {
   return ranks;
 }
 
+/// Whether it ends only once endless repeats have given up on all its sources.
+bool HasTriedItself(const Bound& bound) {
+  if (bound.inputs.empty() || bound.as<LimitOptions>() != nullptr) return false;
+  const auto* repeat = bound.as<RepeatOptions>();
+  return (repeat != nullptr && !repeat->times) || std::ranges::all_of(bound.inputs, HasTriedItself);
+}
+
 }  // namespace
 
-PassTraits PassTraits::Of(const Bound& input) {
+PassTraits PassTraits::Of(const Bound& input, bool is_permuted) {
   const int64_t tries = kRowsTried / std::max<int64_t>(1, EstimateSize(input).rows);
-  return {VariesByEpoch(input) ? std::clamp(tries, kFewestTries, kMostTries) : 0,
-          MostRanksOf(input)};
+  const bool by_chance = (is_permuted || VariesByEpoch(input)) && !HasTriedItself(input);
+  return {by_chance ? std::clamp(tries, kFewestTries, kMostTries) : 0, MostRanksOf(input)};
 }
 
 Status PassTraits::CheckShared(int64_t world) const {
@@ -39,6 +46,11 @@ Status PassTraits::CheckShared(int64_t world) const {
       most_ranks == 1 ? " shard" : " shards",
       " that cannot be divided, so they would get the same rows. Give it at least as many shards, "
       "or cache() or materialize() it first.");
+}
+
+StreamContext ForPass(StreamContext context, bool searches) {
+  context.read_ahead = context.read_ahead || searches;
+  return context;
 }
 
 }  // namespace feedrail::internal

@@ -79,7 +79,8 @@ class RepeatStream final : public Stream {
           ARROW_RETURN_NOT_OK(place_.BeginNext(*input_, context_));
         }
         const auto& [repetition, cursor] = place_.begun.front();
-        ARROW_ASSIGN_OR_RAISE(stream_, input_->Open(cursor, Branch(context_, repetition)));
+        const StreamContext pass = ForPass(Branch(context_, repetition), empty_passes_ > 1);
+        ARROW_ASSIGN_OR_RAISE(stream_, input_->Open(cursor, pass));
       }
       ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, stream_->Next());
       if (block) return Pass(*std::move(block));
@@ -316,8 +317,10 @@ class RepeatOperator final : public StreamOperator {
   bool reads_rows() const override { return false; }
 
   NodePtr Lower(const Lowering& lowering) const override {
+    const bool is_permuted = lowering.required.order.key.has_value();
     return std::make_shared<RepeatNode>(lowering.input(0, lowering.required), lowering.bound.id,
-                                        times_, PassTraits::Of(lowering.bound.inputs[0]));
+                                        times_,
+                                        PassTraits::Of(lowering.bound.inputs[0], is_permuted));
   }
 
  private:

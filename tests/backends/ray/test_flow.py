@@ -131,15 +131,32 @@ def test_a_script_connects_by_itself_refuses_a_fork_and_may_end_in_mid_epoch():
         ds = fr.range(10**9).map_batches(copy).with_options(backend="ray")
         batches = iter(ds.iter_batches())
         print(next(batches)["id"][-1], flush=True)
+        made_before = ds.iter_batches()
         if os.fork() == 0:
-            try:
-                ds.take()
-            except ValueError as error:
-                print("fork" in str(error), flush=True)
+            for read in (ds.take, lambda: next(iter(made_before))):
+                try:
+                    read()
+                except ValueError as error:
+                    print("fork" in str(error), flush=True)
             os._exit(0)
         os.wait()
     """)
-    assert output.split() == ["255", "True"]
+    assert output.split() == ["255", "True", "True"]
+
+
+def test_looking_for_nodes_after_a_shutdown_does_not_connect_again():
+    output = run_script("""
+        import logging, warnings, pytest, ray
+        from feedrail._backends.ray.session import Session
+        logging.disable(logging.INFO)
+        warnings.simplefilter("ignore")
+        session = Session.current()
+        ray.shutdown()
+        with pytest.raises(ray.exceptions.RaySystemError):
+            session.nodes(fresh=True)
+        print(ray.is_initialized())
+    """)
+    assert output == "False"
 
 
 def test_a_call_that_its_own_abandonment_overtakes_begins_nothing(monkeypatch):

@@ -34,11 +34,7 @@ def connect() -> Any:
             "a ray:// connection would send every block through Ray Client's proxy. Run the "
             "program on a node of the cluster, for instance with `ray job submit`."
         )
-    if _connected_pid not in (None, os.getpid()) and ray.is_initialized():
-        raise UsageError(
-            "a connection to Ray does not survive a fork. Iterate in the parent, with "
-            "num_workers=0 in a DataLoader, or start the process with 'spawn'."
-        )
+    refuse_fork(ray)
     with _connecting:
         if not ray.is_initialized():
             ray.init()
@@ -48,8 +44,19 @@ def connect() -> Any:
     return ray
 
 
+def refuse_fork(ray: Any) -> None:
+    if _connected_pid not in (None, os.getpid()) and ray.is_initialized():
+        raise UsageError(
+            "a connection to Ray does not survive a fork. Iterate in the parent, with "
+            "num_workers=0 in a DataLoader, or start the process with 'spawn'."
+        )
+
+
 def live_nodes() -> list[dict[str, Any]]:
-    return [node for node in connect().nodes() if node["Alive"]]
+    """It never connects: a thread that asks just after a shutdown would start a cluster."""
+    import ray
+
+    return [node for node in ray.nodes() if node["Alive"]]
 
 
 def free_resources() -> list[dict[str, float]]:

@@ -15,7 +15,7 @@ from ... import _core
 from ..._errors import CallStopped, WorkerError
 from ..._functions.workers.fitting import ROUNDING
 from ..._printable import printable
-from .cluster import connect, free_resources, live_nodes
+from .cluster import connect, free_resources, live_nodes, refuse_fork
 from .entry import make_entries
 
 _FRESH_S = 1.0
@@ -88,6 +88,7 @@ class Session:
 
     def require_connection(self) -> None:
         """Any call into Ray would otherwise start a cluster of its own."""
+        refuse_fork(self.ray)
         if not self.is_connected:
             raise WorkerError("Ray was shut down. Connect again, and make a new loader.")
 

@@ -24,21 +24,23 @@ std::string Outline(const Plan& plan) {
   }
 }
 
+bool IsEndlessRepeat(const PlanNode& node) {
+  const auto* repeat = node.as<RepeatOptions>();
+  return repeat != nullptr && !repeat->times;
+}
+
 bool IsEndless(const Plan& plan) {
   const PlanNode& node = plan.root();
   const auto* sharding = node.as<Sharding>();
   if (node.as<LimitOptions>() != nullptr || (sharding != nullptr && sharding->rows_per_rank))
     return false;
-  const auto* repeat = node.as<RepeatOptions>();
-  return (repeat != nullptr && !repeat->times) || std::ranges::any_of(node.inputs, IsEndless);
+  return IsEndlessRepeat(node) || std::ranges::any_of(node.inputs, IsEndless);
 }
 
 bool RepeatsWithoutLimit(const Plan& plan) {
   const PlanNode& node = plan.root();
   if (node.as<LimitOptions>() != nullptr && node.step) return false;
-  const auto* repeat = node.as<RepeatOptions>();
-  return (repeat != nullptr && !repeat->times) ||
-         std::ranges::any_of(node.inputs, RepeatsWithoutLimit);
+  return IsEndlessRepeat(node) || std::ranges::any_of(node.inputs, RepeatsWithoutLimit);
 }
 
 bool HasSeveralRuns(const Plan& plan) {

@@ -12,6 +12,8 @@ namespace feedrail::internal {
 /// shown as decoded where they will be.
 std::string Outline(const Plan& plan);
 
+bool IsEndlessRepeat(const PlanNode& node);
+
 /// Whether it repeats for ever.
 bool IsEndless(const Plan& plan);
 

@@ -7,6 +7,7 @@
 
 #include "feedrail/exec/operators/stream_operator.h"
 #include "feedrail/operators/function.h"
+#include "feedrail/plan/facts.h"
 #include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
@@ -30,8 +31,7 @@ SizeEstimate EstimateSize(const Bound& bound) {
 
 bool RunsForEver(const Bound& bound) {
   if (bound.as<LimitOptions>() != nullptr) return false;
-  const auto* repeat = bound.as<RepeatOptions>();
-  return (repeat != nullptr && !repeat->times) || std::ranges::any_of(bound.inputs, RunsForEver);
+  return IsEndlessRepeat(*bound.node) || std::ranges::any_of(bound.inputs, RunsForEver);
 }
 
 BlockRequirements BlockRequirements::OnlyOrder() const {

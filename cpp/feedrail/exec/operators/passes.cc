@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "feedrail/exec/operators/block_requirements.h"
+#include "feedrail/plan/facts.h"
 #include "feedrail/plan/random_access.h"
 
 namespace feedrail::internal {
@@ -27,8 +28,7 @@ int64_t MostRanksOf(const Bound& bound) {
 /// Whether it ends only once endless repeats have given up on all its sources.
 bool HasTriedItself(const Bound& bound) {
   if (bound.inputs.empty() || bound.as<LimitOptions>() != nullptr) return false;
-  const auto* repeat = bound.as<RepeatOptions>();
-  return (repeat != nullptr && !repeat->times) || std::ranges::all_of(bound.inputs, HasTriedItself);
+  return IsEndlessRepeat(*bound.node) || std::ranges::all_of(bound.inputs, HasTriedItself);
 }
 
 }  // namespace

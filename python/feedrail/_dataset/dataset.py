@@ -29,15 +29,19 @@ from .choosing import Choosing
 from .decoding import Decoding
 from .mapping import Mappable, expression
 from .picking import Picking
+from .sequences import Sequences
 from .sharding import Sharding
 from .shuffling import Shuffling
+from .tokenizing import Tokenizing
 from .writing import Writable
 
 if TYPE_CHECKING:
     from pyarrow.compute import Expression
 
 
-class Dataset(Mappable, Decoding, Choosing, Shuffling, Sharding, Picking, Writable):
+class Dataset(
+    Mappable, Decoding, Tokenizing, Sequences, Choosing, Shuffling, Sharding, Picking, Writable
+):
     """A lazy, immutable, picklable plan for rows. Nothing is read until they are asked for."""
 
     __module__ = "feedrail"

@@ -54,7 +54,12 @@ test-cpp: $(VENV)/.build $(BUILD)/build.ninja
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target feedrail_tests
 	$(BUILD)/tests/cpp/feedrail_tests
 
-test-python: build $(VENV)/.test
+# The tests themselves reach no other machine.
+build/gpt2/tokenizer.json: | $(VENV)/.test
+	$(BIN)/python -c 'from huggingface_hub import hf_hub_download as fetch; \
+		fetch("openai-community/gpt2", "$(@F)", local_dir="$(@D)")'
+
+test-python: build $(VENV)/.test build/gpt2/tokenizer.json
 	$(BIN)/pytest -q
 
 CXX_FILES = $(shell find benchmarks cpp examples tests -name '*.cc' -o -name '*.h')

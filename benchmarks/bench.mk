@@ -7,7 +7,7 @@ BENCH_DATA ?= $(CURDIR)/build/bench-data
 BENCH_OPTIONS = --peers $(PEERS) --data $(BENCH_DATA) $(ARGS)
 
 BENCHMARKS := tfrecord parquet batch_cost zarr s3 xgboost workers ray ray_xgboost images \
-	text_files advice shuffle_quality permutation growth scale serial
+	packed padded tokenize embeddings strings text_files advice shuffle_quality permutation growth scale serial
 
 .PHONY: bench bench-peers
 

@@ -1,12 +1,9 @@
 """By hand: two threads take each batch's rows from a NumPy memmap, a few batches ahead."""
 
-import collections
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 
 from benchmarks.harness.checksum import digest
-from benchmarks.harness.consume import consume
+from benchmarks.harness.consume import ahead, consume
 from benchmarks.permutation.data import BATCH_SIZE, ROWS, WIDTH, parts
 
 THREADS = 2
@@ -24,13 +21,8 @@ def generate(folder):
 
 def _batches(folder):
     rows = np.asarray(np.load(f"{folder}/rows.npy", mmap_mode="r"))
-    waiting = collections.deque()
-    with ThreadPoolExecutor(THREADS) as pool:
-        for numbers in np.random.default_rng().permutation(ROWS).reshape(-1, BATCH_SIZE):
-            waiting.append(pool.submit(rows.take, numbers, axis=0))
-            if len(waiting) > AHEAD:
-                yield {"data": waiting.popleft().result()}
-        yield from ({"data": each.result()} for each in waiting)
+    order = np.random.default_rng().permutation(ROWS).reshape(-1, BATCH_SIZE)
+    return ahead(lambda numbers: {"data": rows.take(numbers, axis=0)}, order, THREADS, AHEAD)
 
 
 def read(folder, verify=False):

@@ -31,7 +31,16 @@ Result<std::shared_ptr<Loader>> Loader::Make(Plan plan, const LoaderOptions& opt
     return Status::Invalid("prefetch_batches must not be negative: ", *options.prefetch_batches);
   }
   if (options.epoch < 0) return Status::Invalid("epoch must not be negative: ", options.epoch);
-  return std::make_shared<Loader>(std::move(plan), options);
+  if (!plan.scope().is_bucketed) return std::make_shared<Loader>(std::move(plan), options);
+  const std::optional<int64_t> by_default = feedrail::LoaderOptions().batch_size;
+  if (options.drop_last || (options.batch_size && options.batch_size != by_default)) {
+    return Status::Invalid(
+        "bucket() has made this dataset's batches, so the loader takes neither batch_size nor "
+        "drop_last. Pass batch_size or max_tokens to bucket().");
+  }
+  LoaderOptions whole_blocks = options;
+  whole_blocks.batch_size.reset();
+  return std::make_shared<Loader>(std::move(plan), whole_blocks);
 }
 
 Loader::Loader(Plan plan, const LoaderOptions& options)
@@ -48,6 +57,7 @@ Result<std::shared_ptr<const Executable>> Loader::Compiled(const Cancellation& c
 }
 
 int64_t Loader::BatchRows(const Executable& plan, Rank rank) const {
+  if (plan.batches) return 0;
   // Ranks' blocks end in different places, and equal shards promise equally many batches.
   const bool must_agree =
       options_.ranks_agree && (plan.streams || (plan.has_equal_shards && rank.world > 1));
@@ -141,14 +151,15 @@ Status Loader::Seek(int64_t batches) {
 Result<std::optional<int64_t>> Loader::Length(Rank rank,
                                               const std::shared_ptr<Cancellation>& cancellation) {
   ARROW_ASSIGN_OR_RAISE(const auto plan, Compiled(*cancellation));
-  const int64_t batch_rows = BatchRows(*plan, rank);
+  const int64_t batch_rows = plan->batches ? 1 : BatchRows(*plan, rank);
   if (batch_rows == 0) return std::nullopt;
   StreamContext context = ScratchContext(*plan, 0, rank, cancellation);
   // `list(loader)` asks too, and must not cost an extra pass over the files.
   context.may_scan = plan_.scope().sharding.has_value();
   ARROW_ASSIGN_OR_RAISE(const CursorPtr start, plan->Start(rank, context));
   context.counts_shares = true;
-  ARROW_ASSIGN_OR_RAISE(const int64_t rows, plan->root->Count(start, context));
+  ARROW_ASSIGN_OR_RAISE(const int64_t rows,
+                        (plan->batches ? plan->batches : plan->root)->Count(start, context));
   if (rows == kUnknownCount || rows == kEndless) return std::nullopt;
   const bool short_batch = rows % batch_rows != 0 && !(options_.drop_last && options_.batch_size);
   return rows / batch_rows + (short_batch ? 1 : 0);

@@ -4,9 +4,20 @@
 
 #include "feedrail/plan/random_access.h"
 #include "feedrail/plan/rewrite/rewrite.h"
+#include "feedrail/plan/sequences.h"
 #include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
+namespace {
+
+bool IsCountedByLengths(const Plan& plan) {
+  const PlanNode& node = plan.root();
+  if (RepeatsWithoutLimit(plan) || node.as<PermuteOptions>() != nullptr) return false;
+  return node.type == &kPackStep || node.type == &kBucketStep ||
+         std::ranges::any_of(node.inputs, IsCountedByLengths);
+}
+
+}  // namespace
 
 std::string Outline(const Plan& plan) {
   Bound tree = TreeOf(plan);
@@ -53,6 +64,16 @@ bool HasLimitPerRank(const Plan& plan) {
   const auto* limit = plan.root().as<LimitOptions>();
   return (limit != nullptr && limit->per_rank && plan.root().step) ||
          std::ranges::any_of(plan.root().inputs, HasLimitPerRank);
+}
+
+bool IsDealtAtEnd(const Plan& plan) {
+  const std::optional<Sharding>& sharding = plan.scope().sharding;
+  return sharding && sharding->remainder != Remainder::kKeep && !sharding->rows_per_rank &&
+         IsCountedByLengths(plan);
+}
+
+std::optional<Sharding> ShardingOfSources(const Plan& plan) {
+  return IsDealtAtEnd(plan) ? std::nullopt : plan.scope().sharding;
 }
 
 bool ReadsCache(const Plan& plan) {

@@ -26,6 +26,13 @@ bool HasSeveralRuns(const Plan& plan);
 /// Whether a step takes the first rows of each rank, so that its rows depend on the world size.
 bool HasLimitPerRank(const Plan& plan);
 
+/// Whether each rank runs all of it and is dealt its rows at the end. That is the only way to equal
+/// shards of rows whose number follows from the length of every document.
+bool IsDealtAtEnd(const Plan& plan);
+
+/// How its sources are shared out, if they are.
+std::optional<Sharding> ShardingOfSources(const Plan& plan);
+
 bool ReadsCache(const Plan& plan);
 
 /// Whether all its sources are caches, and it has no limit. A split may then go before the caches.

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "feedrail/core/printable.h"
+#include "feedrail/operators/projection.h"
 #include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
@@ -31,7 +32,12 @@ Result<PlanScope> MergeScopes(const std::vector<Plan>& plans) {
   PlanScope merged;
   int64_t with_rows_per_rank = 0;
   for (const Plan& plan : plans) {
-    const auto& [options, sharding, shuffles] = plan.scope();
+    const auto& [options, sharding, shuffles, is_bucketed] = plan.scope();
+    merged.is_bucketed = is_bucketed;
+    if (is_bucketed != plans[0].scope().is_bucketed) {
+      return Status::Invalid(
+          "only some of the datasets are bucketed. Combine them first, then call bucket().");
+    }
     merged.options = merged.options.Over(options);
     merged.shuffles = merged.shuffles || shuffles;
     if (!sharding) continue;
@@ -45,6 +51,11 @@ Result<PlanScope> MergeScopes(const std::vector<Plan>& plans) {
   }
   return merged;
 }
+
+/// The steps that need not look into a row, and so can take a batch for one.
+constexpr std::array kStepsOnBatches = {&kShardStep,   &kOptionsStep, &kMaskStep,  &kSelectStep,
+                                        &kDropStep,    &kRenameStep,  &kLimitStep, &kRepeatStep,
+                                        &kShuffleStep, &kUnionStep,   &kMixStep};
 
 Result<StepPtr> SetSharding(Sharding& sharding, PlanDraft& draft) {
   if (draft.scope.sharding) {
@@ -103,6 +114,11 @@ Result<Plan> Plan::Make(const StepType& type, std::any options, std::vector<Plan
   const auto node = std::make_shared<PlanNode>();
   const bool had_one_input = inputs.size() == 1;
   if (had_one_input) node->scope = inputs[0].scope();
+  if (node->scope.is_bucketed && std::ranges::count(kStepsOnBatches, &type) == 0) {
+    return Status::Invalid(
+        "this step cannot follow bucket(), whose batches it would break up. Put it before "
+        "bucket(), or do its work in collate_fn, which gets each batch.");
+  }
   node->inputs = std::move(inputs);
   ARROW_ASSIGN_OR_RAISE(node->step, type.make(options, *node));
   if (!had_one_input || node->inputs.size() != 1) {

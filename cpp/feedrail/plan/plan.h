@@ -31,6 +31,7 @@ struct PlanScope {
   PlanOptions options;
   std::optional<Sharding> sharding;
   bool shuffles = false;
+  bool is_bucketed = false;  ///< Each of its rows stands for a batch: see core/batch_rows.h.
 };
 
 /// A lazy, immutable description of a dataset: its steps as the user wrote them. It is the same

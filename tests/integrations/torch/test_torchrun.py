@@ -1,8 +1,4 @@
 import json
-import os
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,22 +9,10 @@ import torch
 
 import feedrail as fr
 from support import flat
+from support.torchrun import torchrun
 
+HERE = Path(__file__).parent
 FILE_ROWS = [700, 3, 0, 251, 47]
-
-
-def torchrun(ranks, *arguments, job="elastic_job.py"):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-    address = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"]
-    return subprocess.run(
-        [*launcher, *address, Path(__file__).with_name(job), *arguments],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
-        capture_output=True,
-        text=True,
-    )
 
 
 def steps_of(folder, world):
@@ -45,10 +29,10 @@ def test_a_job_killed_on_three_ranks_resumes_on_two_and_sees_each_row_once(tmp_p
         table = pa.table({"id": ids, "x": x[ids], "y": 3 * x[ids]})
         pq.write_table(table, data / f"{number}.parquet", row_group_size=90)
 
-    killed = torchrun(3, data, tmp_path, "13")
+    killed = torchrun(3, HERE / "elastic_job.py", data, tmp_path, "13")
     assert killed.returncode != 0 and "SIGKILL" in killed.stderr, killed.stderr
     assert torch.load(tmp_path / "checkpoint.pt")["step"] == 10
-    resumed = torchrun(2, data, tmp_path)
+    resumed = torchrun(2, HERE / "elastic_job.py", data, tmp_path)
     assert resumed.returncode == 0, resumed.stderr
 
     before, after = steps_of(tmp_path, 3), steps_of(tmp_path, 2)
@@ -64,7 +48,7 @@ def test_a_job_killed_on_three_ranks_resumes_on_two_and_sees_each_row_once(tmp_p
 
 @pytest.mark.timeout(600)
 def test_a_gathered_state_of_any_group_resumes_unequal_shards_on_other_ranks(tmp_path):
-    done = torchrun(4, tmp_path, job="groups_job.py")
+    done = torchrun(4, HERE / "groups_job.py", tmp_path)
     assert done.returncode == 0, done.stderr
     found = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(4)]
     assert found[0]["mesh"] == found[1]["mesh"] == found[1]["by hand"]

@@ -5,16 +5,20 @@
 #include <algorithm>
 #include <utility>
 
+#include "feedrail/core/batch_rows.h"
 #include "feedrail/core/random.h"
 #include "feedrail/exec/compile/explain.h"
 #include "feedrail/exec/compile/local_executor.h"
 #include "feedrail/exec/compile/lower.h"
 #include "feedrail/exec/compile/prepare.h"
 #include "feedrail/exec/operators/block_requirements.h"
+#include "feedrail/exec/operators/deal.h"
 #include "feedrail/exec/operators/equal_shards.h"
+#include "feedrail/exec/operators/unbatch.h"
 #include "feedrail/exec/operators/virtual_ranks.h"
 #include "feedrail/operators/function.h"
 #include "feedrail/operators/sample.h"
+#include "feedrail/plan/facts.h"
 
 namespace feedrail::internal {
 namespace {
@@ -89,8 +93,18 @@ void AddSharding(Executable& plan, const Sharding& sharding, const Bound& root,
   plan.root = MakeEqualShardsNode(std::move(plan.root), options);
   if (!plan.streams) return;
   plan.root = MakeStreamsNode(std::move(plan.root), root.id, *plan.streams, options);
-  plan.state_fingerprint = Hash(plan.state_fingerprint, *plan.streams);
-  plan.released_fingerprint = plan.state_fingerprint;
+}
+
+void AddDealing(Executable& plan, const Plan& whole, int op) {
+  const Sharding& sharding = whole.scope().sharding.value();
+  plan.streams = sharding.streams;
+  plan.has_equal_shards = plan.is_dealt_at_end = true;
+  plan.explanation += sharding.Describe() + "  (at the end: every rank runs all the above)\n";
+  plan.root = MakeDealNode(std::move(plan.root), op,
+                           {.streams = sharding.streams,
+                            .pad = sharding.remainder == Remainder::kPad,
+                            .splits_batches = whole.scope().is_bucketed,
+                            .has_limit_per_rank = HasLimitPerRank(whole)});
 }
 
 }  // namespace
@@ -127,13 +141,15 @@ Result<std::shared_ptr<const Executable>> Compile(const Plan& plan,
   if (ordering != nullptr) out->settings.ordering = ordering;
   ARROW_ASSIGN_OR_RAISE(const Plan whole, PlanFor(plan, purpose));
   ARROW_ASSIGN_OR_RAISE(BoundPlan bound, PrepareScans(whole, out->settings, cancellation));
-  const std::optional<Sharding>& sharding = whole.scope().sharding;
+  const std::optional<Sharding> sharding = ShardingOfSources(whole);
   out->executor = plan.executor() ? plan.executor() : LocalExecutor();
   out->purpose = purpose;
 
   Countability count;
   count.Add(bound.root);
-  out->root = Lower(bound.root, out->settings, sharding, out->executor, purpose != Purpose::kWrite);
+  const bool is_bucketed = whole.scope().is_bucketed;
+  out->root = Lower(bound.root, out->settings, sharding, out->executor,
+                    purpose != Purpose::kWrite || is_bucketed);
   out->operators = std::move(bound.operators);
   out->schema = bound.root.schema;
   out->plan_fingerprint = out->state_fingerprint = bound.plan_fingerprint;
@@ -146,6 +162,15 @@ Result<std::shared_ptr<const Executable>> Compile(const Plan& plan,
   out->has_split =
       bound.root.Any([](const Bound& each) { return each.as<SplitOptions>() != nullptr; });
   if (sharding) AddSharding(*out, *sharding, bound.root, count);
+  if (IsDealtAtEnd(whole)) AddDealing(*out, whole, bound.root.id);
+  if (out->streams) {
+    out->state_fingerprint = Hash(out->state_fingerprint, *out->streams);
+    out->released_fingerprint = out->state_fingerprint;
+  }
+  if (is_bucketed) {
+    out->batches = std::exchange(out->root, MakeUnbatchNode(out->root, bound.root.id));
+    if (out->schema) out->schema = SchemaInsideBatches(*out->schema);
+  }
   return out;
 }
 

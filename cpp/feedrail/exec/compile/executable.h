@@ -22,6 +22,9 @@ class ContentStamper;
 /// A plan that is ready to run, any number of times. Thread-safe.
 struct Executable {
   NodePtr root;
+  /// Set after `bucket`, when each of the root's blocks is a batch. It has the root's cursors, and
+  /// a row for each batch.
+  NodePtr batches;
   std::vector<OperatorInfo> operators;
   Settings settings;
   ExecutorPtr executor;
@@ -36,6 +39,7 @@ struct Executable {
   std::optional<int64_t> rows_per_rank;
   std::optional<int64_t> streams;
   bool has_equal_shards = false;
+  bool is_dealt_at_end = false;  ///< See IsDealtAtEnd. One rank's cursor then stands for all.
   /// Its shards are equal, and follow from counts alone. See StreamContext::equal_counts.
   bool is_foreseeable = false;
   bool has_expected_count = false;  ///< See EqualShardsOptions.

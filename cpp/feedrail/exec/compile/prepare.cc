@@ -18,7 +18,9 @@ Status MakeScans(Bound& bound, const OpenContext& context) {
 
 Result<Plan> PlanFor(const Plan& plan, Purpose purpose) {
   if (purpose == Purpose::kWrite) return plan.KeepingRemainder();
-  return purpose == Purpose::kCount ? plan.Then(kSelectStep, SelectOptions()) : plan;
+  // Only its columns tell how many rows a batch has.
+  const bool needs_no_columns = purpose == Purpose::kCount && !plan.scope().is_bucketed;
+  return needs_no_columns ? plan.Then(kSelectStep, SelectOptions()) : plan;
 }
 
 Result<BoundPlan> PrepareScans(const Plan& plan, const Settings& settings,

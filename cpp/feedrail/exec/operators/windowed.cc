@@ -53,7 +53,7 @@ struct WindowState {
 struct RowWindow {
   std::vector<BatchPtr> batches;
   std::vector<std::shared_ptr<Reservation>> memory;
-  std::vector<RowRef> order;
+  WindowedOperator::Output output;       ///< Takes the place of `batches`.
   std::shared_ptr<const Origin> origin;  ///< Set if all the rows are of one split.
   int64_t rows = 0;
   int64_t bytes = 0;
@@ -106,12 +106,16 @@ class WindowReader {
     const int64_t most_bytes =
         state_.by_bytes && options_.size.bytes > 0 ? options_.size.bytes : kEndless;
     Places places;
-    while (window.rows < most_rows && window.bytes < most_bytes) {
+    const auto room = [&] {
+      const int64_t multiple = options_.size.multiple;
+      return window.bytes < most_bytes ? most_rows - window.rows
+                                       : (multiple - window.rows % multiple) % multiple;
+    };
+    while (room() > 0) {
       ARROW_RETURN_NOT_OK(await_memory(window.largest_block, window.bytes));
       ARROW_ASSIGN_OR_RAISE(const Block* next, input_.Peek(window.waits));
       if (next == nullptr || (by_split && window.rows > 0 && next->origin != window.origin)) break;
-      ARROW_ASSIGN_OR_RAISE(std::optional<Block> block,
-                            input_.Take(most_rows - window.rows, window.waits));
+      ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, input_.Take(room(), window.waits));
       const int64_t bytes = BytesOf(*block->rows);
       if (window.rows == 0 && !is_numbered) {
         window.key = Hash(window.key, block->position.key, block->position.row);
@@ -344,19 +348,18 @@ class WindowedNode final : public ChunkedNode {
       const TaskClock::Scope timed(op_);
       ARROW_RETURN_NOT_OK(WithContext(Unify(window.batches), name));
       window.memory.push_back(run.Reserve(op_, window.rows * static_cast<int64_t>(sizeof(RowRef))));
-      window.order.reserve(window.rows);
+      std::vector<RowRef> order;
+      order.reserve(window.rows);
       for (uint32_t source = 0; source < window.batches.size(); ++source) {
         const int64_t rows = window.batches[source]->num_rows();
-        for (uint32_t row = 0; row < rows; ++row) window.order.push_back({source, row});
+        for (uint32_t row = 0; row < rows; ++row) order.push_back({source, row});
       }
-      auto output =
-          options_.op->Flush({std::move(window.batches), std::move(window.order)}, window.key);
+      auto output = options_.op->Flush({std::move(window.batches), std::move(order)}, window.key);
       ARROW_RETURN_NOT_OK(WithContext(output.status(), name));
-      window.batches = std::move(output->blocks);
-      window.order = std::move(output->rows);
+      window.output = *std::move(output);
     }
-    if (std::exchange(window.rows, std::ssize(window.order)) != std::ssize(window.order) &&
-        KeepsCount()) {
+    const int64_t rows = window.output.make ? window.output.made : std::ssize(window.output.rows);
+    if (std::exchange(window.rows, rows) != rows && KeepsCount()) {
       return Status::UnknownError(name, " declares that it keeps the row count, but changed it.");
     }
     std::ranges::copy(clock.TakeTimeline(), std::back_inserter(window.waits));
@@ -366,30 +369,34 @@ class WindowedNode final : public ChunkedNode {
 
   /// Each block of the window is gathered by a job of its own.
   Status Submit(const std::shared_ptr<RowWindow>& window, ParallelStage& stage) const {
-    const int64_t row_bytes = std::max<int64_t>(8, window->bytes / window->rows);
+    const int64_t taken = window->rows;
     ARROW_RETURN_NOT_OK(Flush(*window, *stage.context().run));
     if (window->rows == 0) return {};
+    const int64_t row_bytes =
+        std::max<int64_t>(8, window->bytes / (window->output.make ? window->rows : taken));
     const OrderingPolicy& ordering = *stage.context().run->settings.ordering;
     const int64_t block_bytes = ordering.BlockBytesOfWidth(
-        window->batches[0]->num_columns(),
+        window->output.blocks[0]->num_columns(),
         options_.size.rows == 0 ? ordering.shuffle.largest_chunk_block : options_.block_bytes);
     const int64_t block_rows = options_.shape.Fit(block_bytes / row_bytes);
     for (int64_t first = 0, rows = 0; first < window->rows; first += rows) {
       rows = std::min({block_rows, window->rows - first, options_.shape.ToGridLine(first)});
       ARROW_RETURN_NOT_OK(stage.AwaitRoom(rows * row_bytes));
-      stage.Submit(
-          std::exchange(window->waits, {}), rows,
-          [window, first, rows, op = op_](const auto& /*emit*/) -> Result<Block> {
-            const TaskClock::Scope timed(op);
-            Block block{
-                .position = {window->key, first},
-                .origin = window->origin,
-                .resume_point = ResumePointIn(window->from, window->to, window->rows, first)};
-            ARROW_ASSIGN_OR_RAISE(
-                block.rows, Gather(window->batches, std::span(window->order).subspan(first, rows)));
-            TaskClock::Current()->CountOutput(op, rows, BytesOf(*block.rows));
-            return block;
-          });
+      stage.Submit(std::exchange(window->waits, {}), rows,
+                   [window, first, rows, op = op_](const auto& /*emit*/) -> Result<Block> {
+                     const TaskClock::Scope timed(op);
+                     Block block{.position = {window->key, first},
+                                 .origin = window->origin,
+                                 .resume_point =
+                                     ResumePointIn(window->from, window->to, window->rows, first)};
+                     const WindowedOperator::Output& made = window->output;
+                     ARROW_ASSIGN_OR_RAISE(
+                         block.rows, made.make ? made.make(made, first, rows)
+                                               : Gather(made.blocks,
+                                                        std::span(made.rows).subspan(first, rows)));
+                     TaskClock::Current()->CountOutput(op, rows, BytesOf(*block.rows));
+                     return block;
+                   });
     }
     return {};
   }

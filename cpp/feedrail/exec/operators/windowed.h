@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "feedrail/core/gather.h"
@@ -18,6 +19,10 @@ class WindowedOperator : public StreamOperator {
   struct Output {
     std::vector<BatchPtr> blocks;
     std::vector<RowRef> rows;
+    /// For an operator that makes each row of several: in place of `rows`, there are `made` rows,
+    /// and `make` gives some of them. It is called concurrently.
+    int64_t made = 0;
+    std::function<Result<BatchPtr>(const Output&, int64_t first, int64_t count)> make;
   };
 
   WindowedOperator(std::string name, std::string description, int64_t window_rows)
@@ -38,6 +43,8 @@ class WindowedOperator : public StreamOperator {
     int64_t most_rows = 0;
     /// If not empty, whom to name if `bytes` ends a window that has drawn from few places.
     std::string enlarger;
+    /// A window that `bytes` ends goes on to a multiple of this many rows.
+    int64_t multiple = 1;
   };
 
   /// The size of the equal windows that hold `rows` rows, as estimated, in `most` or fewer each. A

@@ -1,5 +1,6 @@
 #include "feedrail/plan/rewrite/rewrite.h"
 
+#include "feedrail/plan/facts.h"
 #include "feedrail/plan/fingerprint.h"
 #include "feedrail/plan/rewrite/growing_calls.h"
 
@@ -36,7 +37,7 @@ Result<BoundPlan> Rewrite(const Plan& plan, const Settings& settings,
   ShuffleBeforeMaps(bound.root, *settings.ordering, bound.plan_fingerprint);
   PushPredicatesDown(bound.root);
   ARROW_RETURN_NOT_OK(PushColumnsDown(bound.root, std::nullopt));
-  ARROW_RETURN_NOT_OK(PushRowsDown(bound.root, sharding));
+  ARROW_RETURN_NOT_OK(PushRowsDown(bound.root, ShardingOfSources(plan)));
   StackBeforeShuffles(bound.root);
   SizeCallsByOutput(bound.root, *settings.ordering);
   return bound;

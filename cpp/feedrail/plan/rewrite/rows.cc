@@ -73,11 +73,12 @@ Status PushSplits(Bound& bound) {
     bound.is_in_source = true;
   } else if (has(&Properties::draws_order)) {
     return Status::Invalid(
-        "train_test_split cannot follow both a shuffle and a limit, whose rows change from epoch "
-        "to epoch. Split first, or materialize() the limited rows.");
+        "train_test_split cannot follow both a shuffle and a limit or pack, whose rows then change "
+        "from epoch to epoch. Split first, or materialize() those rows.");
   } else if (has(&Properties::repeats_rows)) {
     return Status::Invalid(
-        "train_test_split cannot follow both a repeat and a limit: a row's repetitions would "
+        "train_test_split cannot follow both a repeat and a limit or pack: a row's repetitions "
+        "would "
         "fall on both sides. Split first.");
   }
   return {};

@@ -1,0 +1,248 @@
+#include "feedrail/exec/operators/deal.h"
+
+#include <arrow/record_batch.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "feedrail/core/batch_rows.h"
+#include "feedrail/core/wide_rows.h"
+
+namespace feedrail::internal {
+namespace {
+
+/// `input` is the start of a round, of which `dealt` rows are gone.
+struct DealCursor {
+  int64_t rank = 0;
+  int64_t world = 1;
+  int64_t dealt = 0;
+  int64_t turns = 0;  ///< The rows that the rank has had at this world size.
+  CursorPtr input;
+
+  auto fields() { return std::tie(rank, world, dealt, turns, input); }
+};
+
+/// The context in which a rank runs the plan of all.
+StreamContext AsOneRank(StreamContext context, int64_t world) {
+  context.place = {};
+  context.ranks = world;
+  context.ordered = true;
+  return context;
+}
+
+Result<CursorPtr> StartOfAll(const Node& input, const DealOptions& options,
+                             const StreamContext& context) {
+  ShardAssigner whole;
+  return options.has_limit_per_rank ? input.ShareOf({nullptr}, whole, context) : CursorPtr();
+}
+
+/// Whole rounds of the input's rows, or the last round.
+struct DealtRounds {
+  std::vector<Block> parts;
+  std::vector<RowRef> rows;
+
+  void Add(Block part) {
+    for (uint32_t row = 0; row < part.num_rows(); ++row) {
+      rows.push_back({static_cast<uint32_t>(parts.size()), row});
+    }
+    parts.push_back(std::move(part));
+  }
+};
+
+class DealStream final : public Stream {
+ public:
+  DealStream(NodePtr node, Input input, int op, DealOptions options, DealCursor at,
+             StreamContext context)
+      : node_(std::move(node)),
+        input_(std::move(input)),
+        op_(op),
+        options_(options),
+        round_(options.streams.value_or(at.world)),
+        at_(std::move(at)),
+        context_(std::move(context)) {}
+
+  Result<std::optional<Block>> Next() override {
+    Block out;
+    ARROW_ASSIGN_OR_RAISE(const Block* next, input_.Peek(out.timeline));
+    if (next == nullptr) return End();
+    const int64_t wanted = std::max<int64_t>(1, next->num_rows() / round_) * round_;
+    DealtRounds rounds;
+    ARROW_RETURN_NOT_OK(TakeUpTo(wanted, rounds, out.timeline));
+    out.resume_point = ResumePointOf(rounds, wanted);
+    const int64_t first = std::exchange(at_.dealt, 0) + at_.rank;
+    if (std::ssize(rounds.rows) < wanted) {
+      ARROW_RETURN_NOT_OK(Complete(rounds, first, out.timeline));
+      if (std::ssize(rounds.rows) < wanted) return End();
+    }
+    at_.input = input_.cursor();
+    has_given_ = true;
+    const Nanos begin = Now();
+    std::vector<RowRef> own;
+    for (int64_t i = first; i < wanted; i += at_.world) own.push_back(rounds.rows[i]);
+    at_.turns += std::ssize(own);
+    if (std::ssize(own) == wanted && rounds.parts.size() == 1) {
+      out.rows = rounds.parts[0].rows;
+      out.memory = rounds.parts[0].memory;
+      return out;
+    }
+    ARROW_RETURN_NOT_OK(
+        WithContext(GatherBlocks(rounds.parts, own, keeper_).Value(&out.rows), "shard"));
+    out.memory = context_.run->Reserve(kNoOperator, FootprintOf(*out.rows));
+    out.timeline.push_back({begin, Now(), Activity::kBatching});
+    context_.run->stats->RecordStage(out.timeline.back());
+    return out;
+  }
+
+ private:
+  Status TakeUpTo(int64_t rows, DealtRounds& rounds, Timeline& waits) {
+    while (std::ssize(rounds.rows) < rows) {
+      ARROW_ASSIGN_OR_RAISE(std::optional<Block> part,
+                            input_.Take(rows - std::ssize(rounds.rows), waits));
+      if (!part) break;
+      rounds.Add(*std::move(part));
+    }
+    return {};
+  }
+
+  /// Several rounds come of one block, so all but the last end within the first part.
+  ResumePoint ResumePointOf(const DealtRounds& rounds, int64_t rows) const {
+    return ResumePoint([before = at_, round = round_, rows, first = rounds.parts[0].resume_point,
+                        end = input_.cursor()](int64_t consumed) {
+      DealCursor at = before;
+      const int64_t gone = std::min(rows, at.dealt + consumed * at.world);
+      at.turns += consumed;
+      at.dealt = gone % round;
+      if (gone >= round) at.input = gone == rows ? end : first.After(gone - at.dealt);
+      return EncodeCursor(std::move(at));
+    });
+  }
+
+  /// Fills the last round up if it may, and else counts this rank's part of it as dropped.
+  Status Complete(DealtRounds& round, int64_t first, Timeline& waits) {
+    if (options_.splits_batches) {
+      ARROW_ASSIGN_OR_RAISE(const BatchPtr last, GatherBlocks(round.parts, round.rows, keeper_));
+      ARROW_ASSIGN_OR_RAISE(BatchPtr split, SplitBatches(last, round_));
+      (round = {}).Add({.rows = std::move(split)});
+    }
+    const auto own_before = [&](int64_t end) {
+      return std::max<int64_t>(0, (end - first + at_.world - 1) / at_.world);
+    };
+    const int64_t own = own_before(std::ssize(round.rows));
+    context_.run->stats->Update([&](Report& report) {
+      if (options_.pad) report.iterator.rows_repeated += own_before(round_) - own;
+      if (!options_.pad && std::ssize(round.rows) < round_) report.iterator.rows_dropped += own;
+    });
+    while (options_.pad && std::ssize(round.rows) < round_) {
+      ARROW_RETURN_NOT_OK(AddRepeats(round, waits));
+    }
+    return {};
+  }
+
+  /// From the start of the epoch, as a rank that has wrapped around would make them.
+  Status AddRepeats(DealtRounds& round, Timeline& waits) const {
+    StreamContext again = context_;
+    again.wraps = 1;
+    again.read_ahead = false;
+    ARROW_ASSIGN_OR_RAISE(const CursorPtr start, StartOfAll(*node_, options_, again));
+    ARROW_ASSIGN_OR_RAISE(StreamPtr stream, node_->Open(start, again));
+    Input input(std::move(stream), start, op_);
+    for (bool is_first = true; std::ssize(round.rows) < round_; is_first = false) {
+      const int64_t missing = round_ - std::ssize(round.rows);
+      ARROW_ASSIGN_OR_RAISE(std::optional<Block> part,
+                            input.Take(options_.splits_batches ? 1 : missing, waits));
+      if (!part && is_first) return Status::Invalid("shard() cannot pad a dataset without rows.");
+      if (!part) break;
+      if (options_.splits_batches) {
+        ARROW_ASSIGN_OR_RAISE(const BatchPtr singles, SplitBatches(part->rows, kEndless));
+        part->rows = singles->Slice(0, missing);
+      }
+      round.Add(*std::move(part));
+    }
+    return {};
+  }
+
+  Result<std::optional<Block>> End() {
+    if (std::exchange(has_given_, true) || !input_.empty_schema()) return std::nullopt;
+    ARROW_ASSIGN_OR_RAISE(BatchPtr none, EmptyBatch(input_.empty_schema()));
+    return Block{.rows = std::move(none)};
+  }
+
+  NodePtr node_;
+  Input input_;
+  int op_;
+  DealOptions options_;
+  int64_t round_;
+  DealCursor at_;
+  StreamContext context_;
+  SchemaKeeper keeper_;
+  bool has_given_ = false;
+};
+
+class DealNode final : public Node {
+ public:
+  DealNode(NodePtr input, int op, DealOptions options)
+      : input_(std::move(input)), op_(op), options_(options) {}
+
+  Result<StreamPtr> Open(const CursorPtr& cursor, const StreamContext& context) const override {
+    auto at = DecodeCursor<DealCursor>(cursor);
+    StreamContext inner = AsOneRank(context, at.world);
+    ARROW_ASSIGN_OR_RAISE(StreamPtr stream, input_->Open(at.input, inner));
+    Input input(std::move(stream), at.input, op_);
+    return std::make_unique<DealStream>(input_, std::move(input), op_, options_, std::move(at),
+                                        std::move(inner));
+  }
+
+  Result<Cursors> Reshard(const Cursors& cursors, ShardAssigner& assigner,
+                          const StreamContext& context) const override {
+    if (options_.streams.value_or(assigner.world) % assigner.world != 0) {
+      return Status::Invalid("the world size must divide the streams, but it is ", assigner.world,
+                             " and there are ", *options_.streams, ".");
+    }
+    const StreamContext inner = AsOneRank(context, assigner.world);
+    auto at = DecodeCursor<DealCursor>(cursors.empty() ? nullptr : cursors[0]);
+    for (const CursorPtr& other : cursors) {
+      if (DecodeCursor<DealCursor>(other).turns == at.turns) continue;
+      return Status::Invalid(
+          "the loader states are from different steps. Save those of all ranks at the same step.");
+    }
+    ShardAssigner whole;
+    if (cursors.empty() || !cursors[0]) {
+      ARROW_ASSIGN_OR_RAISE(at.input, cursors.empty() ? input_->ShareOf({}, whole, inner)
+                                                      : StartOfAll(*input_, options_, inner));
+    }
+    // A state that was saved within a turn of the new ranks has them repeat the start of that.
+    at.dealt -= at.dealt % assigner.world;
+    Cursors shares;
+    for (int64_t i = 0; i < assigner.wanted; ++i) {
+      shares.push_back(
+          EncodeCursor(DealCursor{assigner.rank + i, assigner.world, at.dealt, 0, at.input}));
+    }
+    return shares;
+  }
+
+  Result<int64_t> Count(const CursorPtr& /*cursor*/,
+                        const StreamContext& /*context*/) const override {
+    return kUnknownCount;
+  }
+
+  bool Accepts(const Cursor& cursor) const override {
+    const auto at = TryDecodeCursor<DealCursor>(cursor);
+    if (!at || at->rank < 0 || at->rank >= at->world || at->world > INT32_MAX) return false;
+    const int64_t round = options_.streams.value_or(at->world);
+    return round % at->world == 0 && 0 <= at->dealt && at->dealt < round &&
+           at->dealt % at->world == 0 && IsCount(at->turns) && input_->Accepts(at->input);
+  }
+
+ private:
+  NodePtr input_;
+  int op_;
+  DealOptions options_;
+};
+
+}  // namespace
+
+NodePtr MakeDealNode(NodePtr input, int op, DealOptions options) {
+  return std::make_shared<DealNode>(std::move(input), op, options);
+}
+
+}  // namespace feedrail::internal

@@ -132,7 +132,9 @@ def test_ranks_get_equally_many_batches_and_few_rows_are_left(source, remainder,
     assert len({len(given) for given in ranks}) == 1
     given = flat(ranks)
     assert all(0 < len(batch["n"]) * max(1, *lengths_of(batch)) <= 60 for batch in given)
-    valid = [n for batch in given for n, is_new in zip(batch["n"], batch["valid"], strict=True) if is_new]
+    valid = [
+        n for batch in given for n, is_new in zip(batch["n"], batch["valid"], strict=True) if is_new
+    ]
     assert len(valid) == len(set(valid))
     assert len(valid) == 90 if remainder == "pad" else len(valid) > 90 - (streams or world)
     assert sum(batch["valid"].count(False) for batch in given) < (streams or world)
@@ -161,7 +163,9 @@ def test_streams_give_the_same_batches_at_every_world_size(source, shard):
             steps(ds.shard(rank, world, streams=4, rows_per_rank=count), state, turns * 4 // world)
             for rank in range(world)
         ]
-        return [batch for batch, _ in flat(zip(*ranks, strict=True))], [given[-1][1] for given in ranks]
+        return [batch for batch, _ in flat(zip(*ranks, strict=True))], [
+            given[-1][1] for given in ranks
+        ]
 
     whole, _ = run(1, None, 4)
     before, states = run(2, None, 1)
@@ -201,7 +205,7 @@ def test_what_cannot_be_bucketed_is_an_error(source, use, error, message):
 @pytest.mark.parametrize(
     "use",
     [
-        lambda ds, _: ds.map(dict),
+        lambda ds, _: ds.map(lambda row: row),
         lambda ds, _: ds.filter(expr=pc.field("n") > 1),
         lambda ds, _: ds.shuffle(window="all"),
         lambda ds, _: ds.train_test_split(0.5),
@@ -223,4 +227,10 @@ def test_other_consumers_get_the_rows(source, tmp_path):
     assert fr.read_parquet(tmp_path).to_arrow().equals(ds.to_arrow())
     assert sorted(row["n"] for row in ds.take_all()) == list(range(90))
     assert "ids" in ds._repr_html_()
-    assert source.limit(0).map(dict).bucket("ids", batch_size=4).take_all() == []
+    assert source.limit(0).map(lambda row: row).bucket("ids", batch_size=4).take_all() == []
+
+
+def test_a_batch_of_a_repeated_dataset_is_not_filled_with_copies_of_a_row(source):
+    ds = source.repeat().bucket("ids", batch_size=5)
+    for shared in (ds, ds.shard(0, 2)):
+        assert all(len(set(batch["n"])) == 5 for batch in batches(shared, most=40))

@@ -151,7 +151,7 @@ def test_a_functions_results_are_packed_whatever_layout_each_block_has(strategy,
 
 
 def test_no_documents_give_no_rows_but_the_columns(strategy, source):
-    for ds in (source.limit(0), source.limit(1), source.limit(1).map(dict)):
+    for ds in (source.limit(0), source.limit(1), source.limit(1).map(lambda row: row)):
         table = ds.pack("ids", 4, strategy=strategy, segments=True).to_arrow()
         assert (table.num_rows, table.column_names) == (0, ["ids", "segment_ids"])
 
@@ -209,7 +209,9 @@ def test_ranks_get_equally_many_rows_of_a_finite_epoch(strategy, source, remaind
     turn = streams or world
     total = (len(whole) + (turn - 1) * (remainder == "pad")) // turn * turn
     assert {len(share["ids"]) for share in shares} == {total // world}
-    in_turn = flat(zip(*(zip(share["ids"], share["valid"], strict=True) for share in shares), strict=True))
+    in_turn = flat(
+        zip(*(zip(share["ids"], share["valid"], strict=True) for share in shares), strict=True)
+    )
     assert [row for row, valid in in_turn if valid] == whole[:total]
 
 
@@ -261,7 +263,9 @@ def test_streams_give_the_same_steps_at_every_world_size(strategy, source, endle
             steps(packed.shard(rank, world, streams=4), state, most, batch_size=8 // world)
             for rank in range(world)
         ]
-        given = [sorted(flat(batch["ids"] for batch, _ in step)) for step in zip(*ranks, strict=True)]
+        given = [
+            sorted(flat(batch["ids"] for batch, _ in step)) for step in zip(*ranks, strict=True)
+        ]
         return given, [each[-1][1] for each in ranks]
 
     whole, _ = run(1, None, 6)

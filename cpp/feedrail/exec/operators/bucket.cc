@@ -15,6 +15,7 @@ namespace {
 /// The default window. Streams divide it, down to the least.
 constexpr int64_t kBucketBytes = int64_t{32} << 20;
 constexpr int64_t kLeastBucketBytes = int64_t{2} << 20;
+constexpr int64_t kLeastBucketRows = 32;
 constexpr int64_t kMostBucketRows = int64_t{1} << 18;
 
 struct SizedRow {
@@ -129,7 +130,8 @@ class BucketOperator final : public WindowedOperator {
     return MakeNode(lowering.input(0, required), lowering,
                     {.rows = (rows + multiple - 1) / multiple * multiple,
                      .bytes = options_.window ? 0 : bytes,
-                     .multiple = multiple},
+                     .multiple = multiple,
+                     .least_of_pass = options_.window ? 0 : kLeastBucketRows},
                     lowering.Key());
   }
 

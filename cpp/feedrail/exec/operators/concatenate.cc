@@ -3,6 +3,7 @@
 #include <arrow/record_batch.h>
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "feedrail/core/random.h"
@@ -73,10 +74,12 @@ class Concatenator {
     const int64_t length = packer_.options().length;
     int64_t filled = 0;
     RowEnd end;
-    while (rows_ % block_rows_ + draft.layout.rows() < block_rows_) {
+    bool is_due = false;
+    while (rows_ % block_rows_ + draft.layout.rows() < block_rows_ && !(is_due && filled == 0)) {
       ARROW_ASSIGN_OR_RAISE(const bool has_tokens, FindTokens(draft.waits));
       if (!has_tokens) break;
       if (!std::exchange(is_in_draft_, true)) {
+        is_due = is_due || (filled > 0 && IsTrickle());
         draft.documents.push_back(block_.rows);
         draft.memory.push_back(block_.memory);
         draft.runs.push_back({block_.resume_point, remnant_});
@@ -133,6 +136,13 @@ class Concatenator {
     at.remnants.erase(at.remnants.begin(), at.remnants.begin() + done);
     if (end.used > 0) at.remnants.front().used = end.used;
     return at;
+  }
+
+  /// Whether the input's block is so small that a block of rows would wait for many like it. The
+  /// row that reaches into it then ends a block, which is so wherever the stream was resumed.
+  bool IsTrickle() const {
+    return 4 * std::reduce(lengths_.begin(), lengths_.end()) <
+           block_rows_ * packer_.options().length;
   }
 
   /// Moves on to a document that has tokens left. False at the end.

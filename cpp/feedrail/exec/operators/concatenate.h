@@ -8,7 +8,8 @@
 namespace feedrail::internal {
 
 /// pack(strategy="concat"): lays the documents end to end and cuts them into rows, wherever the
-/// input's blocks end. A block ends after every `block_rows` rows.
+/// input's blocks end. A block ends at each multiple of `block_rows`, and sooner if the input
+/// trickles.
 NodePtr MakeConcatNode(NodePtr input, int op, std::shared_ptr<const Packer> packer,
                        int64_t block_rows);
 

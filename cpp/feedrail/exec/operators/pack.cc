@@ -16,6 +16,7 @@ namespace {
 /// average, so the streams that divide one window still get the least each.
 constexpr int64_t kBestFitRows = 1024;
 constexpr int64_t kLeastBestFitRows = 64;
+constexpr int64_t kLeastBestFitDocuments = 256;
 constexpr int64_t kMostBestFitDocuments = int64_t{1} << 20;
 
 /// Best-fit decreasing: the longest fragment goes first, into the fullest row that has room.
@@ -103,7 +104,10 @@ class PackOperator final : public WindowedOperator {
     if (options.strategy == PackStrategy::kBestFit) {
       const int64_t rows = std::max(kLeastBestFitRows, kBestFitRows / required.sharers);
       return MakeNode(std::move(input), lowering,
-                      {.rows = kMostBestFitDocuments, .bytes = rows * row_bytes}, lowering.Key());
+                      {.rows = kMostBestFitDocuments,
+                       .bytes = rows * row_bytes,
+                       .least_of_pass = kLeastBestFitDocuments},
+                      lowering.Key());
     }
     // With a power of two, the usual batch lies within one block and needs no copy.
     const auto rows = static_cast<uint64_t>(required.FunctionBlockBytes() / row_bytes);

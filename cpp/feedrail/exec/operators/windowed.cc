@@ -10,6 +10,8 @@
 #include "feedrail/core/wide_rows.h"
 #include "feedrail/exec/runtime/chunked_node.h"
 #include "feedrail/exec/runtime/parallel_stage.h"
+#include "feedrail/operators/function.h"
+#include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
 namespace {
@@ -25,6 +27,17 @@ constexpr int64_t kFewestPlaces = 32;
 /// One window that is a little larger mixes better than two halves, and takes no more room.
 int64_t Stretched(int64_t most_rows) { return most_rows + most_rows / 8; }
 
+/// The estimated rows of one pass over an input that repeats. 0 if it does not, or none can tell.
+int64_t RowsOfPass(const Bound& input) {
+  const bool repeats =
+      input.Any([](const Bound& each) { return each.as<RepeatOptions>() != nullptr; });
+  const bool expands = input.Any([](const Bound& each) {
+    const FunctionOptions* function = FunctionOptionsOf(each.step());
+    return function != nullptr && function->kind == FunctionOptions::Kind::kFlatMap;
+  });
+  return repeats && !expands ? EstimateSize(input).rows : 0;
+}
+
 /// A windowed operator in its place in an executable plan.
 struct WindowSetup {
   std::shared_ptr<const WindowedOperator> op;
@@ -33,6 +46,14 @@ struct WindowSetup {
   int64_t estimated_rows = 0;  ///< Of the input, for naming the memory that a window needs.
   BlockShape shape;            ///< Of its blocks. The grid counts from a window's start.
   int64_t block_bytes = 0;
+  int64_t pass_rows = 0;  ///< Of an input that repeats, if Size::least_of_pass applies.
+
+  /// Size::rows for one of so many ranks.
+  int64_t RowsOfShare(int64_t world) const {
+    if (pass_rows == 0) return size.rows;
+    const int64_t rows = std::max(pass_rows / world, size.least_of_pass);
+    return std::min(size.rows, (rows + size.multiple - 1) / size.multiple * size.multiple);
+  }
 };
 
 /// A chunk is a window.
@@ -45,8 +66,8 @@ struct WindowState {
 
   auto fields() { return std::tie(key, window, by_bytes, input, own_rows); }
 
-  int64_t RowsOf(const WindowedOperator::Size& size) const {
-    return own_rows.empty() ? size.rows : own_rows[0];
+  int64_t RowsOf(const WindowSetup& setup) const {
+    return own_rows.empty() ? setup.RowsOfShare(1) : own_rows[0];
   }
 };
 
@@ -100,7 +121,7 @@ class WindowReader {
     RowWindow window{.key = Hash(options_.key, context_.epoch_key, state_.key, state_.window),
                      .from = EncodeCursor(state_)};
     const bool by_split = options_.size.rows == 0;
-    const int64_t most_rows = by_split ? kEndless : state_.RowsOf(options_.size);
+    const int64_t most_rows = by_split ? kEndless : state_.RowsOf(options_);
     // Splits cannot be counted by arithmetic, so their windows go by position, not by number.
     const bool is_numbered = !by_split || !context_.ordering().draws_pieces;
     const int64_t most_bytes =
@@ -238,6 +259,7 @@ class WindowedNode final : public ChunkedNode {
           .key = static_cast<int64_t>(Hash(first.key, first.window, rank++, assigner.world)),
           .by_bytes = !context.equal_counts,
           .input = share};
+      if (options_.pass_rows > 0) own.own_rows = {options_.RowsOfShare(assigner.world)};
       if (options_.size.most_rows > 0) {
         ARROW_ASSIGN_OR_RAISE(const int64_t rows, EstimateLeft(*input_, share, context));
         const int64_t most = options_.size.most_rows;
@@ -254,7 +276,7 @@ class WindowedNode final : public ChunkedNode {
                         const StreamContext& context) const override {
     WindowState at = DecodeCursor<WindowState>(state);
     if (!KeepsCount() || (at.by_bytes && options_.size.bytes > 0)) return OnlyDataTells();
-    const int64_t size = at.RowsOf(options_.size);
+    const int64_t size = at.RowsOf(options_);
     ARROW_ASSIGN_OR_RAISE(Spot inner, input_->Find(at.input, row, context));
     if (inner.is_past_end()) return inner;
     const int64_t offset = size > 0 ? row % size : inner.split_before;
@@ -275,7 +297,9 @@ class WindowedNode final : public ChunkedNode {
     const auto at = TryDecodeCursor<WindowState>(state);
     return at && IsCount(at->window) && input_->Accepts(at->input) &&
            std::ranges::all_of(at->own_rows, [&](int64_t rows) {
-             return 0 < rows && rows <= Stretched(options_.size.most_rows);
+             return 0 < rows &&
+                    rows <= (options_.pass_rows > 0 ? options_.size.rows
+                                                    : Stretched(options_.size.most_rows));
            });
   }
 
@@ -367,11 +391,19 @@ class WindowedNode final : public ChunkedNode {
     return {};
   }
 
+  /// So that a stream without rows still tells its columns.
+  static Status SubmitColumns(const RowWindow& window, ParallelStage& stage) {
+    Block block{.resume_point = ResumePointIn(window.to, window.to, 0, 0)};
+    ARROW_ASSIGN_OR_RAISE(block.rows, window.output.make(window.output, 0, 0));
+    stage.Submit({}, 0, [block](const auto& /*emit*/) -> Result<Block> { return block; });
+    return {};
+  }
+
   /// Each block of the window is gathered by a job of its own.
   Status Submit(const std::shared_ptr<RowWindow>& window, ParallelStage& stage) const {
     const int64_t taken = window->rows;
     ARROW_RETURN_NOT_OK(Flush(*window, *stage.context().run));
-    if (window->rows == 0) return {};
+    if (window->rows == 0) return window->output.make ? SubmitColumns(*window, stage) : Status();
     const int64_t row_bytes =
         std::max<int64_t>(8, window->bytes / (window->output.make ? window->rows : taken));
     const OrderingPolicy& ordering = *stage.context().run->settings.ordering;
@@ -421,10 +453,11 @@ NodePtr WindowedOperator::MakeNode(NodePtr input, const Lowering& lowering,
   const SizeEstimate estimate = EstimateSize(lowering.bound.inputs[0]);
   BlockShape shape = required.Shape(estimate.rows, size.rows == 0);
   if (required.ordering->draws_pieces) shape.grid = required.CellRows(estimate, size.rows == 0);
+  const int64_t pass_rows = size.least_of_pass > 0 ? RowsOfPass(lowering.bound.inputs[0]) : 0;
   return std::make_shared<WindowedNode>(
       std::move(input), lowering.bound.id,
       WindowSetup{std::static_pointer_cast<const WindowedOperator>(shared_from_this()), key,
-                  std::move(size), estimate.rows, shape, required.BlockBytes()});
+                  std::move(size), estimate.rows, shape, required.BlockBytes(), pass_rows});
 }
 
 /// The margin allows for an estimate that is a little low.

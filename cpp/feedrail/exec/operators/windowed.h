@@ -45,6 +45,9 @@ class WindowedOperator : public StreamOperator {
     std::string enlarger;
     /// A window that `bytes` ends goes on to a multiple of this many rows.
     int64_t multiple = 1;
+    /// If not 0, a window of an input that repeats holds about one pass of the rank's share, but at
+    /// least this many rows. More would be the same rows again.
+    int64_t least_of_pass = 0;
   };
 
   /// The size of the equal windows that hold `rows` rows, as estimated, in `most` or fewer each. A

@@ -3,8 +3,11 @@
 #include <arrow/table.h>
 #include <nanobind/stl/pair.h>
 
+#include <algorithm>
+
 #include "bindings/gil_watch.h"
 #include "bindings/module.h"
+#include "bindings/padding.h"
 #include "bindings/to_numpy.h"
 #include "bindings/waiting.h"
 #include "feedrail/core/buffer_pool.h"
@@ -36,12 +39,37 @@ std::function<Result<Item>(const Item&)> Hook(const Callable& callable, const ch
   };
 }
 
-Result<nb::object> Format(BaseFormat base, NumpyFormatter& numpy, const BatchRows& rows) {
-  if (MakesArrays(base)) return numpy.Format(rows.block, rows.offset, rows.rows);
-  const BatchPtr batch = rows.block->Slice(rows.offset, rows.rows);
-  if (base == BaseFormat::kRecordBatch) return nb::cast(batch);
-  return nb::cast(arrow::Table::Make(batch->schema(), batch->columns(), batch->num_rows()));
-}
+/// Makes the item of a batch's rows, on any thread.
+struct RowsFormatter {
+  BaseFormat base;
+  std::shared_ptr<NumpyFormatter> numpy;
+  std::shared_ptr<Padder> padder;  ///< May be null.
+  std::optional<WeakCallable> convert;
+
+  Result<Item> operator()(const BatchRows& rows) const {
+    const auto outline = padder ? padder->OutlineOf(rows) : nullptr;
+    std::vector<PaddedColumn> padded;
+    if (outline) {
+      std::optional<NoGil> unlocked;
+      if (outline->has_work() && PyGILState_Check() != 0) unlocked.emplace();
+      ARROW_ASSIGN_OR_RAISE(padded, outline->Apply(rows));
+    }
+    return InPython([&]() -> Result<Item> {
+      nb::object batch = outline ? FormatPadded(*numpy, rows, *outline, padded) : Plain(rows);
+      if (convert) {
+        ARROW_ASSIGN_OR_RAISE(batch, (*convert)({batch}));
+      }
+      return Keep(std::move(batch));
+    });
+  }
+
+  nb::object Plain(const BatchRows& rows) const {
+    if (MakesArrays(base)) return numpy->Format(rows.block, rows.offset, rows.rows);
+    const BatchPtr batch = rows.block->Slice(rows.offset, rows.rows);
+    if (base == BaseFormat::kRecordBatch) return nb::cast(batch);
+    return nb::cast(arrow::Table::Make(batch->schema(), batch->columns(), batch->num_rows()));
+  }
+};
 
 /// Has the pool keep, between a loader's passes, as many freed buffers as any of them needed.
 class BufferLease {
@@ -126,27 +154,26 @@ class Batches {
 };
 
 std::shared_ptr<Batches> Start(const LoaderPtr& loader, RankPair rank, BaseFormat base,
-                               const Callable& convert, bool convert_is_trivial,
-                               const Callable& collate, const Callable& finalize,
-                               bool finalize_only_copies) {
+                               nb::handle paddings, const Callable& convert,
+                               bool convert_is_trivial, const Callable& collate,
+                               const Callable& finalize, bool finalize_only_copies) {
   const auto numpy = std::make_shared<NumpyFormatter>(
       NumpyOptions{.keeps_arrow = base == BaseFormat::kNumpyOrArrow,
                    .plain_masks = base == BaseFormat::kNumpyOrArrow});
   Hooks hooks{.collate = Hook(collate, "collate_fn"), .finalize = Hook(finalize, "finalize_fn")};
-  hooks.format = [base, numpy,
-                  then = convert ? std::optional(WeakCallable(*convert))
-                                 : std::nullopt](const BatchRows& rows) {
-    return InPython([&]() -> Result<Item> {
-      ARROW_ASSIGN_OR_RAISE(nb::object batch, Format(base, *numpy, rows));
-      if (then) {
-        ARROW_ASSIGN_OR_RAISE(batch, (*then)({batch}));
-      }
-      return Keep(std::move(batch));
-    });
+  const std::shared_ptr<Padder> padder = MakePadder(paddings);
+  hooks.format = RowsFormatter{base, numpy, padder,
+                               convert ? std::optional(WeakCallable(*convert)) : std::nullopt};
+  hooks.is_trivial = [=, trivial = !convert || convert_is_trivial](const arrow::Schema& schema) {
+    const auto is_plain = [&](const FieldPtr& field) {
+      return NeedsNoObjects(*field) || (padder && padder->Takes(*field));
+    };
+    return trivial && (!MakesArrays(base) || std::ranges::all_of(schema.fields(), is_plain));
   };
-  hooks.is_trivial = [base, trivial = !convert || convert_is_trivial](const arrow::Schema& schema) {
-    return trivial && (!MakesArrays(base) || NeedsNoObjects(schema));
-  };
+  if (padder) {
+    hooks.copied_bytes = [padder](const BatchRows& rows) { return padder->BytesFor(rows); };
+    hooks.reads_parts = [padder](const arrow::Field& field) { return padder->Takes(field); };
+  }
 
   // After Ctrl-C, nobody takes the pass, and it must still end.
   struct Unclaimed {
@@ -160,7 +187,7 @@ std::shared_ptr<Batches> Start(const LoaderPtr& loader, RankPair rank, BaseForma
     return loader->Start(ToRank(rank), hooks, cancellation).Value(&result->started);
   });
   result->started.pass->stats()->Update([&](Report& report) {
-    report.iterator.makes_tensors = base == BaseFormat::kNumpyOrArrow;
+    report.iterator.makes_tensors = padder != nullptr;
     report.iterator.finalize_only_copies = finalize_only_copies;
   });
   return std::make_shared<Batches>(std::exchange(result->started, {}), numpy);
@@ -169,6 +196,8 @@ std::shared_ptr<Batches> Start(const LoaderPtr& loader, RankPair rank, BaseForma
 }  // namespace
 
 void BindLoader(nb::module_& m) {
+  BindPadding(m);
+
   nb::enum_<BaseFormat>(m, "BaseFormat")
       .value("numpy", BaseFormat::kNumpy)
       .value("numpy_or_arrow", BaseFormat::kNumpyOrArrow)
@@ -200,9 +229,9 @@ void BindLoader(nb::module_& m) {
            }),
            "plan"_a, "batch_size"_a.none(), "drop_last"_a, "prefetch_batches"_a.none(),
            "preserve_order"_a, "read_ahead"_a, "epoch"_a, "ranks_agree"_a)
-      .def("start", Start, "rank"_a, "base"_a, "convert"_a.none(), "convert_is_trivial"_a,
-           "collate"_a.none(), "finalize"_a.none(), "finalize_only_copies"_a,
-           "The pass refers to the callables weakly.")
+      .def("start", Start, "rank"_a, "base"_a, "paddings"_a.none(), "convert"_a.none(),
+           "convert_is_trivial"_a, "collate"_a.none(), "finalize"_a.none(),
+           "finalize_only_copies"_a, "The pass refers to the callables weakly.")
       .def("set_epoch", [](Loader& self, int64_t epoch) { Unwrap(self.SetEpoch(epoch)); })
       .def("seek", [](Loader& self, int64_t batches) { Unwrap(self.Seek(batches)); })
       .def("length",

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdlib>
 #include <limits>
 #include <span>
@@ -19,6 +20,7 @@
 #include "feedrail/core/cast.h"
 #include "feedrail/core/marks.h"
 #include "feedrail/core/tensors.h"
+#include "feedrail/loader/padding.h"
 
 namespace feedrail::internal {
 namespace {
@@ -315,13 +317,15 @@ nb::object Convert(const FieldPtr& field, const ArrayData& data, int64_t start, 
   return dense.axes.size() == shape.size() ? array.attr("transpose")(dense.axes) : array;
 }
 
-bool HoldsNumbers(const std::shared_ptr<arrow::Field>& field) {
-  const arrow::DataType* type = field->type().get();
-  if (const auto* tensor = dynamic_cast<const arrow::extension::FixedShapeTensorType*>(type)) {
-    type = tensor->storage_type().get();
-  }
-  while (type->id() == Type::FIXED_SIZE_LIST) type = type->field(0)->type().get();
-  return type->id() == Type::BOOL || type->id() == Type::DATE32 || !DtypeName(*type).empty();
+int NumpyTypeOf(NumberType type) {
+  if (type == Type::BOOL) return NPY_BOOL;
+  constexpr std::array kSigned = {NPY_INT8, NPY_INT16, NPY_INT32, NPY_INT64};
+  constexpr std::array kUnsigned = {NPY_UINT8, NPY_UINT16, NPY_UINT32, NPY_UINT64};
+  constexpr std::array kFloats = {NPY_NOTYPE, NPY_FLOAT16, NPY_FLOAT32, NPY_FLOAT64};
+  const auto& family = arrow::is_floating(type)         ? kFloats
+                       : arrow::is_signed_integer(type) ? kSigned
+                                                        : kUnsigned;
+  return family.at(std::countr_zero(static_cast<uint64_t>(WidthOfNumber(type))));
 }
 
 /// Whether it holds small floats, or a function's dicts or tuples.
@@ -334,8 +338,19 @@ bool HasMarksForTorch(const FieldPtr& field) {
 
 }  // namespace
 
-bool NeedsNoObjects(const arrow::Schema& schema) {
-  return std::ranges::all_of(schema.fields(), HoldsNumbers);
+bool NeedsNoObjects(const arrow::Field& field) {
+  const arrow::DataType* type = field.type().get();
+  if (const auto* tensor = dynamic_cast<const arrow::extension::FixedShapeTensorType*>(type)) {
+    type = tensor->storage_type().get();
+  }
+  while (type->id() == Type::FIXED_SIZE_LIST) type = type->field(0)->type().get();
+  return type->id() == Type::BOOL || type->id() == Type::DATE32 || !DtypeName(*type).empty();
+}
+
+nb::object ToNumpy(const NdArray& array) {
+  const nb::object dtype =
+      Checked(reinterpret_cast<PyObject*>(PyArray_DescrFromType(NumpyTypeOf(array.type))));
+  return MakeArray(dtype, array.shape, array.data, OwnerOf(array.buffer));
 }
 
 /// What all blocks of one schema have in common.
@@ -408,7 +423,16 @@ struct NumpyFormatter::Layout {
   }
 };
 
-nb::object NumpyFormatter::Format(const BatchPtr& block, int64_t offset, int64_t rows) {
+nb::object NumpyFormatter::AsArrow(const arrow::RecordBatch& block, int column, int64_t offset,
+                                   int64_t rows) const {
+  if (options_.keeps_arrow && HasMarksForTorch(block.schema()->field(column))) {
+    return nb::cast(Unwrap(block.SelectColumns({column}))->Slice(offset, rows));
+  }
+  return nb::cast(block.column(column)->Slice(offset, rows));
+}
+
+nb::object NumpyFormatter::Format(const BatchPtr& block, int64_t offset, int64_t rows,
+                                  const std::vector<bool>& left_out) {
   // Converting objects may let another thread in, which replaces the member.
   std::shared_ptr<const Layout> layout = layout_;
   if (!layout || layout->block.lock() != block) {
@@ -420,23 +444,23 @@ nb::object NumpyFormatter::Format(const BatchPtr& block, int64_t offset, int64_t
     layout_ = layout;
   }
   nb::object batch = Checked(PyDict_Copy(layout->columns->keys.ptr()));
-  for (int c = 0; const Columns::Column& column : layout->columns->list) {
+  for (int c = 0; c < block->num_columns(); ++c) {
+    if (!left_out.empty() && left_out[c]) continue;
+    const Columns::Column& column = layout->columns->list[c];
     nb::object array;
     if (const Layout::View& view = layout->views[c]; view.address != nullptr) {
       std::array<npy_intp, Columns::kMostAxes> shape{rows};
       std::ranges::copy(column.row_shape, shape.begin() + 1);
       array = MakeArray(column.dtype, std::span(shape).first(column.row_shape.size() + 1),
                         view.address + offset * column.row_bytes, view.owner);
-    } else if (column.keeps_field) {
-      array = nb::cast(Unwrap(block->SelectColumns({c}))->Slice(offset, rows));
-    } else if (options_.keeps_arrow && !HoldsNumbers(block->schema()->field(c))) {
-      array = nb::cast(block->column(c)->Slice(offset, rows));
+    } else if (column.keeps_field ||
+               (options_.keeps_arrow && !NeedsNoObjects(*block->schema()->field(c)))) {
+      array = AsArrow(*block, c, offset, rows);
     } else {
       array = Convert(block->schema()->field(c), *block->column_data(c), offset, rows,
                       {options_, view.has_huge_integers});
     }
     if (PyDict_SetItem(batch.ptr(), column.name.ptr(), array.ptr()) != 0) throw nb::python_error();
-    ++c;
   }
   return batch;
 }

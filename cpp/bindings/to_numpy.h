@@ -4,14 +4,19 @@
 // rows' own memory, in which NaN and NaT are written under the nulls. All of it needs the GIL.
 
 #include <memory>
+#include <vector>
 
 #include "bindings/gil.h"
 #include "feedrail/core/batches.h"
 
 namespace feedrail::internal {
 
-/// Whether every column becomes an array of numbers. Needs no GIL.
-bool NeedsNoObjects(const arrow::Schema& schema);
+struct NdArray;
+
+/// Whether the column becomes an array of numbers. Needs no GIL.
+bool NeedsNoObjects(const arrow::Field& field);
+
+nb::object ToNumpy(const NdArray& array);
 
 struct NumpyOptions {
   /// A column that would become an object array stays a pyarrow.Array. One whose field has marks
@@ -29,8 +34,14 @@ class NumpyFormatter {
  public:
   explicit NumpyFormatter(NumpyOptions options) : options_(options) {}
 
-  /// A dict of arrays for rows [offset, offset + rows). Throws a Python exception.
-  nb::object Format(const BatchPtr& block, int64_t offset, int64_t rows);
+  /// A dict of arrays for rows [offset, offset + rows). Throws a Python exception. The columns
+  /// that are set in `left_out`, which may be empty, are None.
+  nb::object Format(const BatchPtr& block, int64_t offset, int64_t rows,
+                    const std::vector<bool>& left_out = {});
+
+  /// Such rows of one column, as `keeps_arrow` describes.
+  nb::object AsArrow(const arrow::RecordBatch& block, int column, int64_t offset,
+                     int64_t rows) const;
 
   /// Lets go of the last block.
   void Forget() { layout_.reset(); }

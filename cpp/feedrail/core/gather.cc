@@ -142,7 +142,13 @@ class ColumnGatherer {
     const auto starts = Starts<uint8_t>([&](const ArrayData& source) {
       return source.GetValues<uint8_t>(1, source.offset * width);
     });
-    for (const Pick& pick : picks_) {
+    for (size_t i = 0; i < picks_.size(); ++i) {
+      if constexpr (std::is_same_v<Pick, RowRange>) {
+        const RowRange& later = Later(i);
+        if (later.length > 0)
+          Prefetch(starts[later.source] + later.row * width, later.length * width);
+      }
+      const Pick& pick = picks_[i];
       if (LengthOf(pick) == 0) continue;
       std::memcpy(out, starts[pick.source] + pick.row * width, LengthOf(pick) * width);
       out += LengthOf(pick) * width;

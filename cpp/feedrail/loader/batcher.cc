@@ -1,5 +1,8 @@
 #include "feedrail/loader/batcher.h"
 
+#include <arrow/array/data.h>
+#include <arrow/type.h>
+
 #include <utility>
 
 #include "feedrail/core/gather.h"
@@ -7,18 +10,59 @@
 
 namespace feedrail::internal {
 
-void JoinParts(Slab& slab, const Run& run) {
+namespace {
+
+/// Replaces the columns that pass the test by nulls, which cost nothing to join. If there are any,
+/// `parts` get the batches as they were.
+Status SetColumnsAside(std::vector<BatchPtr>& batches, const ColumnTest& stays_apart,
+                       std::vector<Block>& parts) {
+  ARROW_RETURN_NOT_OK(Unify(batches));
+  arrow::FieldVector fields = batches[0]->schema()->fields();
+  std::vector<size_t> apart;
+  for (size_t c = 0; c < fields.size(); ++c) {
+    if (!stays_apart(*fields[c])) continue;
+    apart.push_back(c);
+    fields[c] = arrow::field(fields[c]->name(), arrow::null());
+  }
+  if (apart.empty()) return {};
+  const SchemaPtr schema = arrow::schema(std::move(fields));
+  for (size_t i = 0; i < batches.size(); ++i) {
+    const int64_t rows = batches[i]->num_rows();
+    arrow::ArrayDataVector columns = batches[i]->column_data();
+    for (const size_t c : apart) {
+      columns[c] = arrow::ArrayData::Make(arrow::null(), rows, {nullptr}, rows);
+    }
+    parts[i].rows =
+        std::exchange(batches[i], arrow::RecordBatch::Make(schema, rows, std::move(columns)));
+  }
+  return {};
+}
+
+}  // namespace
+
+const SchemaPtr& BatchRows::schema() const {
+  return (parts.empty() ? block : parts[0].rows)->schema();
+}
+
+void JoinParts(Slab& slab, const Run& run, const ColumnTest& stays_apart) {
   const Nanos begin = Now();
   std::vector<BatchPtr> batches;
   batches.reserve(slab.parts.size());
   for (Block& part : slab.parts) batches.push_back(std::move(part.rows));
-  slab.failure = Guarded([&] { return Concatenate(std::move(batches)); }).Value(&slab.block.rows);
+  slab.failure = Guarded([&]() -> Result<BatchPtr> {
+                   if (stays_apart && batches.size() > 1) {
+                     ARROW_RETURN_NOT_OK(SetColumnsAside(batches, stays_apart, slab.parts));
+                   }
+                   return Concatenate(std::move(batches));
+                 }).Value(&slab.block.rows);
   slab.block.memory.reset();
   slab.block.memory = slab.parts.size() == 1
                           ? slab.parts[0].memory
                           : run.Reserve(kNoOperator, FootprintOf(*slab.block.rows));
-  slab.parts.clear();
-  slab.bytes = BytesOf(*slab.block.rows);
+  if (!slab.failure.ok() || !slab.parts[0].rows) {
+    slab.parts.clear();
+    slab.bytes = BytesOf(*slab.block.rows);
+  }
   slab.ready = Now();
   slab.block.timeline.push_back({begin, slab.ready, Activity::kBatching});
   run.stats->RecordStage(slab.block.timeline.back());

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "feedrail/exec/runtime/stream.h"
@@ -15,12 +17,27 @@ struct Slab {
   int64_t bytes = 0;
   Nanos ready = 0;
   /// Of a batch that spans blocks. Until JoinParts, `block` has its rows but no columns.
+  /// Afterwards there are parts only if they hold columns that were not joined.
   std::vector<Block> parts;
   Status failure;  ///< Of JoinParts.
 };
 
-/// Copies a slab's parts into its block.
-void JoinParts(Slab& slab, const Run& run);
+/// Rows [offset, offset + rows) of `block`.
+struct BatchRows {
+  BatchPtr block;
+  int64_t offset = 0;
+  int64_t rows = 0;
+  /// If there are any, the same rows in pieces of one schema. They alone have the columns that
+  /// were not joined, which are of type null in `block`.
+  std::span<const Block> parts;
+
+  const SchemaPtr& schema() const;
+};
+
+using ColumnTest = std::function<bool(const arrow::Field&)>;
+
+/// Copies a slab's parts into its block, but for the columns that pass `stays_apart`, if given.
+void JoinParts(Slab& slab, const Run& run, const ColumnTest& stays_apart);
 
 /// Cuts a stream into slabs.
 class Batcher {

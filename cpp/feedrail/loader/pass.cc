@@ -23,6 +23,10 @@ constexpr size_t kUsualSlabs = 4;
 constexpr int kThreadsPerJoiner = 4;
 constexpr int64_t kLeastBytesForJoiner = int64_t{256} << 10;
 
+/// The loop's thread copies this much into its own cache in the time that it would lose to a
+/// worker's taking the GIL, and to fetching the batch from that worker's core.
+constexpr int64_t kMostBytesForLoop = int64_t{4} << 20;
+
 }  // namespace
 
 std::shared_ptr<Pass> Pass::Start(NodePtr root, CursorPtr cursor, int last_op,
@@ -93,7 +97,7 @@ int64_t Pass::BatchesAhead() const { return options_.prefetch_batches.value_or(w
 void Pass::Accept(Slab slab) {
   const bool hands_over = slab.parts.size() > 1 && slab.bytes >= kLeastBytesForJoiner &&
                           run_->settings.threads >= 2 * kThreadsPerJoiner;
-  if (!slab.parts.empty() && !hands_over) JoinParts(slab, *run_);
+  if (!slab.parts.empty() && !hands_over) JoinParts(slab, *run_, hooks_.reads_parts);
   const int64_t bytes = slab.bytes;
   if (hands_over) slab.block.memory = run_->Reserve(kNoOperator, bytes);  // For the copy.
   const int64_t batches = (slab.block.num_rows() + slab.batch_rows - 1) / slab.batch_rows;
@@ -108,7 +112,7 @@ void Pass::Accept(Slab slab) {
   lock.unlock();
   if (!hands_over) return;
   joiners_.Submit(0, [self = shared_from_this(), arrival] {
-    JoinParts(arrival->slab, *self->run_);
+    JoinParts(arrival->slab, *self->run_, self->hooks_.reads_parts);
     const std::scoped_lock joined(self->mutex_);
     arrival->whole = true;
     self->PassOnArrivals();
@@ -122,9 +126,7 @@ void Pass::PassOnArrivals() {
     slabs_.push_back(std::make_shared<const Slab>(std::move(arrival.slab)));
   }
   if (!on_loop_thread_ && !slabs_.empty()) {
-    on_loop_thread_ = options_.prefetch_batches == 0 ||
-                      (!hooks_.collate && !hooks_.finalize && hooks_.is_trivial &&
-                       hooks_.is_trivial(*slabs_.front()->block.rows->schema()));
+    on_loop_thread_ = options_.prefetch_batches == 0 || IsTrivial(*slabs_.front());
     run_->stats->Update([&](Report& report) {
       report.iterator.prefetch_batches = static_cast<int>(BatchesAhead());
       report.iterator.workers = *on_loop_thread_ ? 0 : width_;
@@ -135,11 +137,20 @@ void Pass::PassOnArrivals() {
   if (loop_waits_ || peeking_) loop_wake_.notify_all();
 }
 
+bool Pass::IsTrivial(const Slab& slab) const {
+  if (hooks_.collate || hooks_.finalize || !hooks_.is_trivial) return false;
+  const BatchRows first{slab.block.rows, 0, std::min(slab.batch_rows, slab.block.num_rows()),
+                        slab.parts};
+  return hooks_.is_trivial(*first.schema()) &&
+         (!hooks_.copied_bytes || hooks_.copied_bytes(first) <= kMostBytesForLoop);
+}
+
 Pass::Ticket Pass::Cut() {
   Ticket ticket{.slab = slabs_.front()};
   const Slab& slab = *ticket.slab;
   const int64_t total = slab.block.num_rows();
-  ticket.rows = {slab.block.rows, cut_rows_, std::min(slab.batch_rows, total - cut_rows_)};
+  ticket.rows = {slab.block.rows, cut_rows_, std::min(slab.batch_rows, total - cut_rows_),
+                 slab.parts};
   const int64_t each = slab.bytes / total;
   cut_rows_ += ticket.rows.rows;
   ticket.bytes = each * ticket.rows.rows + (cut_rows_ == total ? slab.bytes - each * total : 0);

@@ -17,13 +17,6 @@ namespace feedrail::internal {
 /// A batch in the form that the loop gets. It may be destroyed on any thread.
 using Item = std::shared_ptr<void>;
 
-/// Rows [offset, offset + rows) of `block`.
-struct BatchRows {
-  BatchPtr block;
-  int64_t offset = 0;
-  int64_t rows = 0;
-};
-
 /// Turn rows into an item. Only `format` is required.
 struct Hooks {
   std::function<Result<Item>(const BatchRows&)> format;  ///< These two are called concurrently.
@@ -31,6 +24,10 @@ struct Hooks {
   std::function<Result<Item>(const Item&)> finalize;  ///< On one thread, in delivery order.
   /// Whether formatting such rows takes less than handing them to another thread would.
   std::function<bool(const arrow::Schema&)> is_trivial;
+  /// The bytes that `format` would copy of these rows. Trivial rows may still be too large.
+  std::function<int64_t(const BatchRows&)> copied_bytes;
+  /// Whether `format` copies such a column anyway, and can do so from the parts of a batch.
+  ColumnTest reads_parts;
 };
 
 struct PassOptions {
@@ -130,6 +127,7 @@ class Pass : public std::enable_shared_from_this<Pass> {
   bool CanAnswer() const;
   int64_t BatchesAhead() const;
   void PassOnArrivals();
+  bool IsTrivial(const Slab& slab) const;
   Ticket Cut();
   void Dispatch();
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from .. import _core
 from .._arguments import choice
-from .._errors import DataError
+from .._errors import DataError, UsageError
 from . import frames
 from .kinds import (
     VALUE,
@@ -30,11 +30,22 @@ if TYPE_CHECKING:
     import pandas as pd
 
 BatchFormat: TypeAlias = Literal["numpy", "default", "pandas", "pyarrow"]
+ReadingFormat: TypeAlias = Literal[BatchFormat, "rows"]  # For batches that are not given back.
 Row: TypeAlias = dict[str, Any]
 
 
 def format_named(batch_format: str) -> str:
+    if batch_format == "rows":
+        raise UsageError(
+            "batch_format='rows' is for loaders and take_batch. A function gets rows from map, "
+            "flat_map and filter."
+        )
     choice("batch_format", batch_format, ("numpy", "pandas", "pyarrow", "default"))
+    return "numpy" if batch_format == "default" else batch_format
+
+
+def reading_format_named(batch_format: str) -> str:
+    choice("batch_format", batch_format, ("numpy", "pandas", "pyarrow", "rows", "default"))
     return "numpy" if batch_format == "default" else batch_format
 
 
@@ -191,6 +202,10 @@ def to_pandas(batch: pa.RecordBatch, names_types: bool = False) -> "pd.DataFrame
 def to_lists(batch: pa.RecordBatch, names_types: bool = False) -> dict[str, list[Any]]:
     pairs = zip(batch.schema, batch.columns, strict=True)
     return {field.name: to_python(field, column, names_types) for field, column in pairs}
+
+
+def rows_of(batch: pa.RecordBatch) -> list[Row]:
+    return to_rows(to_lists(batch), batch.num_rows)
 
 
 def to_rows(columns: dict[str, list[Any]], count: int) -> list[Row]:

@@ -5,15 +5,16 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
 from .. import _core
 from .._arguments import explains_ray_arguments, integer, optional_integer
 from .._backends import runnable
-from .._conversion.formats import BatchFormat, Row, format_named, to_lists, to_pandas, to_rows
+from .._conversion.formats import ReadingFormat, Row, reading_format_named, rows_of, to_pandas
 from .._conversion.kinds import INFERRED, TENTATIVE, any_field, holds_arrays, mark
+from .._conversion.padding import Paddings, PadSide
 from .._conversion.results import Results
 from .._errors import SchemaError, UsageError, warn
 from .._functions.placement import Placed
@@ -41,7 +42,7 @@ class Consumable(Planned):
         self,
         *,
         batch_size: int | None = 256,
-        batch_format: BatchFormat = "numpy",
+        batch_format: ReadingFormat = "numpy",
         drop_last: bool = False,
         prefetch_batches: int | None = None,
         local_shuffle_buffer_size: int | None = None,
@@ -51,12 +52,19 @@ class Consumable(Planned):
         finalize_fn: Callable[[Any], Any] | None = None,
         on_prefetch: Callable[[int], object] | None = None,
         epoch: int | None = None,
+        pad_value: float | Mapping[str, float] | None = None,
+        pad_to: int | Mapping[str, int] | None = None,
+        pad_side: PadSide | Mapping[str, PadSide] = "right",
+        pad_to_multiple_of: int | Mapping[str, int] | None = None,
+        mask_columns: Mapping[str, str] | None = None,
+        ragged: Literal["offsets"] | None = None,
     ) -> Loader:
         """A loader of batches, which can be iterated once for each epoch.
 
         Args:
             batch_size: Rows in a batch; None gives whole blocks.
-            batch_format: "numpy" (a dict of arrays), "pandas" or "pyarrow" (a Table).
+            batch_format: "numpy" (a dict of arrays), "pandas", "pyarrow" (a Table) or "rows" (a
+                list of dicts).
             drop_last: Leave out a last batch that is short.
             prefetch_batches: How many batches to prepare ahead, in parallel. None lets the
                 engine choose.
@@ -68,12 +76,24 @@ class Consumable(Planned):
             finalize_fn: Runs last, on one thread and in order: the place to copy to a device.
             on_prefetch: Told the bytes held ahead after each batch, and 0 at the end.
             epoch: The number of the first pass.
+            pad_value: Makes one array of each ragged column of numbers, by filling out its short
+                rows. This and the next three take one value, or a dict of them by column. With a
+                `collate_fn`, they and the last two apply to what that returns.
+            pad_to: The padded length, by default that of the batch's longest row. A longer row is
+                an error.
+            pad_side: Whether padding goes to the "right" or the "left" of a row.
+            pad_to_multiple_of: Rounds the padded length up.
+            mask_columns: Adds, under the name given for a column, bools that are false on its
+                padding: `{"input_ids": "attention_mask"}`.
+            ragged: "offsets" gives each list column that is not padded as `(values, offsets)`.
         """
+        plain = Delivery.of_format(
+            batch_format, collate=collate_fn, finalize=finalize_fn, on_prefetch=on_prefetch
+        )
+        paddings = Paddings(pad_value, pad_to, pad_side, pad_to_multiple_of, mask_columns, ragged)
         return self._loader(
             Batching(batch_size, drop_last, prefetch_batches, preserve_order),
-            Delivery.of_format(
-                batch_format, collate=collate_fn, finalize=finalize_fn, on_prefetch=on_prefetch
-            ),
+            plain.padded(paddings),
             local_shuffle_buffer_size,
             local_shuffle_seed,
             epoch,
@@ -84,7 +104,7 @@ class Consumable(Planned):
         self,
         *,
         batch_size: int | None = 256,
-        batch_format: BatchFormat = "numpy",
+        batch_format: ReadingFormat = "numpy",
         drop_last: bool = False,
         prefetch_batches: int | None = None,
         local_shuffle_buffer_size: int | None = None,
@@ -99,6 +119,10 @@ class Consumable(Planned):
         pin_memory: bool = False,
         pad_value: float | Mapping[str, float] | None = None,
         pad_to: int | Mapping[str, int] | None = None,
+        pad_side: PadSide | Mapping[str, PadSide] = "right",
+        pad_to_multiple_of: int | Mapping[str, int] | None = None,
+        mask_columns: Mapping[str, str] | None = None,
+        ragged: Literal["offsets"] | None = None,
     ) -> Loader:
         """Like `iter_batches`, for dicts of tensors. Strings and bytes stay lists.
 
@@ -110,8 +134,6 @@ class Consumable(Planned):
             device: Where to copy the tensors ahead of the loop. "auto" is the local rank's GPU,
                 if there is one.
             pin_memory: Pins tensors that stay on the CPU, for a loop that copies them itself.
-            pad_value: Fills out the short rows of ragged columns; one number, or a dict of them.
-            pad_to: The padded length, by default that of the batch's longest row.
         """
         require_torch("iter_torch_batches")
         from .._integrations.torch.delivery import torch_delivery
@@ -120,7 +142,15 @@ class Consumable(Planned):
         plain = Delivery.of_format(
             batch_format, collate=collate_fn, finalize=finalize_fn, on_prefetch=on_prefetch
         )
-        converter = Converter(dtypes, pad_value, pad_to)
+        converter = Converter(
+            dtypes,
+            pad_value=pad_value,
+            pad_to=pad_to,
+            pad_side=pad_side,
+            pad_to_multiple_of=pad_to_multiple_of,
+            mask_columns=mask_columns,
+            ragged=ragged,
+        )
         return self._loader(
             Batching(batch_size, drop_last, prefetch_batches, preserve_order),
             torch_delivery(plain, batch_format, converter, device, pin_memory),
@@ -202,19 +232,19 @@ class Consumable(Planned):
         with self._blocks() as blocks:
             for block in blocks:
                 for start in range(0, block.num_rows, _FEW_ROWS):
-                    yield from _rows(block.slice(start, _FEW_ROWS))
+                    yield from rows_of(block.slice(start, _FEW_ROWS))
 
     def take(self, limit: int = 20) -> list[Row]:
         """The first rows, as `iter_rows` gives them."""
-        return _rows_of(self._head(integer("limit", limit, 0)))
+        return _table_rows(self._head(integer("limit", limit, 0)))
 
     def take_all(self, limit: int | None = None) -> list[Row]:
         """Every row. Raises ValueError if there are more than `limit`."""
-        return list(self.iter_rows()) if limit is None else _rows_of(self._all(limit))
+        return list(self.iter_rows()) if limit is None else _table_rows(self._all(limit))
 
-    def take_batch(self, batch_size: int = 20, *, batch_format: BatchFormat = "numpy") -> Any:
+    def take_batch(self, batch_size: int = 20, *, batch_format: ReadingFormat = "numpy") -> Any:
         """The first rows as one batch."""
-        name = format_named(batch_format)
+        name = reading_format_named(batch_format)
         return _present(self._head(integer("batch_size", batch_size, 1)), name)
 
     def show(self, limit: int = 20) -> None:
@@ -318,16 +348,14 @@ def _is_unsettled(field: pa.Field, by_rows: bool) -> bool:
     return any_field(field, may_widen)
 
 
-def _rows(batch: pa.RecordBatch) -> list[Row]:
-    return to_rows(to_lists(batch), batch.num_rows)
-
-
-def _rows_of(table: pa.Table) -> list[Row]:
-    return [row for block in table.to_batches() for row in _rows(block)]
+def _table_rows(table: pa.Table) -> list[Row]:
+    return [row for block in table.to_batches() for row in rows_of(block)]
 
 
 def _present(table: pa.Table, batch_format: str) -> Any:
     if batch_format == "pyarrow":
         return table
+    if batch_format == "rows":
+        return _table_rows(table)
     batch = Results().from_batch(table)
     return to_pandas(batch) if batch_format == "pandas" else _core.to_numpy(batch)

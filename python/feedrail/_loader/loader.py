@@ -12,7 +12,9 @@ import pyarrow as pa
 from .. import _core
 from .._arguments import integer, optional_callable, optional_integer
 from .._backends import runnable
-from .._conversion.formats import format_named, to_pandas
+from .._conversion.formats import reading_format_named, rows_of, to_pandas
+from .._conversion.padding import Paddings
+from .._conversion.stacking import finish_collated, finish_columns
 from .._errors import UsageError
 from .._plan.planned import Planned
 from .._plan.rank import rank_for
@@ -30,6 +32,7 @@ class Delivery:
     base: _core.BaseFormat
     convert: Callable[[Any], Any] | None = None
     convert_is_trivial: bool = False
+    paddings: Paddings | None = None  # What the engine does to the arrays of `base`.
     collate: Callable[[Any], Any] | None = None
     finalize: Callable[[Any], Any] | None = None
     finalize_only_copies: bool = False  # to a device
@@ -44,10 +47,31 @@ class Delivery:
 
     @classmethod
     def of_format(cls, batch_format: str, **hooks: Any) -> Self:
-        name = format_named(batch_format)
-        if name == "pandas":
-            return cls(_core.BaseFormat.record_batch, to_pandas, **hooks)
+        name = reading_format_named(batch_format)
+        if name in ("pandas", "rows"):
+            convert = to_pandas if name == "pandas" else rows_of
+            return cls(_core.BaseFormat.record_batch, convert, **hooks)
         return cls(_core.BaseFormat.numpy if name == "numpy" else _core.BaseFormat.table, **hooks)
+
+    def padded(self, paddings: Paddings) -> Self:
+        """For a delivery from `of_format`."""
+        if not paddings:
+            return self
+        if (collate := self.collate) is not None:
+            return dataclasses.replace(
+                self, collate=lambda batch: finish_collated(collate(batch), paddings)
+            )
+        if self.base != _core.BaseFormat.numpy:
+            raise UsageError(
+                "pad_value, mask_columns and ragged make NumPy arrays, so they need "
+                "batch_format='numpy', or a collate_fn whose result they apply to."
+            )
+        return dataclasses.replace(
+            self,
+            convert=lambda batch: finish_columns(batch, paddings),
+            convert_is_trivial=True,
+            paddings=paddings,
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -161,6 +185,7 @@ class Loader:
             batches = self._native.start(
                 rank_for(self._dataset._plan),
                 delivery.base,
+                delivery.paddings,
                 convert,
                 delivery.convert_is_trivial,
                 collate,

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import torch
 
-from .tensors import map_leaves
+from ..._conversion.leaves import map_leaves
 
 # The loader finalizes two batches ahead, and the copy of the loop's own may still be running.
 _MOST_BUFFERS = 3

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 from ... import _core
-from ..._conversion.formats import format_named
+from ..._conversion.formats import reading_format_named
+from ..._conversion.leaves import map_leaves
 from ..._errors import UsageError, warn
 from ..._loader import Delivery
 from . import cuda
-from .tensors import Converter, map_leaves
+from .tensors import Converter
 
 
 def choose_device(device: Any) -> torch.device | None:
@@ -88,7 +89,7 @@ def torch_delivery(
             return converter.from_collated(collate(batch))
 
         delivery = dataclasses.replace(plain, collate=_pinning(collated) if pins else collated)
-    elif format_named(batch_format) != "numpy":
+    elif reading_format_named(batch_format) != "numpy":
         raise UsageError(
             "batch_format is what a collate_fn gets. Without one, a batch is a dict of tensors."
         )
@@ -96,6 +97,7 @@ def torch_delivery(
         delivery = dataclasses.replace(
             plain,
             base=_core.BaseFormat.numpy_or_arrow,
+            paddings=converter.paddings,
             convert=_pinning(converter.from_columns) if pins else converter.from_columns,
             convert_is_trivial=converter.only_wraps and not pins,
         )

@@ -1,17 +1,13 @@
 """Turns the columns of a batch into tensors, over the same memory wherever possible."""
 
-import copy
-import dataclasses
-import numbers
-from collections.abc import Callable, Mapping, MutableMapping
-from typing import Any, Generic, TypeVar
+import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
-from torch.nn.utils.rnn import PackedSequence
 
-from ..._arguments import column_names, integer
 from ..._conversion.arrays import take
 from ..._conversion.formats import to_numpy, to_python
 from ..._conversion.kinds import (
@@ -23,71 +19,31 @@ from ..._conversion.kinds import (
     is_json,
     is_number,
     is_optional,
-    is_ragged_tensor,
     is_sequence,
     is_tensor,
     mark,
     value_type,
 )
+from ..._conversion.leaves import map_leaves
 from ..._conversion.masked import MaskedIntegers
+from ..._conversion.padding import Cast, Padding, Paddings, PerColumn
+from ..._conversion.stacking import (
+    Stacked,
+    finish_collated,
+    fit_array,
+    holds_no_numbers,
+    stack_column,
+    with_a_type,
+    without_mask,
+)
 from ..._errors import SchemaError, UsageError
-from .ragged import Stacker, without_mask
 
-T = TypeVar("T")
-
-# NumPy casts to these: unlike torch, it starts no pool of threads under each of ours.
-_NUMPY_TYPES: dict[torch.dtype, np.dtype[Any]] = {
-    getattr(torch, name): np.dtype(name)
-    for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
+# The engine casts to these: unlike torch, it starts no pool of threads under each of ours.
+_ENGINE_TYPES = {
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    *("bool", "float32", "float64"),
 }
 _TEXT = {"string", "large_string", "string_view", "binary", "large_binary", "binary_view", "null"}
-
-
-def map_leaves(value: Any, kind: type[T], change: Callable[[T], Any]) -> Any:
-    """`value` with each `kind` in it changed, through dicts, lists, tuples and dataclasses."""
-    if isinstance(value, kind):
-        return change(value)
-    if isinstance(value, MutableMapping):
-        changed = copy.copy(value)
-        for key, item in value.items():
-            changed[key] = map_leaves(item, kind, change)
-        return changed
-    if isinstance(value, Mapping):  # It cannot be changed, and its constructor is unknown.
-        mapped = {key: map_leaves(item, kind, change) for key, item in value.items()}
-        return value if all(mapped[key] is item for key, item in value.items()) else mapped
-    if isinstance(value, PackedSequence):  # Its batch_sizes must stay on the CPU.
-        data, *indices = map_leaves([value.data, *value[2:]], kind, change)
-        return PackedSequence(data, value.batch_sizes, *indices)
-    if isinstance(value, list | tuple):
-        if all(isinstance(item, str | bytes | None) for item in value):
-            return value
-        items = [map_leaves(item, kind, change) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if hasattr(type(value), "__dataclass_fields__"):
-        changed = copy.copy(value)
-        for name in (f.name for f in dataclasses.fields(value) if hasattr(value, f.name)):
-            object.__setattr__(changed, name, map_leaves(getattr(value, name), kind, change))
-        return changed
-    return value
-
-
-class _PerColumn(Generic[T]):
-    """An argument that is one value for all columns, or a dict with a value for some."""
-
-    def __init__(self, name: str, given: Any, check: Callable[[str, Any], T]) -> None:
-        self.name = name
-        self.named: dict[str, T] = {}
-        self.common: T | None = None
-        if isinstance(given, Mapping):
-            self.named = {key: check(name, given[key]) for key in column_names(name, given)}
-        elif given is not None:
-            self.common = check(name, given)
-
-    def __bool__(self) -> bool:
-        return bool(self.named) or self.common is not None
-
-    def of(self, column: str) -> T | None:
-        return self.named.get(column, self.common)
 
 
 def _dtype(name: str, value: Any) -> torch.dtype:
@@ -96,11 +52,11 @@ def _dtype(name: str, value: Any) -> torch.dtype:
     return value
 
 
-def _number(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real | np.bool_):
-        raise TypeError(f"{name} must be a number or a dict of them by column, not {value!r}.")
-    number: float = value.item() if isinstance(value, np.generic) else value  # type: ignore[assignment]
-    return number
+def _cast(name: str, value: Any) -> Cast:
+    dtype = _dtype(name, value)
+    if (own := str(dtype).removeprefix("torch.")) in _ENGINE_TYPES:
+        return Cast(pa.from_numpy_dtype(np.dtype(own)))
+    return Cast(pa.float32() if dtype.is_floating_point else pa.float64(), is_final=False)
 
 
 def _unsupported(name: str, kind: object, is_time: bool) -> SchemaError:
@@ -114,130 +70,94 @@ def _unsupported(name: str, kind: object, is_time: bool) -> SchemaError:
 
 
 class Converter:
-    """The `dtypes`, `pad_value` and `pad_to` of a loader. Thread-safe."""
+    """The `dtypes` and the padding of a loader. Thread-safe."""
 
-    def __init__(self, dtypes: Any, pad_value: Any, pad_to: Any) -> None:
-        self._dtypes = _PerColumn("dtypes", dtypes, _dtype)
-        self._pad_value = _PerColumn("pad_value", pad_value, _number)
-        self._pad_to = _PerColumn("pad_to", pad_to, lambda name, value: integer(name, value, 1))
-        self._options = (self._dtypes, self._pad_value, self._pad_to)
-        self._named = {column for option in self._options for column in option.named}
-        if (self._pad_to and not self._pad_value) or any(
-            self._pad_value.of(column) is None for column in self._pad_to.named
-        ):
-            raise UsageError("pad_to needs a pad_value for the columns that it pads.")
-        self.only_wraps = not self._dtypes and not self._pad_to.named
+    def __init__(self, dtypes: Any, **padding: Any) -> None:
+        """`padding` are the other arguments of `Paddings`."""
+        self._dtypes = PerColumn("dtypes", dtypes, _dtype)
+        casts = PerColumn("dtypes", dtypes, _cast)
+        self.paddings = Paddings(**padding, casts=casts)
+        self.only_wraps = all(
+            cast.is_final for cast in (casts.common, *casts.named.values()) if cast
+        )
 
     def from_columns(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        """Takes NumPy arrays of numbers, and Arrow arrays of anything else."""
-        if self._named:
-            self._check_names(batch)
+        """Takes the NumPy arrays that the engine has finished, and Arrow data for the rest."""
+        self.paddings.check_names(batch)
         if self.only_wraps:
             wrap = torch.from_numpy
             try:
                 return {
                     name: wrap(column)
                     if type(column) is np.ndarray
-                    else self._convert(name, column)
+                    else self._from_column(name, column)
                     for name, column in batch.items()
                 }
             except TypeError:
                 pass  # The careful way names the column.
-        return {name: self._convert(name, column) for name, column in batch.items()}
+        return {name: self._from_column(name, column) for name, column in batch.items()}
 
     def from_collated(self, value: Any) -> Any:
         """Converts the arrays of numbers in what a `collate_fn` returned, and leaves the rest."""
-        if isinstance(value, MutableMapping):
-            self._check_names(value)
-            converted = copy.copy(value)
-            for name, item in value.items():
-                converted[name] = self._from_item(name, item)
-            return converted
-        if self._named:
-            raise TypeError(
-                f"columns are named in dtypes, pad_value or pad_to, so collate_fn must return a "
-                f"dict, not {type(value).__name__}."
-            )
-        return self._from_item("collate_fn's result", value)
+        return finish_collated(value, self.paddings, self._from_item)
 
     def _from_item(self, name: str, item: Any) -> Any:
+        padding = self.paddings.of(name)
+        cast = Padding(kind=padding.kind, casts_fixed=padding.casts_fixed)
+
         def from_array(array: Array) -> Any:
             if isinstance(array, MaskedIntegers) and array.integer_type is not None:
                 array = without_mask(name, array)
-            if array.dtype.kind in "biufc":
-                if not array.dtype.isnative:
-                    array = array.astype(array.dtype.newbyteorder("="))
-                usable = array.flags.writeable and min(array.strides, default=0) >= 0
-                return self._convert(name, array if usable else array.copy())
-            if array.dtype != object or array.ndim != 1 or self._pad_value.of(name) is None:
+            if array.dtype.kind not in "biufc":
                 return array
-            rows = [row for row in array if row is not None]
-            if not rows or not all(
-                isinstance(row, np.ndarray) and row.ndim and row.dtype.kind in "biuf"
-                for row in rows
-            ):
-                return array
-            padded = self._stacker(name).stack_arrays(array.tolist(), self._pad_to.of(name))
-            return torch.from_numpy(padded)
+            if not array.dtype.isnative:
+                array = array.astype(array.dtype.newbyteorder("="))
+            usable = array.flags.writeable and min(array.strides, default=0) >= 0
+            array = without_mask(name, array if usable else array.copy())
+            return self._wrap(name, fit_array(name, array, cast))
 
         item = map_leaves(item, np.ndarray, from_array)
         dtype = self._dtypes.of(name)
         return item if dtype is None else map_leaves(item, torch.Tensor, lambda t: t.to(dtype))
 
-    def _check_names(self, batch: Mapping[str, Any]) -> None:
-        for option in self._options:
-            for name in option.named:
-                if name not in batch:
-                    raise SchemaError(
-                        f"{option.name} names the column '{name}', but the batch has {list(batch)}."
-                    )
+    def _from_column(self, name: str, column: Any) -> Any:
+        if isinstance(column, np.ndarray | tuple):
+            return self._wrap(name, column)
+        if not isinstance(column, pa.RecordBatch):
+            return self._convert(name, column)
+        field, padding = column.schema.field(0), self.paddings.of(name)
+        if padding.is_mask or (padding.mask and not is_number(value_type(field.type))):
+            return self._convert(name, column.column(0))
+        return self._from_marked(name, field, column.column(0))
 
-    def _stacker(self, name: str) -> Stacker:
+    def _wrap(self, name: str, array: Stacked) -> Any:
+        if isinstance(array, tuple):
+            return self._wrap(name, array[0]), torch.from_numpy(array[1])
+        if array.dtype.kind in "mM":
+            raise _unsupported(name, array.dtype, is_time=True)
+        tensor = torch.from_numpy(without_mask(name, array))
         dtype = self._dtypes.of(name)
-        # For the other types, padding takes place in one that holds any pad_value.
-        staged = None if dtype is None else _NUMPY_TYPES.get(dtype, _staging_type(dtype))
-        return Stacker(name, self._pad_value.of(name), staged)
+        if dtype is None or tensor.dtype == dtype:
+            return tensor
+        _check_pad_value(name, tensor, self.paddings.of(name).value, dtype)
+        return tensor.to(dtype)
 
-    def _convert(self, name: str, column: Any) -> Any:
-        if isinstance(column, pa.RecordBatch):
-            return self._from_marked(name, column.schema.field(0), column.column(0))
-        dtype = self._dtypes.of(name)
+    def _convert(self, name: str, column: Array | pa.Array) -> Any:
+        """Pads and casts what the engine has not."""
+        padding = self.paddings.of(name)
         if isinstance(column, np.ndarray):
-            if column.dtype.kind in "mM":
-                raise _unsupported(name, column.dtype, is_time=True)
-            array = without_mask(name, column)
-            if (width := self._pad_to.named.get(name)) is not None:
-                if array.ndim < 2:
-                    raise SchemaError(f"pad_to names the column '{name}', which holds no lists.")
-                array = self._stacker(name).widen(array, width)
-            elif dtype in _NUMPY_TYPES:
-                array = array.astype(_NUMPY_TYPES[dtype], copy=False)
-        else:
-            kind = value_type(column.type)
-            if pa.types.is_null(kind) and kind != column.type and not is_ragged_tensor(column.type):
-                # Lists that are all empty so far. Only their padding has a type.
-                padding = self._pad_value.of(name)
-                if padding is not None and column.type == pa.list_(kind):
-                    return self._convert(name, column.cast(pa.list_(pa.scalar(padding).type)))
-                raise SchemaError(
-                    f"column '{name}' is {column.type}, so its values have no type. Give it one "
-                    "with cast, or leave it out with drop_columns."
-                )
-            if str(kind) in _TEXT or pa.types.is_fixed_size_binary(kind) or is_json(kind):
-                return self._texts(name, column, kind)
-            if not is_number(kind):
-                raise _unsupported(name, column.type, pa.types.is_temporal(column.type))
-            array = self._stacker(name).stack(column, self._pad_to.of(name))
-        tensor = torch.from_numpy(array)
-        return tensor if dtype is None or tensor.dtype == dtype else tensor.to(dtype)
+            return self._wrap(name, fit_array(name, without_mask(name, column), padding))
+        column = with_a_type(name, column, padding)
+        kind = value_type(column.type)
+        if str(kind) in _TEXT or pa.types.is_fixed_size_binary(kind) or is_json(kind):
+            return self._texts(name, column, kind)
+        if not is_number(kind):
+            raise _unsupported(name, column.type, pa.types.is_temporal(column.type))
+        return self._wrap(name, stack_column(name, column, padding))
 
     def _texts(self, name: str, column: pa.Array, kind: pa.DataType) -> list[Any]:
-        for option in self._options:
-            if name in option.named:
-                raise SchemaError(
-                    f"{option.name} names the column '{name}', which is {column.type} and stays a "
-                    "list. Turn it into numbers with cast or map_batches."
-                )
+        if name in self.paddings.named:
+            raise holds_no_numbers(name, column.type, self.paddings)
         if kind == column.type:
             return list(to_numpy(column).tolist())
         return to_python(pa.field(name, column.type), column)
@@ -267,7 +187,10 @@ class Converter:
         while not mark(field, DTYPE) and is_sequence(field.type):
             field = field.type.value_field
         if mark(field, DTYPE) and self._dtypes.of(name) is None:
-            return _narrowed(batch, getattr(torch, mark(field, DTYPE).decode(), torch.float32))
+            dtype = getattr(torch, mark(field, DTYPE).decode(), torch.float32)
+            if isinstance(batch, tuple):
+                return _narrowed(batch[0], dtype), batch[1]
+            return _narrowed(batch, dtype)
         return batch
 
     def _from_member(self, name: str, field: pa.Field, column: pa.Array) -> Any:
@@ -286,7 +209,8 @@ class Converter:
     def _places_in(self, name: str, column: pa.Array, style: bytes) -> int:
         """How many tensors each row has, if each is to be batched by itself; else 0."""
         lengths = set(column.value_lengths().to_pylist())
-        is_padded = style == b"list" and self._pad_value.of(name) is not None
+        padding = self.paddings.of(name)
+        is_padded = padding.mask or (style == b"list" and padding.value is not None)
         return 0 if is_padded or len(lengths) != 1 else lengths.pop() or 0
 
 
@@ -296,7 +220,14 @@ def _narrowed(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return narrow if ((narrow.float() == tensor) | tensor.isnan()).all() else tensor
 
 
-def _staging_type(dtype: torch.dtype) -> np.dtype[Any]:
-    if dtype.is_complex:
-        return np.dtype(np.complex128)
-    return np.dtype(np.float32 if dtype.is_floating_point else str(dtype).removeprefix("torch."))
+def _check_pad_value(
+    name: str, tensor: torch.Tensor, value: float | None, dtype: torch.dtype
+) -> None:
+    """For the small float types, which torch casts to after the engine has padded."""
+    if value is None or not dtype.is_floating_point or not math.isfinite(value):
+        return
+    if abs(value) > torch.finfo(dtype).max and tensor.is_floating_point() and value in tensor:
+        raise UsageError(
+            f"pad_value {value!r} does not fit column '{name}', which is {dtype}. "
+            "Give that column another pad_value in a dict, or a wider type in dtypes."
+        )

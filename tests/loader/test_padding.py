@@ -166,6 +166,14 @@ def test_empty_rows_and_the_largest_pad_values():
         assert found.tolist() == [[1] + [value] * 7]
 
 
+@pytest.mark.parametrize("nothing", [None, []])
+def test_a_first_block_without_values_is_padded_and_masked(nothing):
+    lists = fr.range(2, override_num_blocks=2).map(lambda row: {"x": [7] if row["id"] else nothing})
+    batches = lists.iter_batches(batch_size=1, pad_value=0, pad_to=1, **MASK)
+    expected = [{"x": [[0]], "mask": [[False]]}, {"x": [[7]], "mask": [[True]]}]
+    assert list(map(as_lists, batches)) == expected
+
+
 def test_tensors_are_padded_along_every_axis_or_joined_along_the_first():
     rows = [np.full((1, 2), 1, "u1"), None, np.full((2, 1), 2, "u1")]
     images = fr.range(3, override_num_blocks=1).map_batches(lambda _: {"x": rows})

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <functional>
 #include <limits>
@@ -32,6 +33,15 @@ const uint8_t* ValidityOrNull(const arrow::ArrayData& data) {
 std::string PadValueText(long double value) {
   std::array<char, 32> text{};
   return {text.data(), std::to_chars(text.begin(), text.end(), static_cast<double>(value)).ptr};
+}
+
+/// Padded batches differ in size. In the pool's fine classes, few would get the buffer that the
+/// last one has left in the cache. The margin is for the pool's own use.
+int64_t RoomForPadded(int64_t bytes) {
+  constexpr int64_t kMargin = 256;
+  constexpr int64_t kMostCached = int64_t{4} << 20;
+  if (bytes > kMostCached) return bytes;
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(bytes + kMargin))) - kMargin;
 }
 
 struct EntryRange {
@@ -169,7 +179,8 @@ class PaddedOutput {
 
   Status Allocate() {
     ARROW_RETURN_NOT_OK(ChooseFiller());
-    ARROW_ASSIGN_OR_RAISE(array_.buffer, NewBuffer(bytes_));
+    ARROW_ASSIGN_OR_RAISE(array_.buffer,
+                          NewBuffer(uneven_axes_ > 0 ? RoomForPadded(bytes_) : bytes_));
     array_.data = out_ = array_.buffer->mutable_data();
     copy_ = CopyRunFor(source_, type());
     if (padding_.is_mask) one_ = *Filler::Of(1, type());

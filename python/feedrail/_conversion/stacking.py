@@ -35,8 +35,10 @@ def without_mask(name: str, array: Array) -> Array:
 
 
 def with_a_type(name: str, column: pa.Array, padding: Padding) -> pa.Array:
-    """Lists that are all empty so far take the type of their cast or their padding."""
+    """Lists that are all empty or null so far take the type of their cast or their padding."""
     kind = value_type(column.type)
+    if pa.types.is_null(column.type) and padding.is_named and padding.value is not None:
+        column = pa.nulls(len(column), pa.list_(kind))
     if not pa.types.is_null(kind) or kind == column.type or is_ragged_tensor(column.type):
         return column
     if column.type == pa.list_(kind):
@@ -105,8 +107,15 @@ def stack_rows(
         row if row is None else np.asarray(row, dtype, order="C") if row.ndim == rank else empty
         for row in arrays
     ]
-    stacked: Array = _core.pad_rows(name, alike, pa.from_numpy_dtype(dtype), rank, padding)
-    return stacked
+    return _pad_rows(name, alike, dtype, rank, padding)
+
+
+def _pad_rows(
+    name: object, rows: list[Any], dtype: np.dtype[Any], rank: int, padding: Padding
+) -> Array:
+    """`name` may be any key of a `collate_fn`'s dict."""
+    padded: Array = _core.pad_rows(str(name), rows, pa.from_numpy_dtype(dtype), rank, padding)
+    return padded
 
 
 def _with_offsets(
@@ -134,9 +143,9 @@ def fit_array(name: str, array: Array, padding: Padding) -> Array:
             return array.astype(dtype, copy=False)
         padding = dataclasses.replace(padding, to=0, multiple=1)
     rows = list(np.ascontiguousarray(array)) if array.ndim > 1 else []
-    rank = max(array.ndim - 1, 0)
-    fitted: Array = _core.pad_rows(name, rows, pa.from_numpy_dtype(array.dtype), rank, padding)
-    return fitted if rows else fitted.reshape(0, *array.shape[1:])
+    blank = [] if rows or array.ndim < 2 else [np.zeros(array.shape[1:], array.dtype)]
+    fitted = _pad_rows(name, rows or blank, array.dtype, max(array.ndim - 1, 0), padding)
+    return fitted[: len(array)]
 
 
 def holds_no_numbers(name: str, kind: pa.DataType, paddings: Paddings) -> SchemaError:

@@ -126,7 +126,12 @@ class Converter:
         if not isinstance(column, pa.RecordBatch):
             return self._convert(name, column)
         field, padding = column.schema.field(0), self.paddings.of(name)
-        if padding.is_mask or (padding.mask and not is_number(value_type(field.type))):
+        if padding.mask and pa.types.is_struct(value_type(field.type)):
+            raise SchemaError(
+                f"mask_columns names the column '{name}', which holds dicts or tuples. Make the "
+                "member to mask a column of its own."
+            )
+        if padding.is_mask:
             return self._convert(name, column.column(0))
         return self._from_marked(name, field, column.column(0))
 

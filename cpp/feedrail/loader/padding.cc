@@ -249,7 +249,7 @@ class PaddedOutput {
                                            : "rows of different lengths (" +
                                                  std::to_string(axes_[axis].shortest) + " to " +
                                                  std::to_string(axes_[axis].longest) + ")";
-      return SchemaError("column '", name_, "' has ", what, ", which make no array. Pass ",
+      return SchemaError("column '", name_, "' has ", what, ", which make no tensor. Pass ",
                          "pad_value= to pad them, ragged='offsets' or a collate_fn.");
     }
     const std::optional<Filler> filler = Filler::Of(*padding_.value, type());
@@ -264,7 +264,7 @@ class PaddedOutput {
 
   Status NullsError() const {
     const bool is_float = arrow::is_floating(source_);
-    return SchemaError("column '", name_, "' has nulls, which an array of ",
+    return SchemaError("column '", name_, "' has nulls, which a tensor of ",
                        NumpyNameOf(is_float ? type() : source_), " cannot hold. Use fill_null({'",
                        name_, "': value})",
                        is_float ? "." : ", or cast it to a float type to get NaN.");
@@ -507,7 +507,7 @@ Result<NdArray> PadArrays(const std::string& name, std::span<const std::optional
   for (const std::optional<ArrayRow>& row : rows) {
     if (row ? row->shape.size() != rank : rank == 0) {
       return SchemaError("column '", name, "' has rows with different numbers of axes, which make ",
-                         "no array. Give them equally many, or pass a collate_fn.");
+                         "no tensor. Give them equally many, or pass a collate_fn.");
     }
     if (!row) out.NoteNull(0, true);
     for (size_t axis = 0; row && axis < rank; ++axis) out.NoteLength(axis, row->shape[axis]);

@@ -27,7 +27,7 @@ def without_mask(name: str, array: Array) -> Array:
     if np.ma.is_masked(array):
         dtype = getattr(array, "integer_type", None) or array.dtype
         raise SchemaError(
-            f"column '{name}' has nulls, which an array of {dtype} cannot hold. "
+            f"column '{name}' has nulls, which a tensor of {dtype} cannot hold. "
             f"Use fill_null({{'{name}': value}}), or cast it to a float type to get NaN."
         )
     exact = as_integers(array)
@@ -97,7 +97,7 @@ def stack_rows(
     if len(ranks) > 1 and filled[0].size:
         raise SchemaError(
             f"column '{name}' has rows with {min(ranks)} and with {max(ranks)} axes, "
-            "which make no array. Give them equally many, or pass a collate_fn."
+            "which make no tensor. Give them equally many, or pass a collate_fn."
         )
     rank, dtype = max(ranks), np.result_type(*{array.dtype for array in filled})
     if padding.as_offsets and rank:

@@ -243,7 +243,12 @@ bool RunText(std::string_view input) {
   constexpr int kEscapes = 32;
   constexpr int kNoHeader = 64;
   Trial trial(input);
-  if (trial.has(kJson)) return trial.Read(OpenJson(AsFile(input), {}, trial.context()));
+  if (trial.has(kJson)) {
+    constexpr int kRawKeys = 32;
+    JsonOptions options;
+    if (trial.has(kRawKeys)) options.raw_columns = {"a", "c"};
+    return trial.Read(OpenJson(AsFile(input), options, trial.context()));
+  }
   CsvOptions options;
   if (trial.has(kEscapes)) options.escape = '\\';
   if (trial.has(kNoHeader)) options.header = false;

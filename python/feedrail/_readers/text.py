@@ -7,7 +7,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from .. import _core
-from .._arguments import explains_ray_arguments
+from .._arguments import column_names, explains_ray_arguments
 from .._dataset import Dataset
 from .._errors import UsageError
 from .._storage import Paths
@@ -128,6 +128,7 @@ def read_json(
     *,
     schema: pa.Schema | None = None,
     column_types: Mapping[str, pa.DataType] | None = None,
+    raw_columns: str | Sequence[str] | None = None,
     infer: Literal["sample", "all"] = "sample",
     encoding: str | None = None,
     splittable: bool = False,
@@ -142,8 +143,13 @@ def read_json(
     """Reads a row for each object in JSON Lines or in a top-level array, compressed or not.
 
     A key that an object lacks is null. A key whose values are of several kinds becomes text.
-    See `read_csv` for the arguments.
+    See `read_csv` for the other arguments.
+
+    Args:
+        raw_columns: Keys to read as strings that hold each value's JSON exactly as it is written.
+            A JSON null is the text "null", and a missing key is null.
     """
+    raw_columns = [] if raw_columns is None else column_names("raw_columns", raw_columns)
     encoding, column_types = iconv_name(encoding), _schema_of(column_types)
     return read_files(read_json, locals())
 

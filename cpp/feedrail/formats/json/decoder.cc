@@ -134,8 +134,8 @@ Status CheckDecodable(const text::Column& column) {
 }
 
 Result<std::vector<ArrayPtr>> DecodeAny(const text::Projection& projection, Ceiling nesting,
-                                        text::Chunk& chunk) {
-  Shredder shredder(projection, nesting);
+                                        text::Chunk& chunk, const RawKeys& raw) {
+  Shredder shredder(projection, nesting, raw);
   std::vector<arrow::ArrayVector> parts(projection.columns.size());
   const size_t piece_bytes = std::max(kShreddedBytes, kShreddedBytesPerColumn * parts.size());
   std::vector<text::Chunk::Row> kept;

@@ -25,6 +25,10 @@ ScalarFit::ScalarFit(const arrow::DataType& type, bool inferred, bool in_object)
   }
 }
 
+std::string AboutRawColumns(const text::Column& column) {
+  return " raw_columns=[" + text::Shown(column.field->name()) + "] reads it as JSON text.";
+}
+
 Status Misfit(const text::Column& column, const std::string& path, std::string_view value,
               const arrow::DataType& type) {
   const std::string& name = column.field->name();
@@ -41,7 +45,7 @@ Status Misfit(const text::Column& column, const std::string& path, std::string_v
   return SchemaError("column ", text::Shown(path), " holds ", text::Shown(value),
                      ", but the sampled rows made it ", made, ". Pass column_types={",
                      text::Shown(name), is_fraction ? ": pa.float64()" : ": pa.json_()",
-                     "}, or infer=\"all\" to look at every row first.");
+                     "}, or infer=\"all\" to look at every row first.", AboutRawColumns(column));
 }
 
 }  // namespace feedrail::internal::json

@@ -30,6 +30,9 @@ class ScalarFit {
   bool takes_exact_integers_ = false;
 };
 
+/// A sentence to end an error with, for a column whose values vary.
+std::string AboutRawColumns(const text::Column& column);
+
 /// The error for a value at `path` in a column that does not fit `type`, with the option to set.
 Status Misfit(const text::Column& column, const std::string& path, std::string_view value,
               const arrow::DataType& type);

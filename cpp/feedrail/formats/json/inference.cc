@@ -19,10 +19,13 @@ namespace {
 class PathTypes {
  public:
   /// An object with more keys than `most_members` uses them as data.
-  explicit PathTypes(size_t most_members) : most_members_(most_members) {}
+  /// `raw` is for the rows themselves, and must outlive them.
+  explicit PathTypes(size_t most_members, const RawKeys* raw = nullptr)
+      : most_members_(most_members), raw_(raw) {}
 
   /// Notes the scanner's next value; false if it is malformed. New keys at any depth take `room`.
   bool Observe(Scanner& scanner, int64_t& room) {
+    if (is_raw_) return scanner.Skip();
     if (*scanner.position() == '{') return ObserveObject(scanner, room);
     if (*scanner.position() == '[') {
       kinds_ |= kList;
@@ -122,7 +125,10 @@ class PathTypes {
     const bool is_data = (keys_ > 0 && members_.size() > most_members_) || (in_list_ && keys_vary_);
     if (is_data || --room < 0) return nullptr;
     positions_.emplace(key, members_.size());
-    return members_.emplace_back(key, Child(keys_ + 1, in_list_)).second.get();
+    PathTypes& member = *members_.emplace_back(key, Child(keys_ + 1, in_list_)).second;
+    member.is_raw_ = raw_ != nullptr && raw_->contains(key);
+    if (member.is_raw_) member.kinds_ = kText;
+    return &member;
   }
 
   PathTypes& Item() { return *(item_ != nullptr ? item_ : item_ = Child(keys_, true)); }
@@ -168,6 +174,8 @@ class PathTypes {
   }
 
   size_t most_members_;
+  const RawKeys* raw_;
+  bool is_raw_ = false;
   int keys_ = 0;  ///< How many keys lead here: none for the rows, one for a column and its items.
   bool in_list_ = false;
   uint16_t kinds_ = 0;
@@ -177,10 +185,19 @@ class PathTypes {
   std::unique_ptr<PathTypes> item_;
 };
 
+std::string ListedKeys(const arrow::FieldVector& keys) {
+  return Listed(
+      keys, [](const FieldPtr& key) { return text::Shown(key->name()); }, 30, " and more");
+}
+
 class JsonInference final : public text::TypeInference {
  public:
-  JsonInference(bool infer, const Limits& limits, size_t most_members)
-      : infer_(infer), limits_(limits), room_(limits.columns.most), root_(most_members) {}
+  JsonInference(bool infer, const Limits& limits, size_t most_members, RawKeys raw)
+      : infer_(infer),
+        limits_(limits),
+        room_(limits.columns.most),
+        raw_(std::move(raw)),
+        root_(most_members, &raw_) {}
 
   Status Observe(const text::Layout& /*layout*/, text::Chunk& chunk) override {
     Scanner scanner(limits_.nesting.most);
@@ -205,8 +222,17 @@ class JsonInference final : public text::TypeInference {
                          " Or pass a schema= of the keys to read.");
     }
     std::vector<text::Column> columns;
-    for (auto& field : root_.Fields(complete)) {
-      columns.push_back({std::move(field), {.inferred = true}});
+    RawKeys unseen = raw_;
+    const arrow::FieldVector sampled = root_.Fields(complete);
+    for (const FieldPtr& field : sampled) {
+      columns.push_back({field, {.inferred = unseen.erase(field->name()) == 0}});
+    }
+    for (const std::string& key : unseen) {
+      if (complete && !sampled.empty()) {
+        return SchemaError("raw_columns names ", text::Shown(key), ", but the rows have the keys ",
+                           ListedKeys(sampled), ". For a key that no row has, pass a schema=.");
+      }
+      columns.push_back({arrow::field(key, arrow::utf8()), {}});
     }
     return columns;
   }
@@ -219,10 +245,8 @@ class JsonInference final : public text::TypeInference {
     const arrow::FieldVector sampled =
         infer_ && inferred == nullptr ? root_.Fields(false) : arrow::FieldVector();
     if (!sampled.empty()) {
-      const auto show = [](const FieldPtr& key) { return text::Shown(key->name()); };
       return SchemaError("column_types names ", text::Shown(field->name()),
-                         ", but the sampled rows have the keys ",
-                         Listed(sampled, show, 30, " and more"),
+                         ", but the sampled rows have the keys ", ListedKeys(sampled),
                          ". For a key that is rare, pass infer=\"all\" or a schema=.");
     }
     text::Column column{std::move(field), {.has_na = true}};
@@ -234,14 +258,15 @@ class JsonInference final : public text::TypeInference {
   bool infer_;
   Limits limits_;
   int64_t room_;  ///< For further keys.
+  const RawKeys raw_;
   PathTypes root_;
 };
 
 }  // namespace
 
 std::unique_ptr<text::TypeInference> NewInference(bool infer, const Limits& limits,
-                                                  size_t most_members) {
-  return std::make_unique<JsonInference>(infer, limits, most_members);
+                                                  size_t most_members, RawKeys raw) {
+  return std::make_unique<JsonInference>(infer, limits, most_members, std::move(raw));
 }
 
 }  // namespace feedrail::internal::json

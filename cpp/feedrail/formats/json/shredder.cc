@@ -81,7 +81,7 @@ void PathValues::Truncate(int64_t count) {
   for (PathValues& child : children) child.Truncate(shape == kList ? offsets.back() : count);
 }
 
-Shredder::Shredder(const text::Projection& projection, Ceiling nesting)
+Shredder::Shredder(const text::Projection& projection, Ceiling nesting, const RawKeys& raw)
     : nesting_(nesting),
       refuses_others_(projection.refuses_others()),
       rows_(arrow::field("", arrow::struct_(arrow::FieldVector())), nullptr, "", false),
@@ -89,6 +89,7 @@ Shredder::Shredder(const text::Projection& projection, Ceiling nesting)
   rows_.children.reserve(projection.columns.size());
   for (const text::Column& column : projection.columns) {
     rows_.AddMember({column.field, &column, column.field->name(), false});
+    if (raw.contains(column.field->name())) rows_.children.back().shape = PathValues::kRaw;
   }
 }
 
@@ -109,6 +110,11 @@ Status Shredder::Add(std::string_view row) {
 
 bool Shredder::TakeValue(PathValues& place) {
   const char* const start = scanner_.position();
+  if (place.shape == PathValues::kRaw) {
+    if (!scanner_.Skip()) return false;
+    place.cells.emplace_back(start, scanner_.position());
+    return true;
+  }
   if (*start == '{' && place.shape == PathValues::kObject) return TakeObject(place);
   if (place.shape == PathValues::kList &&
       (*start == '[' || (*start == '{' && place.type->id() == Type::MAP))) {
@@ -177,7 +183,8 @@ bool Shredder::TakeOther(PathValues& place, std::string_view key) {
       "the key ", Shown((is_row ? "" : place.path + ".").append(key)),
       " is in none of the sampled rows. Pass infer=\"all\" to look at every row first, or ",
       is_row ? "a schema= to read."
-             : "column_types={" + Shown(place.column->field->name()) + ": pa.json_()}."));
+             : "column_types={" + Shown(place.column->field->name()) + ": pa.json_()}." +
+                   AboutRawColumns(*place.column)));
 }
 
 bool Shredder::TakeList(PathValues& place) {

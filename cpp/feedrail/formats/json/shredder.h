@@ -10,6 +10,7 @@
 
 #include "feedrail/core/limits.h"
 #include "feedrail/formats/json/fit.h"
+#include "feedrail/formats/json/raw_keys.h"
 #include "feedrail/formats/json/scanner.h"
 #include "feedrail/formats/text/format.h"
 
@@ -17,7 +18,7 @@ namespace feedrail::internal::json {
 
 /// The values at one place in some rows: a column, a member of its objects or its lists' items.
 struct PathValues {
-  enum Shape : uint8_t { kScalar, kJson, kObject, kList };
+  enum Shape : uint8_t { kScalar, kRaw, kJson, kObject, kList };
 
   /// `column` is null for the rows themselves.
   PathValues(FieldPtr field, const text::Column* column, std::string path, bool in_object);
@@ -47,7 +48,7 @@ struct PathValues {
 class Shredder {
  public:
   /// `projection` must outlive it.
-  Shredder(const text::Projection& projection, Ceiling nesting);
+  Shredder(const text::Projection& projection, Ceiling nesting, const RawKeys& raw);
 
   /// Forgets the rows so far. Those until the next call have at most so many bytes.
   void Reset(size_t bytes);

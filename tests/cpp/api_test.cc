@@ -205,6 +205,24 @@ TEST_CASE("api: a state from after any batch resumes with the very next") {
   CHECK(whole.LoadStates({}).IsInvalid());
 }
 
+TEST_CASE("api: a named mix follows its schedule, and other weights if they are allowed") {
+  const auto mix = [](const std::vector<MixPhase>& schedule) {
+    return MixNamed({{"few", Range(3)}, {"many", Range(6)}}, schedule);
+  };
+  const std::map<std::string, double> few = {{"few", 1}, {"many", 0}};
+  const std::map<std::string, double> many = {{"few", 0}, {"many", 1}};
+  CHECK(ColumnValues(mix({{0, many}, {4, few}})) == Numbers{0, 1, 2, 3, 0, 1, 2});
+  CHECK(Says(mix({{0, {{"few", 1}}}}).status(), "'many' has no weight"));
+
+  Loader first = Must(mix({{0, few}}).IterBatches({.batch_size = 2}));
+  Must(first.Next());
+  const std::string state = Must(first.SaveState());
+  Loader second = Must(mix({{0, many}, {4, few}}).IterBatches());
+  CHECK(Says(second.LoadState(state), "allow"));
+  Must(second.LoadState(state, {.allow_weights = true}));
+  CHECK(Epoch(second) == Numbers{0, 1, 2});
+}
+
 TEST_CASE("api: the states of all ranks resume at another world size") {
   const ShardOptions keep{.remainder = Remainder::kKeep};
   std::vector<std::string> states;

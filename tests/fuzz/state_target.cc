@@ -38,7 +38,8 @@ Plan Unsharded(int number) {
       return *Plan::Make(kUnionStep, UnionOptions(),
                          {*rows.Then(kLimitStep, LimitOptions{15}), shuffled});
     case 3:
-      return *Plan::Make(kMixStep, MixOptions{{1, 2}},
+      return *Plan::Make(kMixStep,
+                         MixOptions{.weights = {1, 2}, .later = {{14, {0, 1}}, {20, {3, 1}}}},
                          {shuffled, *Range(9).Then(kRepeatStep, RepeatOptions{3})});
     case 4:
       return *rows.Then(kRepeatStep, RepeatOptions{2})

@@ -160,4 +160,15 @@ class Dataset {
 [[nodiscard]] Dataset Mix(const std::vector<Dataset>& datasets, std::vector<double> weights,
                           std::optional<uint64_t> seed = {});
 
+/// The weights of a mix, by name, once it has given so many rows over all ranks.
+struct MixPhase {
+  int64_t rows_so_far = 0;
+  std::map<std::string, double> weights;
+};
+
+/// Mix for named datasets, which the statistics tell apart. The first phase is that of row 0.
+[[nodiscard]] Dataset MixNamed(const std::vector<std::pair<std::string, Dataset>>& datasets,
+                               const std::vector<MixPhase>& schedule,
+                               std::optional<uint64_t> seed = {});
+
 }  // namespace feedrail

@@ -14,6 +14,11 @@
 
 namespace feedrail {
 
+struct ResumeOptions {
+  /// The weights of a Mix may differ from the state's. Each dataset goes on where it was.
+  bool allow_weights = false;
+};
+
 /// A dataset's batches, epoch after epoch. Each pass over them that starts is the next epoch:
 ///
 ///     for (const auto& next : loader) {
@@ -50,10 +55,11 @@ class Loader {
 
   /// Ends the pass in progress, and has the next one go on from a state. Fails for a state of
   /// another plan or other files, a damaged one, or one from a newer version.
-  arrow::Status LoadState(const std::string& state);
+  arrow::Status LoadState(const std::string& state, const ResumeOptions& options = {});
 
   /// The same from the states of all ranks, which unequal shards need at another world size.
-  arrow::Status LoadStates(const std::vector<std::string>& states);
+  arrow::Status LoadStates(const std::vector<std::string>& states,
+                           const ResumeOptions& options = {});
 
   /// Ends the pass in progress, waits for the calls of functions that are under way, and frees
   /// what was fetched ahead. Another pass may still be started.

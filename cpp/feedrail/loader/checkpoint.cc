@@ -6,10 +6,12 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <ranges>
+#include <span>
 #include <utility>
 
 #include "feedrail/core/ordering.h"
 #include "feedrail/core/random.h"
+#include "feedrail/loader/other_weights.h"
 #include "feedrail/storage/content_stamp.h"
 
 namespace feedrail::internal {
@@ -97,8 +99,10 @@ class StoredCursors {
       entry.depth = std::max(entry.depth, child.depth + 1);
       ARROW_RETURN_NOT_OK(CheckSize(entry.bytes += child.bytes));
     }
-    // A source that makes up skips has the most levels of any operator. Sharding adds two.
-    if (entry.depth > 4 * std::ssize(plan_.operators) + 3) return Misfit();
+    // A source that makes up skips has the most levels of any operator, and other weights add
+    // one to those. Sharding adds two.
+    const int64_t levels = plan_.weighting() > 0 ? 5 : 4;
+    if (entry.depth > levels * std::ssize(plan_.operators) + 3) return Misfit();
     entry.cursor = std::make_shared<const Cursor>(std::move(cursor));
     entries_.push_back(std::move(entry));
     return {};
@@ -164,9 +168,19 @@ Result<const OrderingPolicy*> StoredOrdering(const Json& state, const OrderingPo
 Status CheckFingerprints(const Json& state, const Executable& plan) {
   if (state.at("plan") !=
       Hex(state.at("version") == 1 ? plan.released_fingerprint : plan.state_fingerprint)) {
+    const std::string_view about_weights =
+        plan.mixes.empty() ? ""
+        : state.contains("weights")
+            ? " allow=['weights'] permits other weights alone. A mix of unnamed datasets leaves "
+              "out "
+              "those of weight 0, so name them to set a weight to 0, and from the start to raise "
+              "one."
+            : " For allow=['weights'], the state must hold the weights of its mixes: resume with "
+              "the same ones, and save it again.";
     return Status::Invalid(
         "the loader state is from another plan: the operators, their arguments or a seed differ. "
-        "Build the dataset as it was when the state was saved, or start the epoch afresh.");
+        "Build the dataset as it was when the state was saved, or start the epoch afresh.",
+        about_weights);
   }
   if (state.at("files") != Hex(plan.files_fingerprint)) {
     return Status::Invalid(
@@ -213,6 +227,7 @@ Result<Checkpoint> ParseState(const Json& state, const Executable& plan,
   }
   checkpoint.begun = true;
   checkpoint.ordering = plan.settings.ordering;
+  checkpoint.weighting = plan.weighting();
   ARROW_ASSIGN_OR_RAISE(checkpoint.cursor, cursors.Take(position.at("cursor")));
   checkpoint.rows = CountIn(position.at("rows"));
   if (!IsCount(checkpoint.rows)) return DamagedState("its row count is out of range");
@@ -223,11 +238,46 @@ Result<Checkpoint> ParseState(const Json& state, const Executable& plan,
     ARROW_ASSIGN_OR_RAISE(history.origin.emplace_back(), cursors.Take(number));
   }
   for (const Json& phase : position.at("legs")) {
-    history.phases.push_back({CountIn(phase.at(0)), CountIn(phase.at(1))});
+    history.phases.push_back(
+        {CountIn(phase.at(0)), CountIn(phase.at(1)), phase.size() > 2 ? CountIn(phase.at(2)) : 0});
     if (history.phases.back().world < 1) return DamagedState("a world size is out of range");
     ARROW_RETURN_NOT_OK(cursors.AddRanks(history.phases.back().world));
   }
   return checkpoint;
+}
+
+/// Empty if the state has none.
+std::vector<MixHistory> StoredWeights(const Json& state) {
+  std::vector<MixHistory> mixes;
+  for (const Json& schedules : state.value("weights", Json::array())) {
+    MixHistory& history = mixes.emplace_back();
+    for (const Json& text : schedules) {
+      history.push_back(ParseSchedule(text.get_ref<const std::string&>()));
+    }
+    if (history.size() != mixes[0].size()) throw std::invalid_argument("the histories differ");
+  }
+  return mixes;
+}
+
+Result<Checkpoint> DecodeState(const std::string& state, const PlanUnder& plan_under,
+                               OtherWeights& weights, const Cancellation& cancellation) {
+  ARROW_ASSIGN_OR_RAISE(const auto fresh, plan_under(nullptr));
+  const Limits& limits = fresh->settings.limits;
+  ARROW_RETURN_NOT_OK(
+      CheckStateLimit(limits.metadata_bytes, std::ssize(state), "the loader state"));
+  ARROW_RETURN_NOT_OK(CheckStateLimit(limits.nesting, JsonDepth(state), "the loader state"));
+  try {
+    const Json json = Json::parse(state);
+    ARROW_ASSIGN_OR_RAISE(const OrderingPolicy* ordering,
+                          StoredOrdering(json, *fresh->settings.ordering));
+    ARROW_ASSIGN_OR_RAISE(const auto plan, plan_under(ordering));
+    ARROW_ASSIGN_OR_RAISE(const auto saved, weights.AsSaved(StoredWeights(json), plan));
+    ARROW_ASSIGN_OR_RAISE(Checkpoint checkpoint, ParseState(json, *saved, cancellation));
+    ARROW_ASSIGN_OR_RAISE(checkpoint.plan, weights.ToFinish(checkpoint, saved, plan));
+    return checkpoint;
+  } catch (const std::exception&) {
+    return DamagedState("a field is missing or of the wrong kind");
+  }
 }
 
 }  // namespace
@@ -242,8 +292,10 @@ std::string EncodeState(const Checkpoint& checkpoint, const Executable& plan,
       position["origin"] = position["legs"] = Json::array();
       for (const CursorPtr& cursor : checkpoint.history->origin)
         position["origin"].push_back(table.Add(cursor));
-      for (const auto& [world, rows] : checkpoint.history->phases)
-        position["legs"].push_back({world, rows});
+      for (const auto& [world, rows, weighting] : checkpoint.history->phases) {
+        position["legs"].push_back(weighting > 0 ? Json{world, rows, weighting}
+                                                 : Json{world, rows});
+      }
     }
     position["cursors"] = table.entries();
   }
@@ -261,26 +313,29 @@ std::string EncodeState(const Checkpoint& checkpoint, const Executable& plan,
     state["content"].push_back(
         {Hex(stamp.versions), Hex(stamp.sampled_versions), Hex(stamp.sample)});
   }
+  for (const MixHistory& history : plan.mixes) {
+    Json& schedules = state["weights"].emplace_back();
+    // Another epoch knows nothing of the weights that the last one began with.
+    for (const MixSchedule& schedule :
+         std::span(history).last(checkpoint.begun ? history.size() : 1)) {
+      schedules.push_back(ScheduleText(schedule));
+    }
+  }
   state["checksum"] = Checksum(state);
   return state.dump();
 }
 
-Result<Checkpoint> DecodeState(const std::string& state, const PlanUnder& plan_under,
-                               const Cancellation& cancellation) {
-  ARROW_ASSIGN_OR_RAISE(const auto fresh, plan_under(nullptr));
-  const Limits& limits = fresh->settings.limits;
-  ARROW_RETURN_NOT_OK(
-      CheckStateLimit(limits.metadata_bytes, std::ssize(state), "the loader state"));
-  ARROW_RETURN_NOT_OK(CheckStateLimit(limits.nesting, JsonDepth(state), "the loader state"));
-  try {
-    const Json json = Json::parse(state);
-    ARROW_ASSIGN_OR_RAISE(const OrderingPolicy* ordering,
-                          StoredOrdering(json, *fresh->settings.ordering));
-    ARROW_ASSIGN_OR_RAISE(const auto plan, plan_under(ordering));
-    return ParseState(json, *plan, cancellation);
-  } catch (const std::exception&) {
-    return DamagedState("a field is missing or of the wrong kind");
+Result<std::vector<Checkpoint>> DecodeStates(const std::vector<std::string>& states,
+                                             const Plan& plan, const PlanUnder& plan_under,
+                                             bool allows_weights,
+                                             const Cancellation& cancellation) {
+  OtherWeights weights(plan, allows_weights, cancellation);
+  std::vector<Checkpoint> decoded;
+  for (const std::string& state : states) {
+    ARROW_ASSIGN_OR_RAISE(decoded.emplace_back(),
+                          DecodeState(state, plan_under, weights, cancellation));
   }
+  return decoded;
 }
 
 }  // namespace feedrail::internal

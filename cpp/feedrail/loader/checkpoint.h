@@ -11,11 +11,13 @@
 namespace feedrail::internal {
 
 /// How the ranks of a plan in equal_counts came to where they are, so that any one of them can work
-/// out the cursors of all. An epoch is a series of phases, one for each world size that it ran at.
+/// out the cursors of all. An epoch is a series of phases, one for each world size and weighting
+/// that it ran at. A phase shares the rows out anew if its world size is new.
 struct History {
   struct Phase {
     int64_t world = 1;
     int64_t rows = 0;  ///< That each rank delivered.
+    int64_t weighting = 0;
 
     bool operator==(const Phase&) const = default;
   };
@@ -34,6 +36,9 @@ struct Checkpoint {
   std::optional<History> history;
   /// Of a stored state. Null if its epoch has not begun, and so gets the current ordering.
   const OrderingPolicy* ordering = nullptr;
+  int64_t weighting = 0;  ///< Of a stored state.
+  /// What a stored state's epoch is to be finished with, if it has begun.
+  std::shared_ptr<const Executable> plan;
 };
 
 /// A loader state, as JSON. See docs/resuming.md for the format.
@@ -44,7 +49,9 @@ std::string EncodeState(const Checkpoint& checkpoint, const Executable& plan,
 using PlanUnder = std::function<Result<std::shared_ptr<const Executable>>(const OrderingPolicy*)>;
 
 /// Refuses a state that is damaged, newer than this version, or of another plan or other files.
-Result<Checkpoint> DecodeState(const std::string& state, const PlanUnder& plan_under,
-                               const Cancellation& cancellation);
+/// With `allows_weights`, the weights of its mixes may differ from those of `plan`.
+Result<std::vector<Checkpoint>> DecodeStates(const std::vector<std::string>& states,
+                                             const Plan& plan, const PlanUnder& plan_under,
+                                             bool allows_weights, const Cancellation& cancellation);
 
 }  // namespace feedrail::internal

@@ -33,16 +33,37 @@ class Reckoner {
     context_.dry_run = !context_.ordering().draws_pieces;
   }
 
-  /// Where the assigner's ranks stand once each has delivered `rows` rows of its share of
-  /// `cursors`.
-  Result<Cursors> After(const Cursors& cursors, ShardAssigner assigner, int64_t rows) const {
-    ARROW_ASSIGN_OR_RAISE(Cursors shares, plan_.root->Reshard(cursors, assigner, context_));
+  /// Where a phase leaves the `assigner`'s ranks, if it follows those of the `history`.
+  Result<Cursors> After(const History& history, ShardAssigner assigner,
+                        const History::Phase& last) const {
+    Cursors cursors = history.origin;
+    int64_t world = 0;
+    for (const History::Phase& phase : history.phases) {
+      ARROW_ASSIGN_OR_RAISE(cursors, Pass(cursors, std::exchange(world, phase.world),
+                                          ShardAssigner::ForAll(phase.world), phase));
+    }
+    return Pass(cursors, world, assigner, last);
+  }
+
+ private:
+  /// `cursors` are those of the phase before, which had `world` ranks.
+  Result<Cursors> Pass(const Cursors& cursors, int64_t world, ShardAssigner assigner,
+                       const History::Phase& phase) const {
+    StreamContext context = context_;
+    context.weighting = phase.weighting;
+    Cursors shares;
+    if (world == phase.world) {
+      shares.assign(cursors.begin() + assigner.rank,
+                    cursors.begin() + assigner.rank + assigner.wanted);
+    } else {
+      ARROW_ASSIGN_OR_RAISE(shares, plan_.root->Reshard(cursors, assigner, context));
+    }
     for (CursorPtr& share : shares) {
-      ARROW_RETURN_NOT_OK(context_.cancellation->Check());
-      ARROW_ASSIGN_OR_RAISE(const Advanced moved, context_.dry_run
-                                                      ? RunPast(*plan_.root, share, rows, context_)
-                                                      : plan_.root->Advance(share, rows, context_));
-      if (moved.rows < rows) {
+      ARROW_RETURN_NOT_OK(context.cancellation->Check());
+      ARROW_ASSIGN_OR_RAISE(const Advanced moved,
+                            context.dry_run ? RunPast(*plan_.root, share, phase.rows, context)
+                                            : plan_.root->Advance(share, phase.rows, context));
+      if (moved.rows < phase.rows) {
         return Status::Invalid("the loader state is past the end of the dataset.");
       }
       share = moved.cursor;
@@ -50,16 +71,6 @@ class Reckoner {
     return shares;
   }
 
-  /// What all the ranks had left after the last of the history's phases.
-  Result<Cursors> Replay(const History& history) const {
-    Cursors cursors = history.origin;
-    for (const auto& [world, rows] : history.phases) {
-      ARROW_ASSIGN_OR_RAISE(cursors, After(cursors, ShardAssigner::ForAll(world), rows));
-    }
-    return cursors;
-  }
-
- private:
   const Executable& plan_;
   StreamContext context_;
 };
@@ -81,15 +92,16 @@ Result<Cursors> Unfinished(std::vector<Checkpoint> states, int64_t epoch, const 
 bool InStep(const std::vector<Checkpoint>& states) {
   return std::ranges::all_of(states, [&](const Checkpoint& state) {
     return state.history && state.rows == states[0].rows &&
+           state.weighting == states[0].weighting &&
            state.history->phases == states[0].history->phases;
   });
 }
 
 }  // namespace
 
-const OrderingPolicy* OrderingOf(const std::vector<Checkpoint>& states) {
+std::shared_ptr<const Executable> PlanOf(const std::vector<Checkpoint>& states) {
   const auto begun = std::ranges::find(states, true, &Checkpoint::begun);
-  return begun != states.end() ? begun->ordering : nullptr;
+  return begun != states.end() ? begun->plan : nullptr;
 }
 
 Result<int64_t> EpochOf(const std::vector<Checkpoint>& states) {
@@ -100,8 +112,11 @@ Result<int64_t> EpochOf(const std::vector<Checkpoint>& states) {
     if (state.rank.world != states[0].rank.world || !ranks.insert(state.rank.rank).second) {
       return Status::Invalid("the loader states are not those of one job: pass one for each rank.");
     }
-    if (state.begun && state.ordering != OrderingOf(states)) {
+    if (state.begun && state.ordering != PlanOf(states)->settings.ordering) {
       return Status::Invalid("the loader states were saved by different versions of Feedrail.");
+    }
+    if (state.begun && state.plan->mixes != PlanOf(states)->mixes) {
+      return Status::Invalid("the loader states are not those of one job: their weights differ.");
     }
     if (state.epoch != epoch && (state.begun || state.epoch != epoch + 1)) {
       return Status::Invalid("the loader states are from epochs ", epoch, " and ", state.epoch,
@@ -131,7 +146,11 @@ Result<Checkpoint> Resume(const std::vector<Checkpoint>& states, Rank rank, cons
                           const StreamContext& context) {
   ARROW_RETURN_NOT_OK(CheckResumable(states, rank));
   ARROW_ASSIGN_OR_RAISE(const int64_t epoch, EpochOf(states));
-  if (const Checkpoint* own = Own(states, rank)) {
+  const Checkpoint* own = Own(states, rank);
+  // Other ranks will work out this one's place by counts, which may end a chunk elsewhere than the
+  // run did. That matters once the weights change at a chunk's end.
+  const bool is_reckoned = own != nullptr && own->history && own->weighting != plan.weighting();
+  if (own != nullptr && !is_reckoned) {
     if (own->epoch == epoch) return *own;
     // It had finished the epoch that others are still in, and must not get ahead of them.
     Checkpoint idle{.epoch = epoch, .rank = rank, .begun = true};
@@ -141,16 +160,20 @@ Result<Checkpoint> Resume(const std::vector<Checkpoint>& states, Rank rank, cons
   }
   if (!AnyBegun(states)) return Checkpoint{epoch, rank};
 
-  const Checkpoint& first = states[0];
+  const Checkpoint& first = is_reckoned ? *own : states[0];
+  const History::Phase last{first.rank.world, first.rows, first.weighting};
   Checkpoint resumed{.epoch = epoch, .rank = rank, .begun = true};
   const Reckoner reckoner(plan, context);
   if (first.rank.world == rank.world) {
-    resumed.rows = first.rows;
+    ARROW_ASSIGN_OR_RAISE(const Cursors shares,
+                          reckoner.After(*first.history, {rank.rank, rank.world}, last));
+    resumed.cursor = shares[0];
     resumed.history = first.history;
-    ARROW_ASSIGN_OR_RAISE(const Cursors shares, reckoner.Replay(*first.history));
-    ARROW_ASSIGN_OR_RAISE(const Cursors own,
-                          reckoner.After(shares, {rank.rank, rank.world}, first.rows));
-    resumed.cursor = own[0];
+    if (last.weighting == plan.weighting()) {
+      resumed.rows = last.rows;
+    } else {
+      resumed.history->phases.push_back(last);
+    }
     return resumed;
   }
 
@@ -158,8 +181,9 @@ Result<Checkpoint> Resume(const std::vector<Checkpoint>& states, Rank rank, cons
   Cursors cursors;
   if (InStep(states)) {
     history = *first.history;
-    history.phases.push_back({first.rank.world, first.rows});
-    ARROW_ASSIGN_OR_RAISE(cursors, reckoner.Replay(history));
+    ARROW_ASSIGN_OR_RAISE(cursors,
+                          reckoner.After(history, ShardAssigner::ForAll(last.world), last));
+    history.phases.push_back(last);
   } else {
     ARROW_ASSIGN_OR_RAISE(cursors, Unfinished(states, epoch, plan, context));
     history.origin = cursors;

@@ -10,8 +10,8 @@ namespace feedrail::internal {
 /// single moment of one job.
 Result<int64_t> EpochOf(const std::vector<Checkpoint>& states);
 
-/// The ordering under which that epoch has to be finished. Null if no rank has begun it.
-const OrderingPolicy* OrderingOf(const std::vector<Checkpoint>& states);
+/// What that epoch has to be finished with. Null if no rank has begun it.
+std::shared_ptr<const Executable> PlanOf(const std::vector<Checkpoint>& states);
 
 /// Fails, with the reason, if `rank` cannot resume from the states.
 Status CheckResumable(const std::vector<Checkpoint>& states, Rank rank);

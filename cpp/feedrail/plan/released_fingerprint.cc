@@ -76,7 +76,7 @@ std::string ReleasedText(const Bound& bound) {
     return call(ShortestText(x->test_share) + ", " + SeedText(x->seed) +
                 (x->is_test ? ", test" : ", train"));
   }
-  if (const auto* x = bound.as<MixOptions>()) {
+  if (const auto* x = bound.as<MixOptions>(); x != nullptr && x->later.empty()) {
     return call("[" + Join(x->weights, ShortestText) + "], " + SeedText(x->seed));
   }
   return bound.as<UnionOptions>() != nullptr ? "union" : "";

@@ -42,9 +42,24 @@ struct UnionOptions {
   bool flattens = false;
 };
 
-struct MixOptions {
+/// The weights of a mix once it has given so many rows, over all ranks.
+struct WeightsFrom {
+  int64_t rows_so_far = 0;
   std::vector<double> weights;
+
+  bool operator==(const WeightsFrom&) const = default;
+};
+
+/// By rising `rows_so_far`, from 0.
+using MixSchedule = std::vector<WeightsFrom>;
+
+struct MixOptions {
+  std::vector<double> weights;  ///< From the first row on.
   std::optional<uint64_t> seed;
+  std::vector<WeightsFrom> later;
+  /// If there are none, the step numbers the datasets, and leaves out those whose one weight is 0.
+  std::vector<std::string> names;
+  std::vector<MixSchedule> earlier;  ///< Set by WithMixWeights, for the rest of one epoch.
 };
 
 struct MaskOptions {

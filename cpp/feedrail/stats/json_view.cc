@@ -98,6 +98,24 @@ ReportJson DescribeAsJson(const IteratorReport& loop, const Model& model) {
           {"rows_repeated", loop.rows_repeated}};
 }
 
+ReportJson DescribeAsJson(const MixReport& mix) {
+  const auto share = [](int64_t part, int64_t whole) {
+    return whole > 0 ? static_cast<double>(part) / static_cast<double>(whole) : 0.0;
+  };
+  const auto if_tokens = [&](const ReportJson& figure) {
+    return mix.has_tokens ? figure : ReportJson();
+  };
+  const MixReport::Share all = mix.Total();
+  ReportJson datasets = ReportJson::object();
+  for (const auto& [name, rows, tokens] : mix.datasets) {
+    datasets[name] = {{"rows", rows},
+                      {"row_share", share(rows, all.rows)},
+                      {"tokens", if_tokens(tokens)},
+                      {"token_share", if_tokens(share(tokens, all.tokens))}};
+  }
+  return {{"operator", mix.op}, {"datasets", datasets}};
+}
+
 }  // namespace
 
 std::string ToJson(const Report& report) {
@@ -106,8 +124,11 @@ std::string ToJson(const Report& report) {
   for (const Contributor& part : model.parts) {
     if (part.op != nullptr) operators.push_back(DescribeAsJson(*part.op, part));
   }
+  ReportJson mixes = ReportJson::array();
+  for (const MixReport& mix : report.mixes) mixes.push_back(DescribeAsJson(mix));
   const Bottleneck bottleneck = FindBottleneck(report);
   const ReportJson json = {{"operators", operators},
+                           {"mixes", mixes},
                            {"iterator", DescribeAsJson(report.iterator, model)},
                            {"io",
                             {{"requests", report.io.requests},

@@ -160,6 +160,25 @@ struct MemoryReport {
   int64_t spilled = 0;
 };
 
+/// What the datasets of a mix have contributed.
+struct MixReport {
+  struct Share {
+    std::string name;
+    int64_t rows = 0;
+    int64_t tokens = 0;
+  };
+
+  int op = 0;
+  bool has_tokens = false;
+  std::vector<Share> datasets;
+
+  Share Total() const {
+    Share all;
+    for (const Share& each : datasets) all = {"", all.rows + each.rows, all.tokens + each.tokens};
+    return all;
+  }
+};
+
 struct Report {
   std::vector<OperatorReport> operators;  ///< In plan order.
   IteratorReport iterator;
@@ -170,6 +189,7 @@ struct Report {
   int threads = 0;        ///< The run's option.
   int cores = 0;          ///< What the machine offers this process.
   int cluster_cores = 0;  ///< 0 unless the run used a cluster.
+  std::vector<MixReport> mixes;
 };
 
 }  // namespace feedrail::internal

@@ -5,6 +5,7 @@
 #include "feedrail/core/machine.h"
 #include "feedrail/core/printable.h"
 #include "feedrail/stats/attribution.h"
+#include "feedrail/stats/mix_ledger.h"
 
 namespace feedrail::internal {
 namespace {
@@ -28,7 +29,8 @@ RunStats::RunStats(const std::vector<OperatorInfo>& operators, Nanos started, in
     : started_(started),
       cpu_at_start_(ProcessCpuTime()),
       first_work_(operators.size()),
-      last_delivery_(started) {
+      last_delivery_(started),
+      mixes_(std::make_shared<MixLedger>()) {
   for (const OperatorInfo& info : operators) {
     report_.operators.push_back({.info = info});
     operator_memory_.push_back(std::make_shared<Gauge>());
@@ -75,6 +77,12 @@ void RunStats::RecordStage(const Span& span) {
 void RunStats::RecordGil(const GilReport& look) {
   const std::scoped_lock lock(mutex_);
   if (!finished_) report_.gil.Merge(look);
+}
+
+void RunStats::RecordMix(const MixDrawn& drawn) {
+  const std::scoped_lock lock(mutex_);
+  mixes_->Add(drawn);
+  mixes_->CatchUp(report_.iterator.rows);
 }
 
 Nanos RunStats::Drain(IoCounts& meter) {
@@ -164,6 +172,8 @@ Report RunStats::Snapshot() const {
   std::unique_lock lock(mutex_);
   Report report = report_;
   IteratorReport& loop = report.iterator;
+  mixes_->CatchUp(loop.rows);
+  report.mixes = mixes_->reports();
   if (!finished_) {
     const Nanos waiting_since = waiting_since_;
     loop.user += std::max<Nanos>(0, (waiting_since != 0 ? waiting_since : Now()) - last_delivery_);

@@ -17,6 +17,9 @@
 
 namespace feedrail::internal {
 
+struct MixDrawn;
+class MixLedger;
+
 /// One operator's work on one block.
 struct BlockWork {
   int op = kNoOperator;
@@ -66,6 +69,8 @@ class RunStats {
 
   /// Adds a look at the GIL.
   void RecordGil(const GilReport& look);
+
+  void RecordMix(const MixDrawn& drawn);
 
   /// Moves the meter's counts here. Returns the time that it had measured.
   Nanos Drain(IoCounts& meter);
@@ -132,6 +137,7 @@ class RunStats {
   std::vector<std::string> warnings_;
   std::vector<TraceEvent> events_;
   int64_t events_seen_ = 0;
+  const std::shared_ptr<MixLedger> mixes_;
 };
 
 }  // namespace feedrail::internal

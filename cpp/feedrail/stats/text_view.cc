@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "feedrail/core/byte_sizes.h"
+#include "feedrail/core/printable.h"
 #include "feedrail/stats/advice.h"
 #include "feedrail/stats/model.h"
 #include "feedrail/stats/views.h"
@@ -59,6 +60,27 @@ std::string Operators(const Report& report) {
   return Render(table) + notes;
 }
 
+std::string MixShares(const Report& report) {
+  const auto percent = [](int64_t part, int64_t whole) {
+    const int64_t tenths =
+        std::llround(1000 * static_cast<double>(part) / std::max(1.0, static_cast<double>(whole)));
+    return std::to_string(tenths / 10) + "." + std::to_string(tenths % 10) + "%";
+  };
+  std::string text;
+  for (const MixReport& mix : report.mixes) {
+    TextTable table = {{"mixed from", "rows", "share"}};
+    if (mix.has_tokens) table[0].insert(table[0].end(), {"tokens", "share"});
+    const MixReport::Share all = mix.Total();
+    for (const auto& [name, rows, tokens] : mix.datasets) {
+      table.push_back({Printable(name), wording::Count(rows), percent(rows, all.rows),
+                       wording::Count(tokens), percent(tokens, all.tokens)});
+      table.back().resize(table[0].size());
+    }
+    text += Render(table) + "\n";
+  }
+  return text;
+}
+
 /// Where the time of the user's own code went.
 std::string UserCode(const Report& report) {
   TextTable table = {{"your code", "at once", "per row", "computing", "with the GIL", "asleep",
@@ -107,8 +129,8 @@ std::string ClusterLine(const Report& report) {
 
 std::string ToText(const Report& report) {
   const Bottleneck bottleneck = FindBottleneck(report);
-  std::string text = bottleneck.advice() + "\n\n" + Operators(report) + "\n" + UserCode(report) +
-                     LoopSection(report.iterator) + "\n" + ClusterLine(report);
+  std::string text = bottleneck.advice() + "\n\n" + Operators(report) + "\n" + MixShares(report) +
+                     UserCode(report) + LoopSection(report.iterator) + "\n" + ClusterLine(report);
   if (report.io.requests > 0) {
     text += "Storage: " + wording::Count(report.io.requests) + " requests, " +
             BytesText(report.io.bytes) + ", " + wording::Count(report.io.retries) + " retries";

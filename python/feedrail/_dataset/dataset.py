@@ -113,7 +113,7 @@ class Dataset(
 
     def union(self, *others: "Dataset") -> Self:
         """These rows, then those of the others. Columns are matched by name."""
-        return self._make("union", _datasets([self, *others]), flattens=True)
+        return self._make("union", datasets_in([self, *others]), flattens=True)
 
     def materialize(self) -> Self:
         """Runs the plan now and keeps its rows, on disk in TMPDIR past the memory limit."""
@@ -237,17 +237,7 @@ class _Materialized(InMemory):
         return Tables, (tables, chosen)
 
 
-def mix(
-    datasets: Sequence[Dataset], weights: Sequence[float], *, seed: int | None = None
-) -> Dataset:
-    """Draws each row from one of the datasets at random, in proportion to `weights`.
-
-    It goes on until all have run out. To keep the proportions, `repeat()` them and `limit` the mix.
-    """
-    return Dataset._make("mix", _datasets(datasets), weights=[float(w) for w in weights], seed=seed)
-
-
-def _datasets(items: Iterable[Any]) -> list[Dataset]:
+def datasets_in(items: Iterable[Any]) -> list[Dataset]:
     datasets = list(items)
     for item in datasets:
         if not isinstance(item, Dataset):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .._core import format_bytes, format_percent, format_time
+from .._printable import printable
 from . import timeline
 from .markup import Markup, tag
 from .timeline import Track
@@ -91,6 +92,11 @@ def sections(
         timeline.draw(events, [*tracks, waits], loop["total_s"]),
         tag(heading, "Operators", class_="heading"),
         _operators(figures["operators"]),
+        *(
+            part
+            for mix in figures["mixes"]
+            for part in (tag(heading, "Mix", class_="heading"), _shares(mix["datasets"]))
+        ),
         tag(heading, "Loader", class_="heading"),
         _stages(loop),
         tag("p", _resources(figures), class_="note"),
@@ -172,6 +178,19 @@ def _operators(operators: Sequence[Figures]) -> Markup:
             for operator in operators
         ),
     )
+
+
+def _shares(datasets: Mapping[str, Figures]) -> Markup:
+    units = ["row"]
+    if any(share["tokens"] is not None for share in datasets.values()):
+        units.append("token")
+    rows = [[printable(name)] for name in datasets]
+    header = ["dataset"]
+    for unit in units:
+        header += [f"{unit}s", "share"]
+        for row, share in zip(rows, datasets.values(), strict=True):
+            row += [f"{share[f'{unit}s']:,}", f"{share[f'{unit}_share']:.1%}"]
+    return _table(header, rows)
 
 
 def _stages(loop: Figures) -> Markup:

@@ -62,8 +62,9 @@ class Loader::Impl {
     return Presented(Guarded([&] { return engine_->Save(rank_, 0, never_); }));
   }
 
-  Status Load(const std::vector<std::string>& states) {
-    ARROW_RETURN_NOT_OK(Presented(Guarded([&] { return engine_->Load(states, rank_, *never_); })));
+  Status Load(const std::vector<std::string>& states, const ResumeOptions& options) {
+    ARROW_RETURN_NOT_OK(Presented(
+        Guarded([&] { return engine_->Load(states, rank_, *never_, options.allow_weights); })));
     EndPass();
     return {};
   }
@@ -144,8 +145,12 @@ Loader::Iterator& Loader::Iterator::operator++() {
 Status Loader::SetEpoch(int64_t epoch) { return impl_->SetEpoch(epoch); }
 Status Loader::Seek(int64_t batches) { return impl_->Seek(batches); }
 Result<std::string> Loader::SaveState() { return impl_->Save(); }
-Status Loader::LoadState(const std::string& state) { return impl_->Load({state}); }
-Status Loader::LoadStates(const std::vector<std::string>& states) { return impl_->Load(states); }
+Status Loader::LoadState(const std::string& state, const ResumeOptions& options) {
+  return impl_->Load({state}, options);
+}
+Status Loader::LoadStates(const std::vector<std::string>& states, const ResumeOptions& options) {
+  return impl_->Load(states, options);
+}
 void Loader::Close() { impl_->Close(); }
 Result<std::optional<int64_t>> Loader::Length() { return impl_->Length(); }
 Result<Stats> Loader::stats() const { return impl_->stats(); }

@@ -195,4 +195,30 @@ Dataset Mix(const std::vector<Dataset>& datasets, std::vector<double> weights,
                            internal::MixOptions{std::move(weights), seed});
 }
 
+Dataset MixNamed(const std::vector<std::pair<std::string, Dataset>>& datasets,
+                 const std::vector<MixPhase>& schedule, std::optional<uint64_t> seed) {
+  const auto refuse = [](const auto&... words) {
+    return internal::Access::MakeDataset(arrow::Status::Invalid(words...));
+  };
+  if (schedule.empty() || schedule[0].rows_so_far != 0)
+    return refuse("a schedule begins at row 0.");
+  internal::MixOptions options{.seed = seed};
+  std::vector<Dataset> inputs;
+  for (const auto& [name, dataset] : datasets) {
+    options.names.push_back(name);
+    inputs.push_back(dataset);
+  }
+  for (const auto& [rows_so_far, weights] : schedule) {
+    options.later.push_back({rows_so_far});
+    for (const std::string& name : options.names) {
+      if (!weights.contains(name)) return refuse("the dataset '", name, "' has no weight.");
+      options.later.back().weights.push_back(weights.at(name));
+    }
+    if (weights.size() > datasets.size()) return refuse("a weight has the name of no dataset.");
+  }
+  options.weights = std::move(options.later.front().weights);
+  options.later.erase(options.later.begin());
+  return internal::AddStep(inputs, internal::kMixStep, std::move(options));
+}
+
 }  // namespace feedrail

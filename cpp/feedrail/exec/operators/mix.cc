@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -10,85 +11,32 @@
 #include "feedrail/core/gather.h"
 #include "feedrail/core/random.h"
 #include "feedrail/core/wide_rows.h"
-#include "feedrail/exec/operators/quotas.h"
+#include "feedrail/exec/operators/mix_state.h"
 #include "feedrail/exec/operators/stream_operator.h"
+#include "feedrail/exec/operators/token_counts.h"
 #include "feedrail/exec/runtime/chunked_node.h"
-#include "feedrail/exec/runtime/rounds.h"
 #include "feedrail/operators/function.h"
-#include "feedrail/plan/streams.h"
+#include "feedrail/stats/mix_ledger.h"
 #include "feedrail/stats/task_clock.h"
 
 namespace feedrail::internal {
 namespace {
 
-struct MixDraws {
-  SchemaPtr schema;  ///< Null if unknown.
-  std::vector<double> weights;
-  uint64_t key = 0;
-  int64_t round_rows = 1;
-  /// Set if the rows may be of any size. A round is then cut into blocks of so many bytes.
-  std::optional<int64_t> block_bytes;
-
-  /// What MixState::step advances by in a round.
-  int64_t steps() const { return block_bytes ? round_rows : 1; }
+struct MixSource {
+  NodePtr node;
+  bool has_mix = false;
 };
 
-struct MixInput {
-  /// One that runs out keeps its draws, which give nothing, until the round ends.
-  static constexpr int64_t kLive = 0, kEnded = 1, kEndsWithRound = 2;
+/// A mix in its place in an executable plan.
+struct MixSetup : MixRules {
+  std::vector<MixSource> inputs;
+  int op = kNoOperator;
 
-  int64_t life = kLive;
-  CursorPtr cursor;
-
-  auto fields() { return std::tie(life, cursor); }
-  bool has_ended() const { return life != kLive; }
-};
-
-/// A round is a fixed number of draws, less those whose input ran out in it. A chunk is a round,
-/// or a block of one.
-struct MixState {
-  int64_t key = 0;
-  int64_t step = 0;  ///< Counts draws if rounds are cut, and else rounds.
-  std::vector<MixInput> inputs;
-
-  auto fields() { return std::tie(key, step, inputs); }
-
-  uint64_t RoundKey(const MixDraws& draws, uint64_t epoch_key) const {
-    return Hash(draws.key, epoch_key, key, step / draws.steps());
-  }
-
-  /// How often each input is drawn in this round and those after it, if none runs out.
-  std::vector<int64_t> Quotas(int64_t rounds, const MixDraws& draws, uint64_t epoch_key) const {
-    std::vector<double> weights = draws.weights;
-    for (size_t i = 0; i < weights.size(); ++i) {
-      if (inputs[i].life == MixInput::kEnded) weights[i] = 0;
-    }
-    std::vector<int64_t> quotas(weights.size());
-    if (std::ranges::max(weights) == 0) return quotas;
-    const auto before = [&](int64_t number) {
-      const int64_t rows = std::min(number, kFarthest / draws.round_rows) * draws.round_rows;
-      return QuotasOf(weights, rows, Hash(draws.key, epoch_key, key));
-    };
-    const int64_t round = step / draws.steps();
-    std::ranges::transform(before(round + rounds), before(round), quotas.begin(), std::minus());
-    return quotas;
-  }
-
-  /// Only their order is drawn, so that the rows taken from each input follow by arithmetic.
-  std::vector<uint32_t> DrawRestOfRound(const MixDraws& draws, uint64_t epoch_key) const {
-    std::vector<uint32_t> drawn;
-    for (uint32_t i = 0; const int64_t quota : Quotas(1, draws, epoch_key)) {
-      drawn.insert(drawn.end(), quota, i++);
-    }
-    Random(RoundKey(draws, epoch_key)).Shuffle(drawn);
-    drawn.erase(drawn.begin(), drawn.begin() + std::min(step % draws.steps(), std::ssize(drawn)));
-    return drawn;
-  }
-
-  void FinishRounds(int64_t rounds, const MixDraws& draws) {
-    if (rounds == 0) return;
-    step = (step / draws.steps() + rounds) * draws.steps();
-    for (MixInput& input : inputs) input.life = std::min(input.life, MixInput::kEnded);
+  StreamContext InputContext(const StreamContext& context, size_t i) const {
+    StreamContext branch = Branch(context, static_cast<int64_t>(i));
+    branch.kept = nullptr;
+    if (!inputs[i].has_mix) branch.weighting = 0;
+    return branch;
   }
 };
 
@@ -106,25 +54,36 @@ struct MixParts {
 
 class MixStream final : public Stream {
  public:
-  MixStream(std::vector<Input> inputs, int op, MixDraws options, MixState state,
-            StreamContext context)
-      : inputs_(std::move(inputs)),
-        op_(op),
-        options_(std::move(options)),
-        state_(std::move(state)),
+  MixStream(std::shared_ptr<const MixSetup> setup, const CursorPtr& state, StreamContext context)
+      : setup_(std::move(setup)),
         context_(std::move(context)),
-        keeper_(options_.schema) {}
+        state_(MixState::Decode(state, *setup_, context_)),
+        inputs_(setup_->inputs.size()),
+        keeper_(setup_->schema) {}
+
+  /// Has those inputs open that the weights draw from, and no others.
+  Status OpenInputs() {
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const MixInput& at = state_.inputs[i];
+      if (at.has_ended() || !state_.is_drawn_from(i)) {
+        inputs_[i].reset();
+      } else if (!inputs_[i]) {
+        StreamContext branch = setup_->InputContext(context_, i);
+        branch.sharers *= std::ssize(inputs_);
+        ARROW_ASSIGN_OR_RAISE(StreamPtr stream, setup_->inputs[i].node->Open(at.cursor, branch));
+        inputs_[i] = std::make_unique<Input>(std::move(stream), at.cursor, setup_->op);
+      }
+    }
+    return {};
+  }
 
   Result<std::optional<Block>> Next() override {
     Block block;
     while (block.num_rows() == 0) {
-      const uint64_t key = state_.RoundKey(options_, context_.epoch_key);
-      const int64_t drawn = state_.step % options_.steps();
-      block.position.key = drawn > 0 ? Hash(key, drawn) : key;
+      block.position.key = state_.BlockKey();
       if (draws_.empty()) {
-        draws_ = context_.ordering().draws_pieces
-                     ? state_.DrawRestOfRound(options_, context_.epoch_key)
-                     : DrawOneByOne(key);
+        draws_ = state_.Draws();
+        ARROW_RETURN_NOT_OK(OpenInputs());
       }
       if (draws_.empty()) return std::nullopt;
       ARROW_RETURN_NOT_OK(Play(block));
@@ -136,42 +95,25 @@ class MixStream final : public Stream {
   /// An input's rows are measured again when it has given this many times as many.
   static constexpr int64_t kMeasuredGrowth = 8;
 
-  /// As ordering 1 does.
-  std::vector<uint32_t> DrawOneByOne(uint64_t key) const {
-    std::vector<uint32_t> live;
-    std::vector<double> bounds;
-    for (uint32_t i = 0; i < inputs_.size(); ++i) {
-      if (state_.inputs[i].has_ended()) continue;
-      live.push_back(i);
-      bounds.push_back((bounds.empty() ? 0 : bounds.back()) + options_.weights[i]);
-    }
-    std::vector<uint32_t> draws(live.empty() ? 0 : options_.round_rows);
-    Random random(key);
-    for (uint32_t& draw : draws) {
-      const double point = ToUnit(random.Next()) * bounds.back();
-      draw = live[std::upper_bound(bounds.begin(), bounds.end() - 1, point) - bounds.begin()];
-    }
-    return draws;
-  }
-
   /// Takes from input `i` what is wanted of it and not yet there.
   Status TakeWanted(uint32_t i, MixParts& block, Timeline& waits) {
     auto& [wanted, rows, bytes] = block.inputs[i];
     if (std::ssize(rows) == wanted || state_.inputs[i].has_ended()) return {};
-    const bool is_first_take = inputs_[i].blocks() == 0;
+    const bool is_first_take = inputs_[i]->blocks() == 0;
     while (std::ssize(rows) < wanted) {
       ARROW_ASSIGN_OR_RAISE(std::optional<Block> part,
-                            inputs_[i].Take(wanted - std::ssize(rows), waits));
+                            inputs_[i]->Take(wanted - std::ssize(rows), waits));
       if (!part) break;
       for (uint32_t row = 0; row < part->num_rows(); ++row) {
         rows.push_back({static_cast<uint32_t>(block.parts.size()), row});
       }
-      if (options_.block_bytes) bytes += part->bytes();
+      if (setup_->block_bytes) bytes += part->bytes();
       block.parts.push_back(*std::move(part));
     }
     if (std::ssize(rows) < wanted) state_.inputs[i] = {MixInput::kEndsWithRound};
     if (!is_first_take || !context_.ordering().draws_pieces) return {};
-    return CheckInputsFit(context_, ++begun_, std::ssize(inputs_), "datasets of a mix");
+    return CheckInputsFit(context_, std::min(++begun_, std::ssize(inputs_)), std::ssize(inputs_),
+                          "datasets of a mix");
   }
 
   /// How many of the round's draws make the next block. That follows from the rows alone, and not
@@ -180,11 +122,11 @@ class MixStream final : public Stream {
     int64_t count = 0;
     std::vector<int64_t> row_bytes(inputs_.size());
     for (int64_t bytes = 0;
-         count < std::ssize(draws_) && bytes < options_.block_bytes.value_or(kEndless); ++count) {
+         count < std::ssize(draws_) && bytes < setup_->block_bytes.value_or(kEndless); ++count) {
       const uint32_t i = draws_[count];
       MixParts::Taken& taken = block.inputs[i];
       ++taken.wanted;
-      if (options_.block_bytes && taken.wanted >= kMeasuredGrowth * std::ssize(taken.rows)) {
+      if (setup_->block_bytes && taken.wanted >= kMeasuredGrowth * std::ssize(taken.rows)) {
         ARROW_RETURN_NOT_OK(TakeWanted(i, block, waits));
         bytes -= row_bytes[i] * (taken.wanted - 1);
         row_bytes[i] = taken.bytes / taken.wanted;
@@ -196,171 +138,221 @@ class MixStream final : public Stream {
   }
 
   Status Play(Block& out) {
-    const CursorPtr from = EncodeCursor(state_);
+    const CursorPtr from = state_.Encode();
+    const int64_t turn = state_.course().given;
     MixParts block{.inputs = std::vector<MixParts::Taken>(inputs_.size())};
     ARROW_ASSIGN_OR_RAISE(const int64_t count, ChooseDraws(block, out.timeline));
     for (uint32_t i = 0; i < inputs_.size(); ++i) {
       if (block.inputs[i].wanted == 0) continue;
       ARROW_RETURN_NOT_OK(TakeWanted(i, block, out.timeline));
-      if (!state_.inputs[i].has_ended()) state_.inputs[i].cursor = inputs_[i].cursor();
+      if (!state_.inputs[i].has_ended()) state_.inputs[i].cursor = inputs_[i]->cursor();
     }
     std::vector<RowRef> picks;
+    std::vector<MixDrawn::Row> sources;
     std::vector<size_t> used(inputs_.size());
     for (const uint32_t i : std::span(draws_).first(count)) {
-      if (used[i] < block.inputs[i].rows.size()) picks.push_back(block.inputs[i].rows[used[i]++]);
+      if (used[i] == block.inputs[i].rows.size()) continue;
+      picks.push_back(block.inputs[i].rows[used[i]++]);
+      sources.push_back({i});
     }
     draws_.erase(draws_.begin(), draws_.begin() + count);
-    if (draws_.empty()) {
-      state_.FinishRounds(1, options_);
-    } else {
-      state_.step += count;
-    }
-    out.resume_point = ChunkedNode::ResumePointIn(from, EncodeCursor(state_), std::ssize(picks), 0);
-    if (!context_.dry_run && !picks.empty())
-      return WithContext(Interleave(block.parts, picks, out), "mix");
+    state_.PassDraws(count, std::ssize(picks));
+    out.resume_point = ChunkedNode::ResumePointIn(from, state_.Encode(), std::ssize(picks), 0);
     out.rows = BareRows(std::ssize(picks));
+    if (context_.dry_run || picks.empty()) return {};
+    ARROW_RETURN_NOT_OK(WithContext(Interleave(block.parts, picks, out), "mix"));
+    RecordShares(sources, turn, *out.rows);
     return {};
   }
 
   Status Interleave(const std::vector<Block>& parts, const std::vector<RowRef>& picks, Block& out) {
-    TaskClock clock(*context_.run->stats, op_, 0);
+    const int op = setup_->op;
+    TaskClock clock(*context_.run->stats, op, 0);
     {
-      const TaskClock::Scope timed(op_);
+      const TaskClock::Scope timed(op);
       ARROW_ASSIGN_OR_RAISE(out.rows, GatherBlocks(parts, picks, keeper_));
     }
-    out.memory = context_.run->Reserve(op_, FootprintOf(*out.rows));
-    clock.CountOutput(op_, out.num_rows(), BytesOf(*out.rows));
+    out.memory = context_.run->Reserve(op, FootprintOf(*out.rows));
+    clock.CountOutput(op, out.num_rows(), BytesOf(*out.rows));
     std::ranges::copy(clock.TakeTimeline(), std::back_inserter(out.timeline));
     clock.Commit();
     return {};
   }
 
-  std::vector<Input> inputs_;
-  int op_;
-  MixDraws options_;
+  /// Leaves out the rows that a resume only makes again.
+  void RecordShares(std::span<MixDrawn::Row> sources, int64_t turn,
+                    const arrow::RecordBatch& rows) const {
+    const std::vector<uint32_t> tokens = CountTokens(rows);
+    for (size_t i = 0; i < tokens.size(); ++i) sources[i].tokens = tokens[i];
+    RunStats& stats = *context_.run->stats;
+    // Mixes on other threads may share the counts.
+    stats.Update([&](const Report& /*report*/) {
+      for (RowsToKeep* kept = context_.kept.get(); kept != nullptr; kept = kept->later.get()) {
+        const int64_t skipped = std::min(kept->skip, std::ssize(sources));
+        sources = sources.subspan(skipped, std::min(kept->most, std::ssize(sources) - skipped));
+        turn += skipped;
+        kept->skip -= skipped;
+        kept->most -= std::ssize(sources);
+      }
+    });
+    stats.RecordMix({.op = setup_->op,
+                     .names = setup_->names,
+                     .rows = sources,
+                     .has_tokens = !tokens.empty(),
+                     .reaches_loop = context_.last_mix == setup_->op,
+                     .stream = context_.place.rank,
+                     .turn = turn});
+  }
+
+  const std::shared_ptr<const MixSetup> setup_;
+  const StreamContext context_;
   MixState state_;
-  StreamContext context_;
+  std::vector<std::unique_ptr<Input>> inputs_;
   SchemaKeeper keeper_;
   std::vector<uint32_t> draws_;  ///< What is left of the round.
   int64_t begun_ = 0;            ///< The inputs that have been taken from.
 };
 
+/// A chunk is a round, or a block of one.
 class MixNode final : public ChunkedNode {
  public:
-  MixNode(std::vector<NodePtr> inputs, int op, MixDraws options)
-      : inputs_(std::move(inputs)), op_(op), options_(std::move(options)) {}
+  explicit MixNode(MixSetup setup)
+      : setup_(std::make_shared<const MixSetup>(std::move(setup))), inputs_(setup_->inputs) {}
 
   Result<StreamPtr> OpenState(const CursorPtr& state, const StreamContext& context,
                               Extent extent) const override {
-    MixState start = At(state);
-    std::vector<Input> inputs;
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      StreamContext branch = Branch(context, i);
-      branch.read_ahead = context.read_ahead && extent == Extent::kAll;
-      branch.sharers *= std::ssize(inputs_);
-      StreamPtr stream;
-      if (!start.inputs[i].has_ended()) {
-        ARROW_ASSIGN_OR_RAISE(stream, inputs_[i]->Open(start.inputs[i].cursor, branch));
-      }
-      inputs.emplace_back(std::move(stream), start.inputs[i].cursor, op_);
-    }
-    return std::make_unique<MixStream>(std::move(inputs), op_, options_, std::move(start), context);
+    StreamContext own = context;
+    own.read_ahead = context.read_ahead && extent == Extent::kAll;
+    auto stream = std::make_unique<MixStream>(setup_, state, std::move(own));
+    ARROW_RETURN_NOT_OK(stream->OpenInputs());
+    return stream;
+  }
+
+  CursorPtr CutShort(const CursorPtr& state, int64_t rows) const override {
+    // The rows that were consumed are made again, and a mix among the inputs would give others.
+    if (std::ranges::any_of(inputs_, &MixSource::has_mix)) return nullptr;
+    return MixState::CutShort(state, rows);
   }
 
  protected:
   Result<Cursors> ReshardStates(const Cursors& states, ShardAssigner& assigner,
                                 const StreamContext& context) const override {
+    const ShardAssigner before = assigner;
     std::vector<Cursors> left(inputs_.size());
+    std::vector<MixCourse> courses;
     for (const CursorPtr& state : states) {
-      const MixState at = At(state);
+      const MixState at = At(state, context);
+      courses.push_back(at.course());
       for (size_t i = 0; i < inputs_.size(); ++i) {
         if (!at.inputs[i].has_ended()) left[i].push_back(at.inputs[i].cursor);
       }
     }
-    const MixState first = At(states.empty() ? nullptr : states[0]);
-    std::vector<MixState> own(assigner.wanted, At(nullptr));
+    std::vector<std::vector<MixInput>> own(assigner.wanted);
     for (size_t i = 0; i < inputs_.size(); ++i) {
       Cursors shares(own.size());
       if (!left[i].empty()) {
-        ARROW_ASSIGN_OR_RAISE(shares, inputs_[i]->Reshard(left[i], assigner, Branch(context, i)));
+        // Equal shards go by the assigner's turn, which only rows that are delivered may move.
+        ShardAssigner aside = assigner;
+        ShardAssigner& used = ScheduleOf(context).back().weights[i] > 0 ? assigner : aside;
+        ARROW_ASSIGN_OR_RAISE(
+            shares, inputs_[i].node->Reshard(left[i], used, setup_->InputContext(context, i)));
       }
       for (size_t rank = 0; rank < own.size(); ++rank) {
-        own[rank].inputs[i] = {left[i].empty() ? MixInput::kEnded : MixInput::kLive, shares[rank]};
+        own[rank].push_back({left[i].empty() ? MixInput::kEnded : MixInput::kLive, shares[rank]});
       }
     }
+    const MixState first = At(states.empty() ? nullptr : states[0], context);
+    const int64_t origin = RowsSoFar(courses);
+    const int64_t world = assigner.world;
     Cursors encoded;
-    for (int64_t rank = assigner.rank; MixState& state : own) {
-      state.key = static_cast<int64_t>(
-          Hash(first.key, first.step / options_.steps(), rank++, assigner.world));
-      encoded.push_back(EncodeCursor(std::move(state)));
+    for (int64_t rank = assigner.rank; std::vector<MixInput>& inputs : own) {
+      const MixCourse course{origin, (rank - before.turn + world) % world, world};
+      encoded.push_back(
+          MixState(*setup_, context, first.KeyFor(rank++, world), std::move(inputs), course)
+              .Encode());
     }
     return encoded;
   }
 
   Result<Spot> FindFrom(const CursorPtr& state, int64_t row,
                         const StreamContext& context) const override {
-    MixState at = At(state);
+    MixState at = At(state, context);
     for (int64_t passed = 0;;) {
-      if (std::ranges::all_of(at.inputs, &MixInput::has_ended)) return Spot::PastEnd(passed);
-      if (at.step % options_.steps() == 0) {
-        ARROW_ASSIGN_OR_RAISE(const int64_t full,
-                              CountFullRounds(at, (row - passed) / options_.round_rows, context));
-        ARROW_ASSIGN_OR_RAISE(const int64_t skipped,
-                              Pass(at, at.Quotas(full, options_, context.epoch_key), context));
-        at.FinishRounds(full, options_);
-        passed += skipped;
-      }
-      const CursorPtr from = EncodeCursor(at);
+      ARROW_RETURN_NOT_OK(context.cancellation->Check());
+      const int64_t most = std::min((row - passed) / setup_->round_rows, at.WholeRoundsAhead());
+      ARROW_ASSIGN_OR_RAISE(const int64_t full, CountFullRounds(at, most, context));
+      ARROW_ASSIGN_OR_RAISE(const int64_t skipped, Pass(at, at.Quotas(full), context));
+      at.PassRounds(full, skipped);
+      passed += skipped;
+
+      const CursorPtr from = at.Encode();
+      const std::vector<uint32_t> draws = at.Draws();
+      if (draws.empty()) return Spot::PastEnd(passed);
       std::vector<int64_t> quotas(inputs_.size());
-      for (const uint32_t i : at.DrawRestOfRound(options_, context.epoch_key)) ++quotas[i];
+      for (const uint32_t i : draws) ++quotas[i];
       ARROW_ASSIGN_OR_RAISE(const int64_t rows, Pass(at, quotas, context));
-      at.FinishRounds(1, options_);
+      at.PassDraws(std::ssize(draws), rows);
       if (row < passed + rows) {
-        return Spot{ResumePointIn(from, EncodeCursor(at), rows, 0), rows, row - passed};
+        return Spot{ResumePointIn(from, at.Encode(), rows, 0), rows, row - passed};
       }
       passed += rows;
     }
   }
 
   bool AcceptsState(const Cursor& state) const override {
-    const auto at = TryDecodeCursor<MixState>(state);
-    return at && IsCount(at->step) &&
-           std::ranges::equal(at->inputs, inputs_, [](const MixInput& input, const NodePtr& node) {
-             return input.life >= MixInput::kLive && input.life <= MixInput::kEndsWithRound &&
-                    node->Accepts(input.cursor);
+    const auto at = MixState::InputsIn(state, *setup_);
+    return at && std::ranges::equal(*at, inputs_, [](const MixInput& input, const MixSource& of) {
+             return of.node->Accepts(input.cursor);
            });
   }
 
   Result<int64_t> CountState(const CursorPtr& state, const StreamContext& context) const override {
-    const MixState at = At(state);
-    int64_t count = 0;
+    const MixState at = At(state, context);
+    const MixSchedule& schedule = ScheduleOf(context);
+    const bool is_open = context.count != CountKind::kEstimated && CutsDatasetShort(schedule);
+    int64_t count = is_open ? kUnknownCount : 0;
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      if (at.inputs[i].has_ended()) continue;
-      ARROW_ASSIGN_OR_RAISE(const int64_t left,
-                            inputs_[i]->Count(at.inputs[i].cursor, Branch(context, i)));
+      if (at.inputs[i].has_ended() || schedule.back().weights[i] == 0) continue;
+      ARROW_ASSIGN_OR_RAISE(
+          const int64_t left,
+          inputs_[i].node->Count(at.inputs[i].cursor, setup_->InputContext(context, i)));
       count = AddCounts(count, left);
     }
     return count;
   }
 
  private:
-  MixState At(const CursorPtr& state) const {
-    return DecodeCursor(state, MixState{.inputs = std::vector<MixInput>(inputs_.size())});
+  MixState At(const CursorPtr& state, const StreamContext& context) const {
+    return MixState::Decode(state, *setup_, context);
+  }
+
+  const MixSchedule& ScheduleOf(const StreamContext& context) const {
+    return setup_->history[setup_->WeightingOf(context)];
+  }
+
+  /// Of all ranks. One that has finished left no course, and counts as the furthest does.
+  static int64_t RowsSoFar(const std::vector<MixCourse>& courses) {
+    if (courses.empty()) return 0;
+    const MixCourse furthest = std::ranges::max(courses, {}, &MixCourse::given);
+    const __int128_t finished = std::max<int64_t>(0, furthest.world - std::ssize(courses));
+    __int128_t rows = furthest.origin + finished * furthest.given;
+    for (const MixCourse& course : courses) rows += course.given;
+    return static_cast<int64_t>(std::min<__int128_t>(rows, kFarthest));
   }
 
   /// How many of the next `most` rounds pass before the first in which an input runs out.
   Result<int64_t> CountFullRounds(const MixState& at, int64_t most,
                                   const StreamContext& context) const {
-    std::vector<int64_t> rows = at.Quotas(most, options_, context.epoch_key);
+    std::vector<int64_t> rows = at.Quotas(most);
     bool runs_out = false;
     for (size_t i = 0; i < rows.size(); ++i) {
-      ARROW_ASSIGN_OR_RAISE(const int64_t there, inputs_[i]->CountUpTo(at.inputs[i].cursor, rows[i],
-                                                                       Branch(context, i)));
+      ARROW_ASSIGN_OR_RAISE(const int64_t there,
+                            inputs_[i].node->CountUpTo(at.inputs[i].cursor, rows[i],
+                                                       setup_->InputContext(context, i)));
       runs_out = std::exchange(rows[i], there) > there || runs_out;
     }
     return FirstWhere(runs_out ? 0 : most, most, [&](int64_t rounds) {
-      return !std::ranges::equal(at.Quotas(rounds + 1, options_, context.epoch_key), rows,
-                                 std::less_equal());
+      return !std::ranges::equal(at.Quotas(rounds + 1), rows, std::less_equal());
     });
   }
 
@@ -370,9 +362,9 @@ class MixNode final : public ChunkedNode {
     int64_t rows = 0;
     for (size_t i = 0; i < quotas.size(); ++i) {
       if (quotas[i] == 0 || at.inputs[i].has_ended()) continue;
-      ARROW_ASSIGN_OR_RAISE(
-          const Advanced moved,
-          inputs_[i]->Advance(at.inputs[i].cursor, quotas[i], Branch(context, i)));
+      ARROW_ASSIGN_OR_RAISE(const Advanced moved,
+                            inputs_[i].node->Advance(at.inputs[i].cursor, quotas[i],
+                                                     setup_->InputContext(context, i)));
       at.inputs[i] = moved.rows < quotas[i] ? MixInput{MixInput::kEndsWithRound}
                                             : MixInput{.cursor = moved.cursor};
       rows += moved.rows;
@@ -380,9 +372,8 @@ class MixNode final : public ChunkedNode {
     return rows;
   }
 
-  std::vector<NodePtr> inputs_;
-  int op_;
-  MixDraws options_;
+  std::shared_ptr<const MixSetup> setup_;
+  const std::vector<MixSource>& inputs_;
 };
 
 bool MayEnlargeRows(const Bound& bound) {
@@ -390,17 +381,56 @@ bool MayEnlargeRows(const Bound& bound) {
          (bound.op && FunctionOptionsOf(*bound.op) != nullptr);
 }
 
+/// Whether a step makes rows of several, as `pack` does.
+bool JoinsRows(const Bound& bound) {
+  return bound.node->step->info().kind == OperatorKind::kStream && !bound.is_in_source &&
+         bound.as<SplitOptions>() == nullptr && bound.as<MixOptions>() == nullptr &&
+         bound.step().properties().count == CountEffect::kChanges;
+}
+
+/// The largest share that a dataset has. One that has none may get one at a resume.
+double LargestShare(const MixSchedule& schedule, size_t dataset) {
+  double largest = 0;
+  for (const auto& [rows_so_far, weights] : schedule) {
+    const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+    largest = std::max(largest, weights[dataset] / total);
+  }
+  return largest > 0 ? largest : 1 / static_cast<double>(schedule[0].weights.size());
+}
+
+std::string DescribeMix(const MixOptions& options) {
+  const bool are_numbers = std::ranges::all_of(options.names, [](const std::string& name) {
+    return name.find_first_not_of("0123456789") == std::string::npos;
+  });
+  const auto show = [&](const std::vector<double>& weights) {
+    if (are_numbers) return "[" + Join(weights, ShortestText) + "]";
+    auto name = options.names.begin();
+    return "{" + Join(weights, [&](double w) { return *name++ + ": " + ShortestText(w); }) + "}";
+  };
+  std::string text = "mix(" + show(options.weights);
+  if (!options.later.empty()) {
+    const WeightsFrom& last = options.later.back();
+    text += (options.later.size() > 1 ? ", ..., " : ", ") + show(last.weights) + " from row " +
+            std::to_string(last.rows_so_far);
+  }
+  return text + ", " + SeedText(options.seed) + ")";
+}
+
 /// Draws each row's input at random, among those that have not run out.
+///
+/// The weights with which an epoch began decide how its inputs are cut and shared out, so that
+/// their cursors stay true under later ones.
 class MixOperator final : public StreamOperator {
  public:
-  explicit MixOperator(const MixOptions& options)
-      : StreamOperator("mix", "mix([" + Join(options.weights, ShortestText) + "], " +
-                                  SeedText(options.seed) + ")"),
-        options_(options) {}
+  MixOperator(const MixOptions& options, const std::vector<Plan>& datasets)
+      : StreamOperator("mix", DescribeMix(options)),
+        options_(options),
+        history_(HistoryOf(options)),
+        has_count_(!CutsDatasetShort(history_[0]) || NeverRunsOut(history_[0], datasets)) {}
 
   Properties properties() const override {
-    return {.count = CountEffect::kComputable,
-            .picks_by_position = false,
+    return {.count = has_count_ ? CountEffect::kComputable : CountEffect::kChanges,
+            .picks_by_position = CutsDatasetShort(history_[0]),
             .draws_order = true,
             .repeats_rows = false};
   }
@@ -411,55 +441,101 @@ class MixOperator final : public StreamOperator {
   }
 
   NodePtr Lower(const Lowering& lowering) const override {
+    const Bound& bound = lowering.bound;
     const BlockRequirements& required = lowering.required;
     const OrderingPolicy& ordering = *required.ordering;
-    const SizeEstimate size = EstimateSize(lowering.bound);
+    const SizeEstimate size = EstimateSize(bound);
     const int64_t rows = std::min(ordering.mix_round_rows,
                                   required.BlockBytes() / std::max<int64_t>(8, size.row_bytes));
-    const double total = std::accumulate(options_.weights.begin(), options_.weights.end(), 0.0);
-    std::vector<NodePtr> inputs;
-    for (const double weight : options_.weights) {
-      const BlockRequirements each = required.OnlyOrder();
-      inputs.push_back(lowering.input(
-          inputs.size(), ordering.draws_pieces
-                             ? each.Divided(std::ssize(options_.weights), weight / total)
-                             : each));
+    MixSetup setup{{bound.schema, options_.names, history_, lowering.Key(options_.seed),
+                    required.Shape(size.rows, false).Fit(rows)},
+                   {},
+                   bound.id};
+    for (size_t i = 0; i < bound.inputs.size(); ++i) {
+      BlockRequirements each = required.OnlyOrder();
+      if (ordering.draws_pieces) {
+        each = each.Divided(std::ssize(bound.inputs), LargestShare(history_[0], i));
+      }
+      setup.inputs.push_back({lowering.input(i, each), bound.inputs[i].Any([](const Bound& step) {
+                                return step.as<MixOptions>() != nullptr;
+                              })});
     }
-    MixDraws draws{lowering.bound.schema, options_.weights, lowering.Key(options_.seed),
-                   required.Shape(size.rows, false).Fit(rows)};
-    if (ordering.cuts_by_bytes && lowering.bound.Any(MayEnlargeRows)) {
-      draws.block_bytes = required.BlockBytes();
+    if (ordering.cuts_by_bytes && bound.Any(JoinsRows)) {
+      // Packed rows are dear to make, and each stream makes a block before the first batch.
+      setup.block_bytes = required.FunctionBlockBytes();
+    } else if (ordering.cuts_by_bytes && bound.Any(MayEnlargeRows)) {
+      setup.block_bytes = required.BlockBytes();
     }
-    return std::make_shared<MixNode>(std::move(inputs), lowering.bound.id, std::move(draws));
+    return std::make_shared<MixNode>(std::move(setup));
   }
 
  private:
   MixOptions options_;
+  MixHistory history_;
+  bool has_count_;
 };
 
-Result<StepPtr> MakeMix(MixOptions& options, PlanDraft& draft) {
-  const std::vector<Plan> given = std::exchange(draft.inputs, {});
-  if (given.size() != options.weights.size()) {
-    return Status::Invalid("mix needs one weight for each dataset, but got ", given.size(),
-                           " datasets and ", options.weights.size(), " weights.");
+Status CheckMixWeights(const std::vector<double>& weights, size_t datasets) {
+  if (weights.size() != datasets) {
+    return Status::Invalid("mix needs one weight for each dataset, but got ", datasets,
+                           " datasets and ", weights.size(), " weights.");
   }
-  for (size_t i = 0; const double weight : options.weights) {
-    if (!std::isfinite(weight) || weight < 0) {
+  double total = 0;
+  for (const double weight : weights) {
+    if (!std::isfinite(total += weight) || weight < 0) {
       return Status::Invalid("weights must be finite and not negative, not ", weight, ".");
     }
-    if (weight > 0) draft.inputs.push_back(given[i]);
-    ++i;
   }
-  if (draft.inputs.empty()) return Status::Invalid("mix needs a dataset with a positive weight.");
-  std::erase(options.weights, 0.0);
-  return std::make_shared<MixOperator>(options);
+  return total > 0 ? Status() : Status::Invalid("mix needs a dataset with a positive weight.");
+}
+
+Status CheckMixSchedule(const MixSchedule& schedule, size_t datasets) {
+  for (int64_t before = -1; const auto& [rows_so_far, weights] : schedule) {
+    if (rows_so_far <= before || !IsCount(rows_so_far)) {
+      return Status::Invalid("the rows of a schedule must rise, up to 2**60, but ", rows_so_far,
+                             " follows ", before, ".");
+    }
+    before = rows_so_far;
+    const Status status = CheckMixWeights(weights, datasets);
+    ARROW_RETURN_NOT_OK(schedule.size() > 1
+                            ? WithContext(status, "from row " + std::to_string(rows_so_far))
+                            : status);
+  }
+  return {};
+}
+
+Result<StepPtr> MakeMix(MixOptions& options, PlanDraft& draft) {
+  for (const MixSchedule& schedule : HistoryOf(options)) {
+    ARROW_RETURN_NOT_OK(CheckMixSchedule(schedule, draft.inputs.size()));
+  }
+  if (options.names.empty()) {
+    const std::vector<Plan> given = std::exchange(draft.inputs, {});
+    for (size_t i = 0; i < given.size(); ++i) {
+      if (options.weights[i] == 0 && options.later.empty()) continue;
+      draft.inputs.push_back(given[i]);
+      options.names.push_back(std::to_string(i));
+    }
+    if (options.later.empty()) std::erase(options.weights, 0.0);
+  }
+  if (options.names.size() != draft.inputs.size() ||
+      std::set(options.names.begin(), options.names.end()).size() != options.names.size()) {
+    return Status::Invalid("mix needs a name of its own for each dataset.");
+  }
+  return std::make_shared<MixOperator>(options, draft.inputs);
 }
 
 }  // namespace
 
+void Visit(Fields& field, WeightsFrom& x) {
+  field("rows_so_far", x.rows_so_far);
+  field("weights", x.weights);
+}
+
 void Visit(Fields& field, MixOptions& x) {
   field("weights", x.weights);
   field("seed", x.seed);
+  field("later", x.later);
+  field("names", x.names, kUnhashed);
 }
 
 FEEDRAIL_REGISTER(StepType, kMixStep, StepType::MadeBy<MixOptions, MakeMix>("mix"));

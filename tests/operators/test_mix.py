@@ -18,8 +18,8 @@ APART = 10**6  # A row's id tells its dataset.
 WEIGHTS = ["weights"]
 
 
-def unchanged(batch):
-    return batch
+def with_function(rows, **options):
+    return rows.map_batches(lambda batch: batch, **options)
 
 
 def named(*sizes):
@@ -191,7 +191,7 @@ def test_the_weights_of_rows_that_were_permuted_whole_cannot_change():
     ("world", "streams"), [pytest.param(2, None, marks=pytest.mark.local_only), (3, None), (4, 12)]
 )
 def test_new_weights_hold_from_the_very_next_row(world, streams):
-    datasets = {name: rows.map_batches(unchanged) for name, rows in endless(5000, 5000).items()}
+    datasets = {name: with_function(rows) for name, rows in endless(5000, 5000).items()}
     before, states = run(loaders(fr.mix(datasets, [1, 0]), 2, streams=streams), 3)
     # A schedule goes on counting.
     dataset = fr.mix(datasets, [(0, [0, 1]), (24 * 5 + 1, [1, 0])])
@@ -203,7 +203,7 @@ def test_new_weights_hold_from_the_very_next_row(world, streams):
 LATER_STEPS = {
     "none": lambda mixed: mixed,
     "shuffle": lambda mixed: mixed.shuffle(window=70),
-    "function": lambda mixed: mixed.map_batches(unchanged, batch_size=50),
+    "function": lambda mixed: with_function(mixed, batch_size=50),
     "filter": lambda mixed: mixed.filter(lambda row: True).shuffle(window=30),
     "window": lambda mixed: sort_within(mixed.select_columns(["id"]), "id", window=45),
     "repeat": lambda mixed: mixed.repeat(2).shuffle(window=400),
@@ -282,7 +282,7 @@ def with_tokens(row):
 
 
 @pytest.mark.parametrize("streams", [None, 64])
-@pytest.mark.parametrize("later", [lambda rows: rows, lambda rows: rows.map_batches(unchanged)])
+@pytest.mark.parametrize("later", [lambda rows: rows, with_function])
 def test_the_shares_are_those_that_the_loop_received(streams, later):
     datasets = {name: rows.map(with_tokens) for name, rows in named(640, 640, 64).items()}
     dataset = later(fr.mix(datasets, {"a": 1, "b": 3, "c": 0}))

@@ -248,12 +248,13 @@ void BindLoader(nb::module_& m) {
       .def(
           "load",
           [](const LoaderPtr& self, const std::vector<std::string>& states,
-             std::optional<RankPair> rank) {
+             std::optional<RankPair> rank, bool allows_weights) {
             Interruptibly([=](const CancellationPtr& stop) {
-              return self->Load(states, rank ? std::optional(ToRank(*rank)) : std::nullopt, *stop);
+              return self->Load(states, rank ? std::optional(ToRank(*rank)) : std::nullopt, *stop,
+                                allows_weights);
             });
           },
-          "states"_a, "rank"_a.none());
+          "states"_a, "rank"_a.none(), "allows_weights"_a);
 }
 
 }  // namespace feedrail::internal

@@ -323,3 +323,28 @@ def test_unnamed_datasets_are_numbered_and_rows_may_have_no_tokens():
     dataset.materialize()
     assert shares(dataset.stats()) == {"0": 30, "2": 10}
     assert shares(dataset.stats(), "tokens") == {"0": None, "2": None}
+
+
+@pytest.mark.parametrize("strategy", ["concat", "best_fit"])
+@pytest.mark.parametrize("window", [None, 3])
+@pytest.mark.parametrize("streams", [None, 6])
+def test_a_later_pack_loses_no_token_to_other_weights(strategy, window, streams):
+    rng = random.Random(0)
+    tokens = itertools.count(1)
+    documents = {
+        name: [list(itertools.islice(tokens, rng.randint(1, 40))) for _ in range(120)]
+        for name in "ab"
+    }
+    datasets = {name: fr.from_arrow(pa.table({"id": each})) for name, each in documents.items()}
+    rows, states = [], None
+    for world, steps in [(2, 2), (2, 1), (3, 1), (3, 0), (3, 3), (1, 2), (1, 1), (2, 999)]:
+        mixed = fr.mix(datasets, [rng.randint(1, 9), rng.randint(1, 9)])
+        packed = (mixed.shuffle(window=window) if window else mixed).pack(
+            "id", 16, strategy=strategy
+        )
+        ranks = loaders(
+            packed, world, states, allow=WEIGHTS, batch=6, streams=streams, remainder="keep"
+        )
+        seen, states = run(ranks, steps)
+        rows += flat(seen)
+    assert sorted(filter(None, flat(rows))) == list(range(1, next(tokens)))

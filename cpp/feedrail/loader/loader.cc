@@ -82,7 +82,7 @@ Result<Loader::Started> Loader::Start(Rank rank, Hooks hooks,
   const bool may_move_on = !epoch_was_set_;
   const int64_t sought = sought_;
   lock.unlock();
-  ARROW_ASSIGN_OR_RAISE(const auto plan, Compiled(*cancellation, OrderingOf(loaded)));
+  ARROW_ASSIGN_OR_RAISE(const auto plan, PlanOf(loaded) ? PlanOf(loaded) : Compiled(*cancellation));
 
   if (!loaded.empty()) {
     ARROW_ASSIGN_OR_RAISE(
@@ -198,7 +198,7 @@ Result<std::string> Loader::Save(Rank rank, int batches_ago,
   const bool moved_on = epoch_was_set_;
   const int64_t sought = sought_;
   lock.unlock();
-  ARROW_ASSIGN_OR_RAISE(auto plan, Compiled(*cancellation, OrderingOf(loaded)));
+  ARROW_ASSIGN_OR_RAISE(auto plan, PlanOf(loaded) ? PlanOf(loaded) : Compiled(*cancellation));
 
   if (!loaded.empty()) {
     ARROW_ASSIGN_OR_RAISE(
@@ -219,14 +219,12 @@ Result<std::string> Loader::Save(Rank rank, int batches_ago,
 }
 
 Status Loader::Load(const std::vector<std::string>& states, std::optional<Rank> rank,
-                    const Cancellation& cancellation) {
+                    const Cancellation& cancellation, bool allows_weights) {
   const PlanUnder plan_under = [&](const OrderingPolicy* ordering) {
     return Compiled(cancellation, ordering);
   };
-  std::vector<Checkpoint> loaded;
-  for (const std::string& state : states) {
-    ARROW_ASSIGN_OR_RAISE(loaded.emplace_back(), DecodeState(state, plan_under, cancellation));
-  }
+  ARROW_ASSIGN_OR_RAISE(std::vector<Checkpoint> loaded,
+                        DecodeStates(states, plan_, plan_under, allows_weights, cancellation));
   ARROW_ASSIGN_OR_RAISE(const int64_t epoch, EpochOf(loaded));
   if (rank) ARROW_RETURN_NOT_OK(CheckResumable(loaded, *rank));
   Current replaced;

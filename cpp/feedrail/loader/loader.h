@@ -56,7 +56,7 @@ class Loader {
 
   /// Takes one state, or those of all ranks. `rank` is given if it is already certain.
   Status Load(const std::vector<std::string>& states, std::optional<Rank> rank,
-              const Cancellation& cancellation);
+              const Cancellation& cancellation, bool allows_weights = false);
 
  private:
   /// The latest pass, or what is left of it.

@@ -118,6 +118,7 @@ struct JsonOptions {
   std::shared_ptr<arrow::Schema> column_types = {};
   Infer infer = Infer::kSample;
   bool splittable = false;
+  std::vector<std::string> raw_columns = {};  ///< Keys to read as their JSON text.
 };
 
 /// See CsvOptions.

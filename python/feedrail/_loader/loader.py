@@ -10,7 +10,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from .. import _core
-from .._arguments import integer, optional_callable, optional_integer
+from .._arguments import choice, integer, optional_callable, optional_integer
 from .._backends import runnable
 from .._conversion.formats import reading_format_named, rows_of, to_pandas
 from .._conversion.padding import Paddings
@@ -332,16 +332,26 @@ class Loader:
         )
         return state
 
-    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+    def load_state_dict(
+        self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]], *, allow: Sequence[str] = ()
+    ) -> None:
         """Has the next pass go on from a state.
 
         At another world size, equal shards need the state of any one rank, and others a gathered
         state or the list of all ranks' states. Raises ValueError for a state of another plan or
         other files, a damaged one, or one from a newer version.
-        """
-        self._restore_instances(self._load(state))
 
-    def _load(self, given: Any) -> list[dict[str, Any]]:
+        Args:
+            allow: ["weights"] accepts a state whose mixes had other weights. Each dataset goes on
+                where it was.
+        """
+        allowed = [allow] if isinstance(allow, str) else list(allow or ())
+        for each in allowed:
+            choice("each of allow", each, ["weights"])
+        self._restore_instances(self._load(state, "weights" in allowed))
+
+    def _load(self, given: Any, allows_weights: bool = True) -> list[dict[str, Any]]:
+        """The default is for a state that `load_state_dict` has accepted before."""
         items = states_in(given)
         try:
             states = [json.loads(json.dumps(dict(item))) for item in items]
@@ -350,7 +360,7 @@ class Loader:
         self._functions.check_arguments(states)
         ours = (ARGUMENTS, INSTANCES)
         texts = [json.dumps({k: v for k, v in each.items() if k not in ours}) for each in states]
-        self._native.load(texts, self._dataset._plan.given_rank)
+        self._native.load(texts, self._dataset._plan.given_rank, allows_weights)
         self._planned, self._sought = (epoch_of(states), states), None
         return states
 

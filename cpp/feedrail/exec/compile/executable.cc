@@ -116,6 +116,8 @@ StreamContext Executable::Context(std::shared_ptr<Run> run, int64_t epoch, Rank 
                         .is_foreseeable = is_foreseeable,
                         .checks_counts = has_expected_count && IsShared(rank),
                         .place = {rank.rank, rank.world},
+                        .weighting = weighting(),
+                        .last_mix = last_mix,
                         .purpose = purpose,
                         .plan_fingerprint = plan_fingerprint};
   context.run = std::move(run);
@@ -161,6 +163,8 @@ Result<std::shared_ptr<const Executable>> Compile(const Plan& plan,
   out->usual_block_rows = UsualBlockRows(bound.root, *out->settings.ordering);
   out->has_split =
       bound.root.Any([](const Bound& each) { return each.as<SplitOptions>() != nullptr; });
+  for (const PlanNode* mix : MixesOf(plan)) out->mixes.push_back(HistoryOf(*mix->as<MixOptions>()));
+  out->last_mix = LastMixOf(bound.root);
   if (sharding) AddSharding(*out, *sharding, bound.root, count);
   if (IsDealtAtEnd(whole)) AddDealing(*out, whole, bound.root.id);
   if (out->streams) {

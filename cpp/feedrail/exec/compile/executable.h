@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "feedrail/exec/runtime/executor.h"
-#include "feedrail/plan/plan.h"
+#include "feedrail/plan/mixes.h"
 
 namespace feedrail::internal {
 
@@ -46,6 +46,10 @@ struct Executable {
   bool has_split = false;
   bool splits_are_chosen = false;  ///< By the user, for every source.
   int64_t usual_block_rows = 1;
+  std::vector<MixHistory> mixes;  ///< As MixesOf lists them.
+  int last_mix = kNoOperator;
+
+  int64_t weighting() const { return mixes.empty() ? 0 : std::ssize(mixes[0]) - 1; }
 
   /// Whether its rows are shared out to several ranks or streams.
   bool IsShared(Rank rank) const { return streams.value_or(rank.world) > 1; }

@@ -16,8 +16,9 @@ namespace {
 struct Remnant {
   int64_t used = 0;
   CursorPtr input;
+  int64_t weighting = 0;  ///< Under other weights of a mix, another document may be the first.
 
-  auto fields() { return std::tie(used, input); }
+  auto fields() { return std::tie(used, input, weighting); }
 };
 
 /// The `remnants` that other ranks had left come first, then the documents from `next` on.
@@ -106,12 +107,13 @@ class Concatenator {
   ResumePoint ResumePointOf(ConcatDraft& draft) {
     const int64_t rows = draft.layout.rows();
     ResumePoint point([start = start_, before = at_, first = std::exchange(rows_, rows_ + rows),
-                       runs = std::move(draft.runs),
+                       weighting = context_.weighting, runs = std::move(draft.runs),
                        ends = std::move(draft.ends)](int64_t consumed) {
       if (consumed == 0) return before;
       const RowEnd& end = ends[consumed - 1];
       ConcatCursor after = After(*start, runs[end.document.source], end);
       after.key = start->key;
+      after.next.weighting = weighting;
       after.rows = first + consumed;
       return EncodeCursor(std::move(after));
     });
@@ -176,6 +178,7 @@ class Concatenator {
     used_ = from.used;
     StreamContext context = context_;
     context.read_ahead = context.read_ahead && !is_remnant;
+    if (is_remnant) context.weighting = from.weighting;
     ARROW_ASSIGN_OR_RAISE(StreamPtr stream, node_->Open(from.input, context));
     Input input(std::move(stream), from.input, op_);
     if (is_remnant) return input.Take(1, waits);
@@ -249,16 +252,19 @@ class ConcatNode final : public Node {
   bool Accepts(const Cursor& cursor) const override {
     const auto at = TryDecodeCursor<ConcatCursor>(cursor);
     const auto is_sound = [&](const Remnant& each) {
-      return IsCount(each.used) && input_->Accepts(each.input);
+      return IsCount(each.used) && IsCount(each.weighting) && input_->Accepts(each.input);
     };
     return at && IsCount(at->rows) && is_sound(at->next) && input_->Accepts(at->after_next) &&
            std::ranges::all_of(at->remnants, is_sound);
   }
 
  private:
-  Status Feed(const ConcatCursor& start, ParallelStage& stage) const {
+  Status Feed(ConcatCursor start, ParallelStage& stage) const {
     StreamContext context = stage.context();
     context.ordered = true;
+    if (start.next.used > 0 && start.next.weighting != context.weighting) {
+      start.remnants.push_back(std::exchange(start.next, {0, std::exchange(start.after_next, {})}));
+    }
     Concatenator concatenator(input_, op_, *packer_, block_rows_, start, context);
     const uint64_t key = Hash(HashText("pack"), op_, start.key);
     for (int64_t first = start.rows;;) {

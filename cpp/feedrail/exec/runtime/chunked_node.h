@@ -4,9 +4,17 @@
 
 namespace feedrail::internal {
 
+/// The rows of a stream that its reader keeps, for statistics. Each use counts them down.
+struct RowsToKeep {
+  int64_t skip = 0;
+  int64_t most = kEndless;
+  std::shared_ptr<RowsToKeep> later;  ///< What a later step keeps of those.
+};
+
 /// A node whose output comes in chunks that can only be made whole: a function's result for a
 /// block, a shuffle window, a round of a mix. A subclass deals with *states*, its cursors between
 /// chunks. This class adds the places inside a chunk, which it reaches by making the chunk again.
+/// A chunk that was begun under other weights of a mix is finished under those.
 class ChunkedNode : public Node {
  public:
   Result<StreamPtr> Open(const CursorPtr& cursor, const StreamContext& context) const final;
@@ -29,6 +37,10 @@ class ChunkedNode : public Node {
 
   virtual Result<StreamPtr> OpenState(const CursorPtr& state, const StreamContext& context,
                                       Extent extent) const = 0;
+
+  /// A state from which `rows` rows come as they do from `state`, and then those of the weights in
+  /// force. Null for a node that has to finish its chunk.
+  virtual CursorPtr CutShort(const CursorPtr& /*state*/, int64_t /*rows*/) const { return nullptr; }
 
  protected:
   virtual Result<Cursors> ReshardStates(const Cursors& states, ShardAssigner& assigner,

@@ -90,7 +90,9 @@ Status ParallelStage::Await(int64_t bytes, int64_t held, bool needs_place) {
     if (context_.cancellation->cancelled() || (jobs_.empty() && consumer_waiting_)) return true;
     if (!context_.read_ahead) return false;
     // Behind one slow job the others may run further ahead, as long as the consumer is idle.
-    const int64_t depth = consumer_waiting_ ? 4 * width_ : 2 * width_;
+    // Many streams side by side keep the threads busy with a job or so each.
+    const int64_t usual = std::clamp<int64_t>(16 * width_ / context_.sharers, 1, 2 * width_);
+    const int64_t depth = consumer_waiting_ ? 4 * width_ : usual;
     if (needs_place && (std::ssize(jobs_) >= depth || unfinished_ > width_)) return false;
     // Until a job has shown how large its output is, a tight limit allows only a few.
     const bool is_a_guess = needs_place && bytes == 0 && headroom_.bytes() == 0;

@@ -38,6 +38,8 @@ enum class CountKind : uint8_t {
   kEstimated,  ///< In the sources' rows, as if every step kept them. It counts no file anew.
 };
 
+struct RowsToKeep;
+
 struct StreamContext {
   std::shared_ptr<Run> run;
   std::shared_ptr<Cancellation> cancellation;
@@ -60,10 +62,13 @@ struct StreamContext {
   bool may_scan = true;        ///< Whether Node::Count may read files.
   bool counts_shares = false;  ///< Also those of a source that is shared out by estimates.
 
-  ShardAssigner place;  ///< The rank, or the stream, whose rows these are.
-  int64_t ranks = 0;    ///< The real ones, for a limit of each. 0 where the assigner tells.
-  int64_t wraps = 0;    ///< How often the rank has begun its share again.
-  int64_t sharers = 1;  ///< Streams like this one that are open at once, and divide the memory.
+  ShardAssigner place;    ///< The rank, or the stream, whose rows these are.
+  int64_t ranks = 0;      ///< The real ones, for a limit of each. 0 where the assigner tells.
+  int64_t wraps = 0;      ///< How often the rank has begun its share again.
+  int64_t sharers = 1;    ///< Streams like this one that are open at once, and divide the memory.
+  int64_t weighting = 0;  ///< Which of their schedules mixes follow. See MixHistory.
+  int last_mix = kNoOperator;        ///< See LastMixOf.
+  std::shared_ptr<RowsToKeep> kept;  ///< Set while a chunk is made again for a part of its rows.
   /// With the run's settings, these let a cluster's worker compile the same plan.
   Purpose purpose = Purpose::kRows;
   uint64_t plan_fingerprint = 0;

@@ -48,6 +48,7 @@ class TorchDataset(IterableDataset[Any]):
         self._loader_pid = os.getpid()
         self._needs_cuda = needs_cuda(options.get("device"), options.get("pin_memory", False))
         self._state: Any = None
+        self._allow: Sequence[str] = ()
         self._states_loaded = 0
         self._rank: tuple[int, int] | None = None
         self._share(_ResumePoint(options.get("epoch") or 0))
@@ -79,7 +80,7 @@ class TorchDataset(IterableDataset[Any]):
                 "Call it before the first pass, or make a new DataLoader."
             )
         if point.state:
-            loader.load_state_dict(self._state)
+            loader.load_state_dict(self._state, allow=self._allow)
         loader.set_epoch(point.epoch)
         if point.sought:
             loader.seek(point.sought - 1)
@@ -142,12 +143,14 @@ class TorchDataset(IterableDataset[Any]):
             )
         return self._local().state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+    def load_state_dict(
+        self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]], *, allow: Sequence[str] = ()
+    ) -> None:
         """As `Loader.load_state_dict`."""
         if _is_idle_worker():
             return
-        self._local().load_state_dict(state)
-        self._state = state
+        self._local().load_state_dict(state, allow=allow)
+        self._state, self._allow = state, allow
         self._states_loaded += 1
         point = self._own_point()
         point.epoch, point.state = epoch_of(state), self._states_loaded

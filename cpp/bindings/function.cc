@@ -6,6 +6,7 @@
 
 #include "bindings/function.h"
 #include "bindings/module.h"
+#include "bindings/tokenizer.h"
 #include "feedrail/core/packing.h"
 #include "feedrail/stats/task_clock.h"
 
@@ -198,6 +199,7 @@ void BindFunction(nb::module_& m) {
         return Slot(std::shared_ptr<const Function>(std::make_shared<PyFunction>(runner)));
       },
       "runner"_a, "It refers to `runner` weakly.");
+  BindTokenizer(m);
 }
 
 }  // namespace feedrail::internal

@@ -15,6 +15,7 @@ void SplitWall(Contributor& part, Nanos wall, Nanos cpu, Nanos core_wait) {
   part.cpu = Seconds(cpu);
   part.core_wait = Seconds(std::clamp<Nanos>(core_wait, 0, std::max<Nanos>(0, wall - cpu)));
   part.asleep = std::max(0.0, Seconds(wall - cpu) - part.core_wait);
+  if (wall > 0) part.call_cores = std::max(1.0, part.cpu / Seconds(wall));
 }
 
 Contributor PartOf(const OperatorReport& op, const Report& report) {
@@ -118,7 +119,9 @@ bool Contributor::runs_user_code() const {
 Behaviour Contributor::behaviour() const {
   if (wall() == 0) return Behaviour::kIdle;
   // Waiting for a core is computing, slowed down, unless hardly anything is computed.
-  if (asleep > cpu + gil_wait + std::min(core_wait, 4 * cpu)) return Behaviour::kSleeps;
+  const bool fills_cores = op != nullptr && 4 * cpu > Seconds(op->elapsed) && op->elapsed > 0;
+  const double slowed = fills_cores ? core_wait : std::min(core_wait, 4 * cpu);
+  if (asleep > cpu + gil_wait + slowed) return Behaviour::kSleeps;
   if (lacks_gil) return Behaviour::kWaitsForGil;
   return gil > 0.6 * cpu && !in_loop ? Behaviour::kHoldsGil : Behaviour::kComputes;
 }
@@ -194,7 +197,7 @@ double Model::Predict() const {
   double latency = 0;  // Of one item through all the parts.
   double slowest = 0;  // What the slowest part needs for its other items.
   for (const Contributor& part : parts) {
-    const double cost = part.cpu + part.asleep;
+    const double cost = part.cpu / part.call_cores + part.asleep;
     gil += part.gil;
     if (part.in_pool) pooled += part.cpu;
     if (part.in_loop) {

@@ -27,6 +27,7 @@ struct Contributor {
   double core_wait = 0;
 
   double gil = 0;          ///< The part of `cpu` for which it held the GIL.
+  double call_cores = 1;   ///< How many cores one call keeps busy, through a library's threads.
   double rows = 1;         ///< That it takes, or that it gives if those are more.
   double items = 1;        ///< The blocks or batches that the work came in.
   double width = 1;        ///< How many of them are worked on at once.

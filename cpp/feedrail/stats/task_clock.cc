@@ -13,6 +13,15 @@ thread_local TaskClock* current_clock = nullptr;
 /// The operator that took most of this thread's previous task. A thread serves only one run.
 thread_local int previous_holder = kNoOperator;
 
+bool RunsUserCodeHere(RunStats& stats, int op) {
+  bool is_here = false;
+  stats.Update([&](const Report& report) {
+    const OperatorInfo& info = report.operators[op].info;
+    is_here = info.runs_user_code && !info.in_processes;
+  });
+  return is_here;
+}
+
 }  // namespace
 
 TaskClock::TaskClock(RunStats& stats, int op, Nanos queued_at)
@@ -51,14 +60,20 @@ void TaskClock::Switch(int op, Activity activity) {
     work.end = now;
     if (current_.activity == Activity::kWork) {
       const Nanos wall = now - current_.begin;
-      const Nanos used = std::min(cpu - cpu_at_switch_, wall);
+      Nanos used = std::min(cpu - cpu_at_switch_, wall);
+      Nanos queued = TakeCoreWait(wall - used);
+      if (watched_) watched_->AddLibraryThreads(wall, used, queued);
       work.wall += wall;
       work.cpu += used;
-      work.core_wait += TakeCoreWait(wall - used);
+      work.core_wait += queued;
     }
   }
   current_ = {.begin = now, .activity = activity, .op = op};
   cpu_at_switch_ = cpu;
+  watched_.reset();
+  if (op != kNoOperator && activity == Activity::kWork && RunsUserCodeHere(stats_, op)) {
+    watched_.emplace(stats_, op);
+  }
 }
 
 BlockWork& TaskClock::WorkOf(int op) {

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "feedrail/core/timeline.h"
+#include "feedrail/stats/library_threads.h"
 #include "feedrail/stats/run_stats.h"
 
 namespace feedrail::internal {
@@ -62,6 +64,7 @@ class TaskClock {
   TaskClock* outer_;
   Span current_;
   Nanos cpu_at_switch_ = 0;
+  std::optional<WatchedCall> watched_;  ///< While a user's code works on this thread.
   Timeline timeline_;
   std::vector<BlockWork> work_;
 };

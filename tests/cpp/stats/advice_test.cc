@@ -156,6 +156,12 @@ TEST_CASE("a function that waits for cores is not said to sleep") {
   run.Expect("f", "which computes. It waited for a core 75% of its time", 4);
 }
 
+TEST_CASE("a call that fills the cores with a library's threads is not told to run more often") {
+  MadeUp run(0);
+  run.Function(1, 10, 10.0 * run.cores);
+  run.Expect("f", "Every core is busy. Halve its cost", 2);
+}
+
 TEST_CASE("each behaviour is told on an idle machine and on a crowded one") {
   struct Case {
     const char* behaviour;

@@ -47,6 +47,13 @@ TEST_CASE("waiting for a core on a crowded machine is not taken for sleep") {
   CHECK(Widths(2, 60, true, crowded).back() == 2);
 }
 
+TEST_CASE("calls that queue for a library's busy threads get no more of their own") {
+  const auto of_many_streams = [](int /*width*/) {
+    return BlockWork{.wall = 64 * kCall, .cpu = kCall, .core_wait = 62 * kCall};
+  };
+  CHECK(std::ranges::max(Widths(2, 60, true, of_many_streams)) == 2);
+}
+
 TEST_CASE("threads that only queue for a lock are taken back, and tried ever more rarely") {
   const auto locked = [](int width) { return BlockWork{.wall = width * kCall, .cpu = kCall}; };
   const std::vector<int> widths = Widths(16, 2000, true, locked);

@@ -49,7 +49,9 @@ void ConcurrencyTuner::Decide() {
   }
   fallback_width_ = 0;
   const int most = std::max(kMostThreads, cores_);
-  if (!saturated || busy * width_ > 0.7 * cores_ || width_ >= most) return;
+  // Calls that mostly queue for cores or for a library's threads, as those of many streams do.
+  const bool is_crowded = 5 * sum_.core_wait > 4 * sum_.wall;
+  if (!saturated || is_crowded || busy * width_ > 0.7 * cores_ || width_ >= most) return;
   fallback_width_ = width_;
   fallback_rate_ = rate;
   calls_to_ignore_ = width_ - 1;  // They began at the old width.

@@ -175,11 +175,6 @@ def _from_hub(name: str, revision: str | None) -> str:
             f"the tokenizer {name!r} is gated. Ask for access on its page of the Hugging Face "
             "Hub, and set HF_TOKEN or run: hf auth login."
         ) from None
-    except errors.RepositoryNotFoundError:
-        raise FileNotFoundError(
-            f"the tokenizer {name!r} is neither a local path nor on the Hugging Face Hub. If it "
-            "is private, set HF_TOKEN or run: hf auth login."
-        ) from None
     except errors.RevisionNotFoundError:
         raise FileNotFoundError(f"the tokenizer {name!r} has no revision {revision!r}.") from None
     except errors.LocalEntryNotFoundError:
@@ -189,3 +184,10 @@ def _from_hub(name: str, revision: str | None) -> str:
         ) from None
     except errors.EntryNotFoundError:
         raise FileNotFoundError(f"{name!r} on the Hub has no {_FILE}. {_CONVERT}") from None
+    except errors.HfHubHTTPError as error:
+        if (status := error.response.status_code) not in (401, 404):
+            raise StorageError(f"the tokenizer {name!r}: the Hub answered HTTP {status}.") from None
+        raise FileNotFoundError(
+            f"the tokenizer {name!r} is neither a local path nor on the Hugging Face Hub. If it "
+            "is private, set HF_TOKEN or run: hf auth login."
+        ) from None

@@ -16,7 +16,7 @@ from .options import StorageOptions
 from .store import Answering
 
 _CONNECT_S = 10.0
-_READ_S = 30.0
+READ_SECONDS = 30.0
 
 
 class Access(Answering):
@@ -44,7 +44,7 @@ def new_client(
     ca_bundle: str | None = None,
 ) -> _core.HttpClient:
     connect = options.seconds("connect_timeout", "config_kwargs.connect_timeout") or _CONNECT_S
-    read = options.seconds("read_timeout", "config_kwargs.read_timeout") or _READ_S
+    read = options.seconds("read_timeout", "config_kwargs.read_timeout") or READ_SECONDS
     # The engine calls the libcurl that pycurl's extension module links.
     return _core.HttpClient(
         _pycurl.__file__, access, dict(headers or {}), connect, read, *_authorities(ca_bundle)

@@ -15,15 +15,20 @@ class Root(Portable):
     """The storage of a Zarr store, and the store's path in it."""
 
     def __init__(
-        self, store: Path, storage_options: Mapping[str, Any] | None, filesystem: Any
+        self,
+        store: Path,
+        storage_options: Mapping[str, Any] | None,
+        filesystem: Any,
+        commits: Mapping[str, str] | None = None,
     ) -> None:
         if not isinstance(store, str | os.PathLike):
             raise TypeError(
                 f"store must be a path or a URL, not {type(store).__name__}. For other storage, "
                 "pass a pyarrow or fsspec filesystem as filesystem=."
             )
-        location = locate(path_list(store), storage_options, filesystem)
-        self._arguments = (location.portable[0], storage_options, filesystem)
+        pinned = dict(commits or {})
+        location = locate(path_list(store), storage_options, filesystem, pinned)
+        self._arguments = (location.portable[0], storage_options, filesystem, pinned)
         self.storage, self.path = location.storage, location.paths[0]
         is_local = self.storage.show(self.path) == self.path and filesystem is None
         if is_local and os.path.isfile(self.path):
@@ -53,10 +58,13 @@ class Files(Portable):
         paths: Paths,
         storage_options: Mapping[str, Any] | None,
         filesystem: Any,
+        commits: Mapping[str, str] | None = None,
+        /,
         **listing: bool,
     ) -> None:
-        location = locate(path_list(paths), storage_options, filesystem)
-        self._arguments = (location.portable, storage_options, filesystem)
+        pinned = dict(commits or {})
+        location = locate(path_list(paths), storage_options, filesystem, pinned)
+        self._arguments = (location.portable, storage_options, filesystem, pinned)
         is_list = not isinstance(paths, str | os.PathLike)
         self._files = _core.FileSet(location.storage, location.paths, is_list, **listing)
 

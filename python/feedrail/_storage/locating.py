@@ -53,9 +53,16 @@ def path_list(paths: Paths) -> list[str]:
 
 
 def locate(
-    paths: list[str], storage_options: Mapping[str, Any] | None, filesystem: Any
+    paths: list[str],
+    storage_options: Mapping[str, Any] | None,
+    filesystem: Any,
+    commits: dict[str, str] | None = None,
 ) -> Location:
-    """Finds the storage that holds the paths. Makes no request, unless fsspec's filesystem does."""
+    """Finds the storage that holds the paths. Makes no request, unless fsspec's filesystem does.
+
+    A reader passes `commits`, in which the Hub's store keeps the one that it reads of each
+    repository. Without them, as for a write, hf:// goes through fsspec.
+    """
     options = StorageOptions(storage_options)
     if filesystem is not None:
         timeout = options.seconds("read_timeout")
@@ -75,6 +82,11 @@ def locate(
         return Location(web_storage(options), paths, paths)
     if scheme in ("s3", "gs", "abfs"):
         return _in_cloud(scheme, paths, options)
+    inner = [_without_scheme(path) for path in paths]
+    if scheme == "hf" and commits is not None and not inner[0].startswith("buckets/"):
+        from .hub import HubStore
+
+        return Location(HubStore(inner, options, commits).storage(), inner, paths)
     return _through_fsspec(scheme, paths, options)
 
 

@@ -92,7 +92,7 @@ def failure_of(error: BaseException) -> Failure:
     cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
     status = getattr(cause or error, "status", None)
     if isinstance(status, int):
-        return _failure_of_reply(status, getattr(cause or error, "headers", None) or {})
+        return failure_of_reply(status, getattr(cause or error, "headers", None) or {})
     if cause is not None and _is_transient(cause):
         return Failure("transient", f"{type(cause).__name__}: {cause}")
     if isinstance(error, FileNotFoundError | NotADirectoryError):
@@ -106,7 +106,7 @@ def failure_of(error: BaseException) -> Failure:
     )
 
 
-def _failure_of_reply(status: int, headers: Any) -> Failure:
+def failure_of_reply(status: int, headers: Any) -> Failure:
     if status in (404, 410):
         return Failure("missing", "no such file.")
     if status == 403:

@@ -17,7 +17,7 @@ namespace {
 // A byte of text costs a hundred times as much to tokenise as to read. A stage works a few blocks
 // ahead in every open stream, so these are far smaller than a function's usual ones. Where blocks
 // end decides later draws, so stored states depend on both numbers.
-constexpr int64_t kTokenBlocksInUsualBlock = 8;
+constexpr int64_t kTokenBlocksInUsualBlock = 16;
 constexpr int64_t kLargestTokenBlock = int64_t{128} << 10;
 
 FieldPtr TokensField(const TokenizeOptions& options) {

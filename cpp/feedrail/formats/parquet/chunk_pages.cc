@@ -10,6 +10,7 @@
 
 #include "feedrail/core/batches.h"
 #include "feedrail/core/capped_pool.h"
+#include "feedrail/formats/parquet/snappy.h"
 
 namespace feedrail::internal::pq {
 namespace {
@@ -21,6 +22,52 @@ constexpr int64_t kMostDictionaryHeaderBytes = 100;
 
 bool IsDictionaryPage(const ReadyPage& ready) {
   return ready.page->type() == parquet::PageType::DICTIONARY_PAGE;
+}
+
+/// The page's bytes, of which all but the first `kept` are compressed by Snappy.
+Result<BufferPtr> BytesAfterSnappy(const parquet::Page& page, int64_t kept,
+                                   std::optional<int64_t> stated_size) {
+  if (kept < 0 || kept > page.size()) return Status::Invalid("a page's levels reach past its end");
+  // A page of nulls may have no compressed part.
+  if (stated_size == kept) return arrow::SliceBuffer(page.buffer(), 0, kept);
+  const auto damaged = [] { return Status::Invalid("a page's Snappy data is damaged"); };
+  const auto compressed = std::span(page.data(), page.size()).subspan(kept);
+  const std::optional<int64_t> size = SnappySize(compressed);
+  if (!size || kept + *size > INT32_MAX || (stated_size && kept + *size != stated_size)) {
+    return damaged();
+  }
+  ARROW_ASSIGN_OR_RAISE(BufferPtr bytes, arrow::AllocateBuffer(kept + *size, CappedPool()));
+  std::copy_n(page.data(), kept, bytes->mutable_data());
+  if (!DecodeSnappy(compressed, bytes->mutable_span_as<uint8_t>().subspan(kept))) return damaged();
+  return bytes;
+}
+
+Result<std::shared_ptr<parquet::Page>> PageAfterSnappy(std::shared_ptr<parquet::Page> page) {
+  if (page->type() == parquet::PageType::DICTIONARY_PAGE) {
+    const auto& old = static_cast<const parquet::DictionaryPage&>(*page);
+    ARROW_ASSIGN_OR_RAISE(
+        const BufferPtr bytes,
+        BytesAfterSnappy(old, 0, old.size() == 0 ? std::optional(0) : std::nullopt));
+    return std::make_shared<parquet::DictionaryPage>(bytes, old.num_values(), old.encoding(),
+                                                     old.is_sorted());
+  }
+  if (page->type() == parquet::PageType::DATA_PAGE) {
+    const auto& old = static_cast<const parquet::DataPageV1&>(*page);
+    ARROW_ASSIGN_OR_RAISE(const BufferPtr bytes, BytesAfterSnappy(old, 0, old.uncompressed_size()));
+    return std::make_shared<parquet::DataPageV1>(bytes, old.num_values(), old.encoding(),
+                                                 old.definition_level_encoding(),
+                                                 old.repetition_level_encoding(), bytes->size());
+  }
+  const auto& old = static_cast<const parquet::DataPageV2&>(*page);
+  if (!old.is_compressed()) return page;
+  const int32_t definitions = old.definition_levels_byte_length();
+  const int32_t repetitions = old.repetition_levels_byte_length();
+  ARROW_ASSIGN_OR_RAISE(
+      const BufferPtr bytes,
+      BytesAfterSnappy(old, int64_t{definitions} + repetitions, old.uncompressed_size()));
+  return std::make_shared<parquet::DataPageV2>(bytes, old.num_values(), old.num_nulls(),
+                                               old.num_rows(), old.encoding(), definitions,
+                                               repetitions, bytes->size());
 }
 
 }  // namespace
@@ -124,11 +171,14 @@ Result<std::shared_ptr<const ReadyPage>> ChunkPages::Load(
   parquet::ReaderProperties properties(CappedPool());
   properties.set_page_checksum_verification(true);
   // A reader decompresses all its pages into one buffer, and these outlive the next.
+  const bool is_snappy = chunk_.codec == arrow::Compression::SNAPPY;
   const auto reader =
-      parquet::PageReader::Open(stream, std::numeric_limits<int64_t>::max(), chunk_.codec,
+      parquet::PageReader::Open(stream, std::numeric_limits<int64_t>::max(),
+                                is_snappy ? arrow::Compression::UNCOMPRESSED : chunk_.codec,
                                 properties, *chunk_.column, chunk_.is_always_compressed);
   ReadyPage loaded{.page = reader->NextPage()};
   if (!loaded.page) return nullptr;
+  if (is_snappy) ARROW_RETURN_NOT_OK(PageAfterSnappy(loaded.page).Value(&loaded.page));
   ARROW_RETURN_NOT_OK(stream->Compact());
   loaded.end_offset = stream->position();
   if (!IsDictionaryPage(loaded)) {

@@ -70,8 +70,8 @@ constexpr int64_t kFewestSharingPieces = 3;
 /// The memory that a page keeps alive.
 int64_t BytesOfPage(const parquet::Page* page);
 
-/// Reads a chunk's pages in order. parquet::PageReader parses, verifies and decompresses them.
-/// Its functions fail with a status or an exception on a damaged page.
+/// Reads a chunk's pages in order. parquet::PageReader parses and verifies them, and decompresses
+/// all but Snappy's. Its functions fail with a status or an exception on a damaged page.
 class ChunkPages {
  public:
   struct Position {

@@ -11,6 +11,7 @@
 
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/capped_pool.h"
+#include "feedrail/formats/parquet/leaf_values.h"
 
 namespace feedrail::internal::pq {
 namespace {
@@ -23,54 +24,12 @@ Result<BufferPtr> NewCappedBuffer(int64_t bytes) {
   return arrow::AllocateBuffer(bytes, CappedPool());
 }
 
-/// Whether Arrow's values are the stored ones, or for small integers their low bytes.
-bool IsStoredAsIs(const parquet::ColumnDescriptor& column, const arrow::DataType& type) {
-  const parquet::Type::type stored = column.physical_type();
-  switch (type.id()) {
-    case arrow::Type::INT8:
-    case arrow::Type::UINT8:
-    case arrow::Type::INT16:
-    case arrow::Type::UINT16:
-    case arrow::Type::INT32:
-    case arrow::Type::UINT32:
-    case arrow::Type::DATE32:
-    case arrow::Type::TIME32:
-      return stored == parquet::Type::INT32;
-    case arrow::Type::INT64:
-    case arrow::Type::UINT64:
-    case arrow::Type::TIME64:
-    case arrow::Type::TIMESTAMP:
-    case arrow::Type::DURATION:
-      return stored == parquet::Type::INT64;
-    case arrow::Type::FLOAT:
-      return stored == parquet::Type::FLOAT;
-    case arrow::Type::DOUBLE:
-      return stored == parquet::Type::DOUBLE;
-    case arrow::Type::HALF_FLOAT:
-    case arrow::Type::FIXED_SIZE_BINARY:
-      return stored == parquet::Type::FIXED_LEN_BYTE_ARRAY && column.type_length() > 0 &&
-             column.type_length() == type.byte_width();
-    default:
-      return false;
-  }
-}
-
-template <typename Small>
-void Narrow(const arrow::Buffer& wide, int64_t count, arrow::Buffer& out) {
-  std::transform(wide.data_as<uint32_t>(), wide.data_as<uint32_t>() + count,
-                 out.mutable_data_as<Small>(),
-                 [](uint32_t value) { return static_cast<Small>(value); });
-}
-
 }  // namespace
 
 bool FlatColumn::Handles(const parquet::ColumnChunkMetaData& chunk,
                          const parquet::ColumnDescriptor& column, const arrow::DataType& type) {
   return column.max_repetition_level() == 0 && column.max_definition_level() <= 1 &&
-         IsStoredAsIs(column, type) && std::ranges::all_of(chunk.encodings(), [](auto encoding) {
-           return encoding == Encoding::PLAIN || IsIndexed(encoding) || encoding == Encoding::RLE ||
-                  encoding == Encoding::BIT_PACKED;
-         });
+         IsStoredAsIs(column, type) && HasUsualEncodings(chunk);
 }
 
 FlatColumn::FlatColumn(ChunkPages pages, TypePtr type, const Kernels& kernels)
@@ -106,13 +65,7 @@ Status FlatColumn::NextPage(int64_t row) {
 Status FlatColumn::StartIndices(const PageParts& parts) {
   ARROW_ASSIGN_OR_RAISE(const auto page, pages_.Dictionary());
   if (!page) return Status::Invalid("the dictionary page is missing");
-  if (page->encoding() != Encoding::PLAIN && page->encoding() != Encoding::PLAIN_DICTIONARY) {
-    return Status::NotImplemented("the dictionary's encoding");
-  }
-  if (page->num_values() < 0 || int64_t{page->num_values()} * width_ > page->size()) {
-    return Status::Invalid("a dictionary page cannot hold its ", page->num_values(), " values");
-  }
-  dictionary_ = {page->data(), static_cast<uint32_t>(page->num_values()), width_};
+  ARROW_ASSIGN_OR_RAISE(dictionary_, ValuesInDictionary(*page, width_));
   return parts.Indices().Value(&indices_);
 }
 
@@ -181,7 +134,7 @@ Result<ArrayPtr> FlatColumn::Read(int64_t first, int64_t count) {
   }
   if (const int width = type_->byte_width(); width < width_) {
     ARROW_ASSIGN_OR_RAISE(BufferPtr narrow, NewCappedBuffer(count * width));
-    (width == 1 ? Narrow<uint8_t> : Narrow<uint16_t>)(*values, count, *narrow);
+    NarrowIntegers(values->data_as<uint32_t>(), count, width, narrow->mutable_data());
     values = std::move(narrow);
   }
   return arrow::MakeArray(arrow::ArrayData::Make(

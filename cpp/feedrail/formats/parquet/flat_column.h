@@ -11,7 +11,7 @@
 
 namespace feedrail::internal::pq {
 
-/// The fast path: decodes one chunk of a top-level column of fixed-width values from plain and
+/// Decodes one chunk of a top-level column of fixed-width values from plain and
 /// dictionary pages.
 ///
 /// Its functions fail with NotImplemented on a page that only Arrow can read, with another status

@@ -209,6 +209,14 @@ const Kernels& FastestKernels() {
   return PortableKernels();
 }
 
+void NarrowIntegers(const uint32_t* wide, int64_t count, int width, uint8_t* out) {
+  if (width == 1) {
+    std::copy_n(wide, count, out);
+  } else {
+    std::copy_n(wide, count, reinterpret_cast<uint16_t*>(out));
+  }
+}
+
 void Repeat(const uint8_t* value, int width, int64_t count, uint8_t* out) {
   WithWidth(width, [=](auto size) {
     for (int64_t i = 0; i < count; ++i) std::memcpy(out + i * size, value, size);

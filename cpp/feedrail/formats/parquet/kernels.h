@@ -38,6 +38,9 @@ const Kernels& PortableKernels();
 /// The best that this processor can run.
 const Kernels& FastestKernels();
 
+/// Writes the low `width` bytes, 1 or 2, of each integer.
+void NarrowIntegers(const uint32_t* wide, int64_t count, int width, uint8_t* out);
+
 /// Writes `count` copies of a value of `width` bytes.
 void Repeat(const uint8_t* value, int width, int64_t count, uint8_t* out);
 

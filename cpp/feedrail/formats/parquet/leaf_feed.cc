@@ -177,8 +177,12 @@ Result<std::shared_ptr<parquet::Page>> LeafFeed::NextPage() {
     ARROW_ASSIGN_OR_RAISE(auto dictionary, pages_.Dictionary());
     pages_.DropDictionary();
     if (dictionary) {
+      const parquet::Type::type type = pages_.chunk().column->physical_type();
+      const bool has_pointers =
+          type == parquet::Type::BYTE_ARRAY || type == parquet::Type::FIXED_LEN_BYTE_ARRAY;
       given_dictionary_bytes_ =
-          dictionary->size() + dictionary->num_values() * int64_t{sizeof(parquet::ByteArray)};
+          dictionary->size() +
+          (has_pointers ? dictionary->num_values() * int64_t{sizeof(parquet::ByteArray)} : 0);
       return dictionary;
     }
   }

@@ -14,8 +14,9 @@
 
 namespace feedrail::internal::pq {
 
-/// Feeds one chunk's pages to Arrow's decoder, from any row on, and tells beforehand how many bytes
-/// its rows will become. Its functions fail with a status or an exception on a damaged page.
+/// Feeds one chunk's pages to a decoder, ours or Arrow's, from any row on, and tells beforehand how
+/// many bytes its rows will become. Its functions fail with a status or an exception on a damaged
+/// page.
 class LeafFeed {
  public:
   struct Options {
@@ -48,20 +49,20 @@ class LeafFeed {
   /// The decoded size of the rows up to `end`, which LookAhead has reached.
   int64_t BytesUpTo(int64_t end) const;
 
-  /// For Arrow. Null at the end.
+  /// For the decoder: the dictionary comes before the first page that needs it. Null at the end.
   Result<std::shared_ptr<parquet::Page>> NextPage();
 
   /// Lets go of all pages, and reads them again for a new decoder.
   void Park();
 
-  /// With what Arrow keeps of the pages that it was given.
+  /// With what the decoder keeps of the pages that it was given.
   int64_t HeldBytes() const;
 
   const ChunkPages& pages() const { return pages_; }
 
  private:
   struct Entry {
-    ChunkPages::Page page;  ///< Without its data, once Arrow has that.
+    ChunkPages::Page page;  ///< Without its data, once the decoder has that.
     int64_t first_row = 0;  ///< Of its data, which may be a slice.
     std::vector<Stretch> stretches;
   };

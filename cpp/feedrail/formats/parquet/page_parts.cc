@@ -24,11 +24,6 @@ using PageBytes = std::span<const uint8_t>;
 constexpr int64_t kValuesAtOnce = 1024;
 /// Strings that share prefixes are made whole in order to be read, and each may be large.
 constexpr int64_t kPrefixedValuesAtOnce = 16;
-constexpr int64_t kLengthBytes = sizeof(uint32_t);
-
-Status DamagedLevels() { return Status::Invalid("a page's levels are damaged"); }
-Status DamagedIndices() { return Status::Invalid("a page's dictionary indices are damaged"); }
-Status TooFewValues() { return Status::Invalid("a page has too few values"); }
 
 int64_t ValuesAtOnce(Encoding::type encoding) {
   return encoding == Encoding::DELTA_BYTE_ARRAY ? kPrefixedValuesAtOnce : kValuesAtOnce;
@@ -85,15 +80,6 @@ Result<int64_t> LevelsBeforeRow(Runs levels, int64_t most, int64_t row) {
     row -= begun;
   }
   return passed;
-}
-
-/// Removes a plain string from the front of `rest`, and returns its length; -1 if there is none.
-int64_t TakePlainString(PageBytes& rest) {
-  if (std::ssize(rest) < kLengthBytes) return -1;
-  const int64_t length = arrow::util::SafeLoadAs<uint32_t>(rest.data());
-  if (length > std::ssize(rest) - kLengthBytes) return -1;
-  rest = rest.subspan(kLengthBytes + length);
-  return length;
 }
 
 /// Removes `count` plain values of whole bytes from the front of `rest`.
@@ -233,6 +219,10 @@ Status MeasureStrings(const parquet::DataPage& page, const parquet::ColumnDescri
 
 }  // namespace
 
+Status DamagedLevels() { return Status::Invalid("a page's levels are damaged"); }
+Status DamagedIndices() { return Status::Invalid("a page's dictionary indices are damaged"); }
+Status TooFewValues() { return Status::Invalid("a page has too few values"); }
+
 int StoredWidth(const parquet::ColumnDescriptor& column) {
   return column.physical_type() == parquet::Type::FIXED_LEN_BYTE_ARRAY
              ? column.type_length()
@@ -357,6 +347,16 @@ Result<std::vector<Stretch>> MeasurePage(const parquet::DataPage& page,
     maker.Add(begun, count * width);
   }
   return maker.Take();
+}
+
+Result<Dictionary> ValuesInDictionary(const parquet::DictionaryPage& page, int width) {
+  if (page.encoding() != Encoding::PLAIN && page.encoding() != Encoding::PLAIN_DICTIONARY) {
+    return Status::NotImplemented("the dictionary's encoding");
+  }
+  if (page.num_values() < 0 || int64_t{page.num_values()} * width > page.size()) {
+    return Status::Invalid("a dictionary page cannot hold its ", page.num_values(), " values");
+  }
+  return Dictionary{page.data(), static_cast<uint32_t>(page.num_values()), width};
 }
 
 Result<std::vector<uint32_t>> LengthsInDictionary(const parquet::DictionaryPage& page) {

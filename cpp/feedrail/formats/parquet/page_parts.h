@@ -3,6 +3,7 @@
 // What lies within one decompressed data page. These functions fail with a status or one of
 // Parquet's exceptions on a damaged page, and name no file.
 
+#include <arrow/util/ubsan.h>
 #include <parquet/column_page.h>
 #include <parquet/schema.h>
 
@@ -21,6 +22,22 @@ using DataPagePtr = std::shared_ptr<parquet::DataPage>;
 inline bool IsIndexed(parquet::Encoding::type encoding) {
   return encoding == parquet::Encoding::RLE_DICTIONARY ||
          encoding == parquet::Encoding::PLAIN_DICTIONARY;
+}
+
+Status DamagedLevels();
+Status DamagedIndices();
+Status TooFewValues();
+
+/// Of the length that stands before a plain string, or before runs.
+constexpr int64_t kLengthBytes = sizeof(uint32_t);
+
+/// Removes a plain string from the front of `rest`, and returns its length; -1 if there is none.
+inline int64_t TakePlainString(std::span<const uint8_t>& rest) {
+  if (std::ssize(rest) < kLengthBytes) return -1;
+  const int64_t length = arrow::util::SafeLoadAs<uint32_t>(rest.data());
+  if (length > std::ssize(rest) - kLengthBytes) return -1;
+  rest = rest.subspan(kLengthBytes + length);
+  return length;
 }
 
 /// The bytes of a value of a column of fixed width.
@@ -65,6 +82,9 @@ struct Stretch {
 Result<std::vector<Stretch>> MeasurePage(const parquet::DataPage& page,
                                          const parquet::ColumnDescriptor& column, int64_t first_row,
                                          int64_t grain, std::span<const uint32_t> lengths);
+
+/// A view of a page of values of `width` bytes. NotImplemented unless they are plain.
+Result<Dictionary> ValuesInDictionary(const parquet::DictionaryPage& page, int width);
 
 /// The lengths of the strings in a dictionary page.
 Result<std::vector<uint32_t>> LengthsInDictionary(const parquet::DictionaryPage& page);

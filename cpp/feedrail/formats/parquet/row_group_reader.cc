@@ -18,9 +18,11 @@
 #include "feedrail/core/capped_pool.h"
 #include "feedrail/core/cast.h"
 #include "feedrail/core/nesting.h"
+#include "feedrail/formats/parquet/fed_column.h"
 #include "feedrail/formats/parquet/flat_column.h"
 #include "feedrail/formats/parquet/input.h"
 #include "feedrail/formats/parquet/leaf_feed.h"
+#include "feedrail/formats/parquet/leaf_values.h"
 #include "feedrail/formats/parquet/restoring.h"
 #include "feedrail/formats/parquet/steering.h"
 
@@ -32,7 +34,7 @@ constexpr int64_t kMostOvershoot = 2;
 constexpr int64_t kStretchesInBlock = 8;
 /// Larger pages would be decompressed again for so many blocks that reading would all but stop.
 constexpr int64_t kMostParkedBytes = int64_t{16} << 20;
-/// About what the objects take that a reader has of its own, and for each leaf that Arrow decodes.
+/// About what the objects take that a reader has of its own, and for each leaf that is fed.
 constexpr int64_t kReaderObjectBytes = int64_t{8} << 10;
 constexpr int64_t kLargeDictionaryBytes = int64_t{128} << 10;
 constexpr int64_t kMostGrowth = 2;  // of values decoded ahead, over their dictionary
@@ -106,10 +108,12 @@ class RowGroupReader final : public SplitReader {
     int stored = -1;  ///< Among the file's fields; -1 if it has no such column.
     bool needs_restoring = false;
     std::unique_ptr<FlatColumn> flat;
-    bool outgrew_dictionary = false;                    ///< Its later pages are plain.
-    std::deque<Result<ArrayPtr>> ahead;                 ///< What `flat` gave for the next blocks.
-    std::unique_ptr<arrow::RecordBatchReader> batches;  ///< Arrow's, if not `flat`.
-    std::vector<LeafFeed*> feeds;                       ///< Of `batches`.
+    bool outgrew_dictionary = false;     ///< Its later pages are plain.
+    std::deque<Result<ArrayPtr>> ahead;  ///< What `flat` gave for the next blocks.
+    std::vector<LeafFeed*> feeds;        ///< If not `flat`. One of the next two decodes them.
+    std::unique_ptr<FedColumn> fed;
+    std::unique_ptr<arrow::RecordBatchReader> batches;
+    bool needs_arrow = false;
     bool has_dictionary_type = false;
     int64_t level_bytes = 0;  ///< Of the buffers in which Arrow decodes the levels of lists.
     ArrayPtr decoded;         ///< From the current row on, if any.
@@ -178,7 +182,7 @@ class RowGroupReader final : public SplitReader {
     return IsRemote() ? file_->WillNeed(ranges) : Status();
   }
 
-  /// Does nothing unless the fast path handles the column.
+  /// Does nothing unless FlatColumn handles the column.
   Status StartFlat(Column& column) {
     if (footer_->leaves[column.stored].size() != 1) return {};
     const int leaf = footer_->leaves[column.stored][0];
@@ -204,6 +208,7 @@ class RowGroupReader final : public SplitReader {
     const std::vector<int>& leaves = footer_->leaves[column.stored];
     column.has_dictionary_type = has_dictionary(*footer_->stored->field(column.stored));
     for (const int leaf : leaves) {
+      column.needs_arrow |= !HasUsualEncodings(*metadata_->ColumnChunk(leaf));
       ARROW_ASSIGN_OR_RAISE(ChunkPages pages, OpenPages(leaf));
       const bool is_measured = grain_ > 0 && LeafFeed::Varies(*pages.chunk().column);
       const LeafFeed::Options options{.begin = group_.begin,
@@ -255,7 +260,7 @@ class RowGroupReader final : public SplitReader {
   }
 
   /// The column's next values, from the current row on and up to the block's end. Arrow stops
-  /// short of that where strings would pass 2 GiB, and the fast path goes on to RowGroup::BlockEnd.
+  /// short of that where strings would pass 2 GiB, and a FlatColumn goes on to RowGroup::BlockEnd.
   Result<ArrayPtr> Decode(int c) {
     Column& column = columns_[c];
     const AllocationCap cap(layout_->footers->limits().chunk_bytes,
@@ -272,6 +277,19 @@ class RowGroupReader final : public SplitReader {
       column.flat = nullptr;
     }
     if (column.feeds.empty()) ARROW_RETURN_NOT_OK(StartFeeds(c));
+    if (!column.needs_arrow && !column.fed) {
+      column.fed = FedColumn::Make(footer_->stored->field(column.stored), column.feeds);
+    }
+    if (column.fed) {
+      auto values = column.fed->Read(block_end_ - row_);
+      if (!values.status().IsNotImplemented()) return values;
+      Park(column);
+    }
+    column.needs_arrow = true;
+    return DecodeByArrow(column);
+  }
+
+  Result<ArrayPtr> DecodeByArrow(Column& column) {
     if (!column.batches) ARROW_RETURN_NOT_OK(StartArrow(column));
     arrow_->set_batch_size(block_end_ - row_);
     ARROW_ASSIGN_OR_RAISE(const BatchPtr batch, column.batches->Next());
@@ -334,11 +352,16 @@ class RowGroupReader final : public SplitReader {
       feed->Advance(row);
       bytes += feed->HeldBytes();
     }
-    if (!column.batches || column.has_dictionary_type || row != block_end_ ||
+    if ((!column.fed && !column.batches) || column.has_dictionary_type || row != block_end_ ||
         MayHold(held_bytes_ + bytes) || bytes > kMostParkedBytes) {
       held_bytes_ += bytes;
       return;
     }
+    Park(column);
+  }
+
+  static void Park(Column& column) {
+    column.fed = nullptr;
     column.batches = nullptr;
     column.level_bytes = 0;
     for (LeafFeed* feed : column.feeds) feed->Park();
@@ -376,7 +399,7 @@ class RowGroupReader final : public SplitReader {
     return std::nullopt;
   }
 
-  /// Leaves the rest in `decoded`. Values of the fast path get buffers of their own, lest a short
+  /// Leaves the rest in `decoded`. Values of a FlatColumn get buffers of their own, lest a short
   /// block keep those of a long one.
   Result<ArrayPtr> TakeFront(Column& column, const ArrayPtr& array, int64_t count) {
     if (array->length() == count && array->offset() == 0) return array;

@@ -6,7 +6,7 @@
 
 namespace feedrail::internal::pq {
 
-/// Reads the projected columns of `group`: flat fixed-width ones by the fast path, the others
+/// Reads the projected columns of `group`: by FlatColumn or FedColumn where they can, the others
 /// through Arrow. It holds a dictionary and about a page of each, however large the row group is.
 /// A block has wider dictionary indices than their schema if it needs them.
 ///

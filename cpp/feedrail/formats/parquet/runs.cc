@@ -2,22 +2,14 @@
 
 #include <arrow/util/bitmap_ops.h>
 
-#include <cstring>
 #include <limits>
 
 namespace feedrail::internal::pq {
 namespace {
 
 uint32_t PackedNumber(const Packed& run, int64_t index) {
-  const int64_t bit = (run.first + index) * run.bits;
-  const int64_t rest = std::ssize(run.bytes) - bit / 8;
-  uint64_t word = 0;
-  if (rest >= 8) {
-    std::memcpy(&word, run.bytes.data() + bit / 8, sizeof word);
-  } else if (rest > 0) {
-    std::memcpy(&word, run.bytes.data() + bit / 8, rest);
-  }
-  return static_cast<uint32_t>((word >> (bit % 8)) & ((uint64_t{1} << run.bits) - 1));
+  return static_cast<uint32_t>(WordAt(run.bytes, (run.first + index) * run.bits) &
+                               LowBits(run.bits));
 }
 
 void AppendRunHeader(std::string& out, uint64_t header) {
@@ -53,7 +45,11 @@ std::optional<int64_t> Runs::Count(int64_t count, uint32_t value) {
   };
   const auto packed = [&](const Packed& run) {
     if (run.bits == 1 && value <= 1) {
-      const int64_t ones = arrow::internal::CountSetBits(run.bytes.data(), run.first, run.count);
+      // Each long list begins with a run of eight.
+      const int64_t ones =
+          run.count <= kBitsInWord
+              ? std::popcount(WordAt(run.bytes, run.first) & LowBits(run.count))
+              : arrow::internal::CountSetBits(run.bytes.data(), run.first, run.count);
       found += value == 1 ? ones : run.count - ones;
     } else {
       for (int64_t i = 0; i < run.count; ++i) found += PackedNumber(run, i) == value ? 1 : 0;

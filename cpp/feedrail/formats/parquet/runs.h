@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,6 +12,23 @@
 #include "feedrail/formats/parquet/kernels.h"
 
 namespace feedrail::internal::pq {
+
+/// A word of packed numbers has at least this many of their bits, wherever in a byte they begin.
+constexpr int kBitsInWord = 56;
+
+/// The bits of `bytes` from `bit` on, then zeros.
+inline uint64_t WordAt(std::span<const uint8_t> bytes, int64_t bit) {
+  const int64_t rest = std::ssize(bytes) - bit / 8;
+  uint64_t word = 0;
+  if (rest >= 8) {
+    std::memcpy(&word, bytes.data() + bit / 8, sizeof word);
+  } else if (rest > 0) {
+    std::memcpy(&word, bytes.data() + bit / 8, rest);
+  }
+  return word >> (bit % 8);
+}
+
+inline uint64_t LowBits(int64_t count) { return (uint64_t{1} << count) - 1; }
 
 /// Reads Parquet's hybrid of run-length and bit-packed runs, which holds levels and dictionary
 /// indices. It never reads outside its bytes.
@@ -45,6 +64,53 @@ class Runs {
       count -= take;
     }
     return true;
+  }
+
+  struct Equals {
+    uint32_t value = 0;
+    int64_t count = 0;
+  };
+
+  /// Some of the next `most` numbers, which are all equal; none if there are no more. They stay the
+  /// next until Pass is called with up to their count.
+  Equals Peek(int64_t most) {
+    if (at_ == length_ && !NextRun()) return {};
+    most = std::min(most, length_ - at_);
+    if (!is_packed_ || bits_ == 0) return {value_, most};
+    const uint64_t word = WordAt(run_, at_ * bits_);
+    const int same_bits = std::min(std::countr_zero(word ^ (word >> bits_)) + bits_, kBitsInWord);
+    return {static_cast<uint32_t>(word & LowBits(bits_)),
+            std::min<int64_t>(most, same_bits / bits_)};
+  }
+  void Pass(int64_t count) { at_ += count; }
+
+  /// For numbers of one bit. Passes over `most` of them, or stops at the zero after the first
+  /// `zeros`, and calls `found` with the place of each zero. Returns how many numbers it passed, or
+  /// nothing if they are damaged.
+  template <typename Found>
+  std::optional<int64_t> FindZeros(int64_t most, int64_t zeros, const Found& found) {
+    int64_t passed = 0;
+    while (passed < most) {
+      if (at_ == length_ && !NextRun()) return std::nullopt;
+      int64_t take = std::min(most - passed, length_ - at_);
+      if (!is_packed_ && value_ != 0) {
+        if (value_ > 1) return std::nullopt;
+      } else {
+        take = std::min<int64_t>(take, kBitsInWord);
+        uint64_t word = LowBits(take) & (is_packed_ ? ~WordAt(run_, at_) : UINT64_MAX);
+        for (; word != 0; word &= word - 1) {
+          const int place = std::countr_zero(word);
+          if (zeros-- == 0) {
+            at_ += place;
+            return passed + place;
+          }
+          found(passed + place);
+        }
+      }
+      at_ += take;
+      passed += take;
+    }
+    return passed;
   }
 
  private:

@@ -1,0 +1,160 @@
+#include "feedrail/formats/parquet/slots.h"
+
+#include <algorithm>
+
+namespace feedrail::internal::pq {
+namespace {
+
+/// Far more than any block has, and small enough to be multiplied by a value's width.
+constexpr int64_t kMostSlots = int64_t{1} << 40;
+
+Status FillValid(arrow::TypedBufferBuilder<bool>& validity, int64_t length) {
+  return length > validity.length() ? validity.Append(length - validity.length(), true) : Status();
+}
+
+}  // namespace
+
+SlotMaker::SlotMaker(std::span<const Tier> tiers, int64_t rows)
+    : tiers_(tiers), growing_(tiers.size()), rows_left_(rows) {}
+
+Result<int64_t> SlotMaker::Take(PageParts& page, int64_t& left) {
+  const Tier& leaf = tiers_.back();
+  if (tiers_.size() == 1 && leaf.defined == 1) {
+    const int64_t nulls = growing_[0].validity.false_count();
+    ARROW_ASSIGN_OR_RAISE(const int64_t taken, TakeBitmap(page.definitions, left));
+    left -= taken;
+    return taken - (growing_[0].validity.false_count() - nulls);
+  }
+  const bool is_one_list = tiers_[0].is_list && leaf.lists_above == 1;
+  int64_t present = 0;
+  while (left > 0) {
+    const auto [definition, count] = page.definitions.Peek(left);
+    if (count == 0 || definition > leaf.defined) return DamagedLevels();
+    const bool has_values = definition == leaf.defined;
+    ARROW_ASSIGN_OR_RAISE(const int64_t taken, is_one_list&& has_values
+                                                   ? TakeFullLists(page.repetitions, count)
+                                                   : TakeAny(page.repetitions, definition, count));
+    page.definitions.Pass(taken);
+    left -= taken;
+    present += has_values ? taken : 0;
+    if (taken < count) break;
+  }
+  return present;
+}
+
+Result<int64_t> SlotMaker::TakeBitmap(Runs& definitions, int64_t most) {
+  const int64_t count = std::min(most, rows_left_);
+  auto& validity = growing_[0].validity;
+  ARROW_RETURN_NOT_OK(validity.Reserve(rows_left_));
+  const auto repeated = [&](uint32_t level, int64_t length) {
+    validity.UnsafeAppend(length, level != 0);
+    return level <= 1;
+  };
+  const auto packed = [&](const Packed& run) {
+    validity.UnsafeAppend(run.bytes.data(), run.first, run.count);
+    return true;
+  };
+  if (!definitions.Read(count, repeated, packed)) return DamagedLevels();
+  growing_[0].length += count;
+  rows_left_ -= count;
+  return count;
+}
+
+Result<int64_t> SlotMaker::TakeFullLists(Runs& repetitions, int64_t most) {
+  if (open_lists_ == 0 && repetitions.Peek(1).value != 0) return DamagedLevels();
+  auto& offsets = growing_[0].offsets;
+  ARROW_RETURN_NOT_OK(offsets.Reserve(rows_left_ + 1));
+  int64_t* const first = offsets.mutable_data() + offsets.length();
+  int64_t* next = first;
+  const int64_t before = growing_[1].length;
+  const std::optional<int64_t> taken =
+      repetitions.FindZeros(most, rows_left_, [&](int64_t place) { *next++ = before + place; });
+  if (!taken) return DamagedLevels();
+  offsets.bytes_builder()->UnsafeAdvance((next - first) * int64_t{sizeof(int64_t)});
+  rows_left_ -= next - first;
+  growing_[0].length += next - first;
+  for (Growing& below : std::span(growing_).subspan(1)) below.length += *taken;
+  if (*taken > 0) open_lists_ = 1;
+  return *taken;
+}
+
+Result<int64_t> SlotMaker::TakeAny(Runs& repetitions, uint32_t definition, int64_t most) {
+  uint32_t entered_lists = 0;
+  for (const Tier& tier : tiers_) {
+    if (definition >= tier.exists) entered_lists = tier.lists_above;
+  }
+  int64_t taken = 0;
+  while (taken < most) {
+    auto [repetition, count] = repetitions.Peek(most - taken);
+    if (count == 0 || repetition > std::min(open_lists_, entered_lists)) return DamagedLevels();
+    if (repetition == 0) {
+      if (rows_left_ == 0) break;
+      count = std::min(count, rows_left_);
+      rows_left_ -= count;
+    }
+    ARROW_RETURN_NOT_OK(Add(repetition, definition, count));
+    open_lists_ = entered_lists;
+    repetitions.Pass(count);
+    taken += count;
+  }
+  return taken;
+}
+
+Status SlotMaker::Add(uint32_t repetition, uint32_t definition, int64_t count) {
+  for (size_t i = 0; i < tiers_.size() && definition >= tiers_[i].exists; ++i) {
+    const Tier& tier = tiers_[i];
+    if (repetition > tier.lists_above) continue;
+    if (definition < tier.defined) return AddNulls(i, count);
+    Growing& own = growing_[i];
+    own.length += count;
+    if (!tier.is_list) continue;
+    ARROW_RETURN_NOT_OK(own.offsets.Reserve(count));
+    const int64_t step = definition > tier.defined ? 1 : 0;
+    for (int64_t slot = 0; slot < count; ++slot) {
+      own.offsets.UnsafeAppend(growing_[i + 1].length + slot * step);
+    }
+  }
+  return {};
+}
+
+Status SlotMaker::AddNulls(size_t tier, int64_t count) {
+  for (; tier < tiers_.size() && count > 0; ++tier) {
+    Growing& own = growing_[tier];
+    ARROW_RETURN_NOT_OK(FillValid(own.validity, own.length));
+    ARROW_RETURN_NOT_OK(own.validity.Append(count, false));
+    own.length += count;
+    if (!tiers_[tier].is_list) continue;
+    const int64_t size = std::max<int64_t>(0, tiers_[tier].fixed_size);
+    if (size > kMostSlots / count) return Status::Invalid("its null lists take too much room");
+    ARROW_RETURN_NOT_OK(own.offsets.Reserve(count));
+    for (int64_t slot = 0; slot < count; ++slot) {
+      own.offsets.UnsafeAppend(growing_[tier + 1].length + slot * size);
+    }
+    count *= size;
+  }
+  return {};
+}
+
+Result<std::vector<Slots>> SlotMaker::Finish() {
+  std::vector<Slots> all(tiers_.size());
+  for (size_t i = 0; i < tiers_.size(); ++i) {
+    Growing& own = growing_[i];
+    Slots& slots = all[i] = {own.length, own.validity.false_count()};
+    if (slots.nulls > 0) {
+      ARROW_RETURN_NOT_OK(FillValid(own.validity, own.length));
+      ARROW_ASSIGN_OR_RAISE(slots.validity, own.validity.Finish(/*shrink_to_fit=*/false));
+    }
+    if (!tiers_[i].is_list) continue;
+    ARROW_RETURN_NOT_OK(own.offsets.Append(growing_[i + 1].length));
+    const int64_t* offsets = own.offsets.data();
+    const int64_t size = tiers_[i].fixed_size;
+    for (int64_t slot = 0; size >= 0 && slot < own.length; ++slot) {
+      const int64_t found = offsets[slot + 1] - offsets[slot];
+      if (found != size) return Status::Invalid("a list of ", size, " values has ", found);
+    }
+    ARROW_ASSIGN_OR_RAISE(slots.offsets, own.offsets.Finish(/*shrink_to_fit=*/false));
+  }
+  return all;
+}
+
+}  // namespace feedrail::internal::pq

@@ -1,8 +1,8 @@
 #pragma once
 
-// Holds the Parquet fast path to Arrow's reader. The fuzzer and the C++ tests both use it. An input
-// that does not begin as a Parquet file is taken for an annotation in its footer, and for a table
-// of pages.
+// Holds our Parquet decoders to Arrow's. The fuzzer and the C++ tests both use it. An input
+// that does not begin as a Parquet file is taken for an annotation in its footer, for a table
+// of pages, and for Snappy's data.
 
 #include <arrow/api.h>
 #include <arrow/io/memory.h>
@@ -21,6 +21,7 @@
 #include "feedrail/formats/parquet/layout.h"
 #include "feedrail/formats/parquet/tensors.h"
 #include "parquet_pages_target.h"
+#include "parquet_snappy_target.h"
 
 namespace feedrail::internal::pq::fuzz {
 
@@ -47,7 +48,7 @@ inline ArrayPtr RandomColumn(Random& random, const TypePtr& type, int64_t rows, 
   return arrow::MakeArray(arrow::ArrayData::Make(type, rows, {validity, values}));
 }
 
-/// A file of one row group with one column that the fast path handles, written in a random way.
+/// A file of one row group with one column that FlatColumn handles, written in a random way.
 inline std::string RandomFile(Random& random, int64_t most_rows, bool checksums) {
   using namespace arrow;
   const auto type = Pick<TypePtr>(
@@ -197,7 +198,8 @@ inline bool Run(std::string_view content) {
   if (!content.starts_with("PAR1")) {
     TryAsPageTable(content);
     const bool made_tensors = TryAsTensorType(std::string(content));
-    return TryAsAnnotation(std::string(content)) || made_tensors;
+    const bool is_snappy = TryAsSnappy(content);
+    return TryAsAnnotation(std::string(content)) || made_tensors || is_snappy;
   }
   const Random random(HashText(content));
   const auto run = [&](const Kernels& kernels) {
@@ -205,7 +207,7 @@ inline bool Run(std::string_view content) {
   };
   const bool read = run(FastestKernels());
   Expect(read == run(PortableKernels()), "the kernels disagree");
-  return Guarded([&] { return Enter(content, random); }).ValueOr(false) || read;
+  return EnterWithBoth(content, random).by_arrow || read;
 }
 
 /// The files are without checksums, which a mutator cannot keep right.
@@ -213,7 +215,11 @@ inline std::vector<std::string> Seeds() {
   Random random(1);
   std::vector<std::string> seeds(60);
   for (std::string& seed : seeds) seed = RandomFile(random, 300, false);
-  for (int i = 0; i < 20; ++i) seeds.push_back(RandomNestedFile(random, 60));
+  for (int i = 0; i < 60; ++i) {
+    const std::string file = RandomNestedFile(random, 40);
+    seeds.push_back(i % 4 == 0 ? WithRowsAcrossPages(file, random) : file);
+  }
+  for (int i = 0; i < 10; ++i) seeds.push_back(RandomSnappy(random, 6000));
   for (std::string& seed : AnnotationSeeds()) seeds.push_back(std::move(seed));
   return seeds;
 }

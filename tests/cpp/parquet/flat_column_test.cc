@@ -47,10 +47,40 @@ TEST_CASE("parquet fast path gives Arrow's values or an error for damaged pages"
 
 TEST_CASE("parquet strings and lists are entered at any row, and measured before decoding") {
   Random random(7);
-  for (int round = 0; round < 300; ++round) {
-    const auto entered = fuzz::Enter(fuzz::RandomNestedFile(random, 2000), random, true);
-    REQUIRE(entered.ok() && *entered);
+  int across_pages = 0;
+  for (int round = 0; round < 400; ++round) {
+    std::string content = fuzz::RandomNestedFile(random, round % 5 == 0 ? 2000 : 200);
+    if (round % 3 == 0) content = fuzz::WithRowsAcrossPages(content, random);
+    const std::shared_ptr file = arrow::io::BufferReader::FromString(content);
+    const auto metadata = *ReadMetadata(file, Limits());
+    const auto group = metadata->RowGroup(0);
+    const fuzz::Entered entered = fuzz::EnterWithBoth(content, random, true);
+    REQUIRE(entered.by_arrow && (entered.by_us || !HasUsualEncodings(*group->ColumnChunk(0))));
+    PageTable table;
+    REQUIRE(WalkPages(*LocateChunk(file, *metadata, *group, 0), false, Cancellation(), table).ok());
+    across_pages += entered.by_us && std::ranges::any_of(table, &PageStart::continues) ? 1 : 0;
   }
+  CHECK(across_pages > 20);
+}
+
+TEST_CASE("snappy data of every form decodes as in Arrow, and fails as there when damaged") {
+  Random random(8);
+  int sound = 0;
+  for (int round = 0; round < 600; ++round) {
+    std::string input = fuzz::RandomSnappy(random, round % 30 == 0 ? 200'000 : 8000);
+    REQUIRE(fuzz::TryAsSnappy(input));
+    CHECK(!fuzz::TryAsSnappy(input + '\0'));
+    CHECK(!fuzz::TryAsSnappy(input.substr(0, random.Below(input.size()))));
+    input[random.Below(input.size())] = static_cast<char>(random.Below(2) * random.Next());
+    sound += fuzz::TryAsSnappy(input) ? 1 : 0;
+  }
+  CHECK(sound > 60 && sound < 540);
+}
+
+TEST_CASE("snappy data is not believed about a size that its bytes cannot give") {
+  CHECK(SnappySize(std::vector<uint8_t>{64, 0, 0, 0}) == 64);
+  CHECK(!SnappySize(std::vector<uint8_t>{65, 0, 0, 0}));
+  CHECK(!SnappySize(std::vector<uint8_t>{0xFF, 0xFF, 0xFF, 0xFF, 0x07, 0, 0}));
 }
 
 TEST_CASE("parquet annotations are understood, and not taken for others when cut short") {

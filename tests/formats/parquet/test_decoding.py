@@ -1,6 +1,5 @@
 """Lists, structs, strings and booleans read as in pyarrow, however they were written."""
 
-import itertools
 import os
 
 import duckdb
@@ -115,7 +114,8 @@ def test_random_columns_read_as_pyarrow_wrote_them(tmp_path, part):
         assert_reads_as(path, write_randomly(np.random.default_rng(seed), path))
 
 
-@pytest.mark.parametrize(("version", "indexed"), itertools.product(["1.0", "2.0"], [True, False]))
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("indexed", [True, False])
 def test_documents_in_several_blocks_and_pages_keep_their_tokens(tmp_path, version, indexed):
     rng = np.random.default_rng(0)
     offsets = np.r_[0, rng.integers(1500, size=2000).cumsum()]

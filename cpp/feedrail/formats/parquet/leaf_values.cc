@@ -206,31 +206,42 @@ Result<arrow::BufferVector> LeafValues::DecodeBooleans(const Slots& slots) {
   return arrow::BufferVector{std::move(values)};
 }
 
-Status LeafValues::ReadLengths(const Page& page, uint32_t* lengths) const {
+Result<int64_t> LeafValues::BytesOfStrings(const Page& page, uint32_t* lengths) const {
   if (page.is_indexed) {
     Runs indices = page.runs;
     auto* out = reinterpret_cast<uint8_t*>(lengths);
-    return LookUp(indices, page.owed, AsDictionary(lengths_), *kernels_, out) ? Status()
-                                                                              : DamagedIndices();
+    if (!LookUp(indices, page.owed, AsDictionary(lengths_), *kernels_, out)) {
+      return DamagedIndices();
+    }
+    return std::accumulate(lengths, lengths + page.owed, int64_t{0});
   }
-  std::span<const uint8_t> rest = page.plain;
-  for (uint32_t& length : std::span(lengths, page.owed)) {
-    const int64_t found = TakePlainString(rest);
-    if (found < 0) return TooFewValues();
-    length = static_cast<uint32_t>(found);
+  // Going from one length to the next waits for memory each time, and the earlier pages owe all.
+  std::span<const uint8_t> rest;
+  if (&page == &pages_.back()) {
+    rest = page.plain;
+    for (int64_t i = 0; i < page.owed; ++i) {
+      if (TakePlainString(rest) < 0) return TooFewValues();
+    }
   }
-  return {};
+  const int64_t bytes = std::ssize(page.plain) - std::ssize(rest) - page.owed * kLengthBytes;
+  if (bytes < 0) return TooFewValues();
+  return bytes;
 }
 
-uint8_t* LeafValues::CopyStrings(Page& page, const uint32_t* lengths, uint8_t* out) const {
+Result<uint8_t*> LeafValues::CopyStrings(Page& page, uint32_t* lengths, uint8_t* out) const {
   if (!page.is_indexed) {
-    const uint8_t* from = page.plain.data();
-    const uint8_t* const end = from + page.plain.size();
-    for (const uint32_t length : std::span(lengths, page.owed)) {
-      out = CopyOneString(from + kLengthBytes, end, length, out);
-      from += kLengthBytes + length;
+    std::span<const uint8_t> rest = page.plain;
+    const uint8_t* const end = rest.data() + rest.size();
+    for (int64_t i = 0; i < page.owed; ++i) {
+      const int64_t length = TakePlainString(rest);
+      // There is no room for bytes that were counted as the later strings' lengths.
+      if (length < 0 || std::ssize(rest) < (page.owed - i - 1) * kLengthBytes) {
+        return TooFewValues();
+      }
+      lengths[i] = static_cast<uint32_t>(length);
+      out = CopyOneString(rest.data() - length, end, length, out);
     }
-    page.plain = {from, end};
+    page.plain = rest;
     return out;
   }
   const uint8_t* const first = dictionary_page_->data();
@@ -254,18 +265,19 @@ Result<arrow::BufferVector> LeafValues::DecodeStrings(const Slots& slots) {
   int64_t present = 0;
   int64_t bytes = 0;
   for (const Page& page : pages_) {
-    uint32_t* const own = lengths + std::exchange(present, present + page.owed);
-    ARROW_RETURN_NOT_OK(ReadLengths(page, own));
-    // Neither a page's values nor their lengths reach 2^31, so this cannot overflow.
-    bytes += std::accumulate(own, own + page.owed, int64_t{0});
+    ARROW_ASSIGN_OR_RAISE(const int64_t own, BytesOfStrings(page, lengths + present));
+    present += page.owed;
+    bytes += own;
     if (bytes > INT32_MAX) return Status::NotImplemented("strings of over 2 GiB in a block");
   }
   ARROW_ASSIGN_OR_RAISE(const std::shared_ptr<arrow::ResizableBuffer> text,
                         arrow::AllocateResizableBuffer(bytes + kShortStringBytes, CappedPool()));
   uint8_t* out = text->mutable_data();
-  const uint32_t* next = lengths;
-  for (Page& page : pages_) out = CopyStrings(page, std::exchange(next, next + page.owed), out);
-  ARROW_RETURN_NOT_OK(text->Resize(bytes, /*shrink_to_fit=*/false));
+  uint32_t* next = lengths;
+  for (Page& page : pages_) {
+    ARROW_ASSIGN_OR_RAISE(out, CopyStrings(page, std::exchange(next, next + page.owed), out));
+  }
+  ARROW_RETURN_NOT_OK(text->Resize(out - text->data(), /*shrink_to_fit=*/false));
   text->ZeroPadding();
   if (slots.nulls > 0) {
     kernels_->spread(room->mutable_data(), kLengthBytes, slots.validity->data(), slots.length,

@@ -52,10 +52,10 @@ class LeafValues {
   Result<arrow::BufferVector> DecodeStrings(const Slots& slots);
 
   Status ReadFixed(Page& page, int64_t count, uint8_t* out) const;
-  /// Leaves the page as it is.
-  Status ReadLengths(const Page& page, uint32_t* lengths) const;
-  /// Returns the end of what it wrote, and may write a little beyond that.
-  uint8_t* CopyStrings(Page& page, const uint32_t* lengths, uint8_t* out) const;
+  /// For the strings that a page owes. The first of these writes their `lengths` if it has indices,
+  /// and the second if not. That returns the end of what it wrote, and may write a little beyond.
+  Result<int64_t> BytesOfStrings(const Page& page, uint32_t* lengths) const;
+  Result<uint8_t*> CopyStrings(Page& page, uint32_t* lengths, uint8_t* out) const;
 
   int width_;  ///< Of a stored value, if it is fixed.
   TypePtr type_;

@@ -19,8 +19,8 @@ from benchmarks.harness.driver import (
 READERS = {
     "Feedrail": ("feedrail", ["default"], None),
     "polars": ("polars", ["file by file", "streamed", "all at once"], None),
-    "Hugging Face": ("hugging_face", ["streamed"], 2),
-    "Grain": ("grain", ["default"], 2),
+    "Hugging Face": ("hugging_face", ["streamed"], 1),
+    "Grain": ("grain", ["default"], 1),
 }
 
 

@@ -48,4 +48,4 @@ def hugging_face(files, way, verify=False):
 def grain(files, way, verify=False):
     from grain.experimental import ParquetIterDataset
 
-    return consume(ParquetIterDataset(files).batch(BATCH_SIZE), verify)
+    return consume(ParquetIterDataset(*files).batch(BATCH_SIZE), verify)

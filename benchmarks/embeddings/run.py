@@ -1,7 +1,7 @@
 """200,000 `list<float>` of 768 and a label, from 8 Parquet files into matrices of 256 rows.
 
 pyarrow writes the input with its defaults, in row groups of 10,000. polars reads in several ways,
-and the fastest counts; its batches are views of its chunks. Hugging Face and Grain read only two of
+and the fastest counts; its batches are views of its chunks. Hugging Face and Grain read only one of
 the files. An untimed pass checks the rows, and each timed pass is a new loader's first epoch.
 """
 

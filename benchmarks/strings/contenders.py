@@ -42,4 +42,4 @@ def grain(files, way, verify=False):
     def join(rows):
         return {name: np.array([row[name] for row in rows], object) for name in rows[0]}
 
-    return _consume(ParquetIterDataset(files).batch(BATCH_SIZE, batch_fn=join), verify)
+    return _consume(ParquetIterDataset(*files).batch(BATCH_SIZE, batch_fn=join), verify)

@@ -2,7 +2,7 @@
 
 pyarrow writes the input with its defaults, in row groups of 10,000. polars reads in several ways,
 and the fastest counts; it hands over its own string views, which takes no copy. Grain gives NumPy
-arrays of Python strings. It and Hugging Face read only two of the files. An untimed pass checks the
+arrays of Python strings. It and Hugging Face read only one of the files. An untimed pass checks the
 rows, and each timed pass is a new loader's first epoch.
 """
 

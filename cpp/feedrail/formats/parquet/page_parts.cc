@@ -300,6 +300,7 @@ Result<DataPagePtr> SlicePage(const parquet::DataPage& page,
   BufferPtr encoded;
   if (IsIndexed(encoding)) {
     ARROW_ASSIGN_OR_RAISE(Runs indices, parts.Indices());
+    runs.reserve(runs.size() + std::min<int64_t>(std::ssize(parts.values), 4 * present));
     runs.push_back(static_cast<char>(indices.bits()));
     if (!indices.Skip(passed) || !indices.Copy(present, runs)) return DamagedIndices();
   } else if (present == 0) {

@@ -82,6 +82,11 @@ class Runs {
     return {static_cast<uint32_t>(word & LowBits(bits_)),
             std::min<int64_t>(most, same_bits / bits_)};
   }
+  /// After Peek: as many of the next `most` as are packed in one word. None in a repeated run.
+  Packed PeekPacked(int64_t most) const {
+    if (!is_packed_ || bits_ == 0) return {};
+    return {run_, bits_, at_, std::min({most, length_ - at_, int64_t{kBitsInWord / bits_}})};
+  }
   void Pass(int64_t count) { at_ += count; }
 
   /// For numbers of one bit. Passes over `most` of them, or stops at the zero after the first

@@ -1,6 +1,8 @@
 #include "feedrail/formats/parquet/slots.h"
 
 #include <algorithm>
+#include <bit>
+#include <utility>
 
 namespace feedrail::internal::pq {
 namespace {
@@ -10,6 +12,17 @@ constexpr int64_t kMostSlots = int64_t{1} << 40;
 
 Status FillValid(arrow::TypedBufferBuilder<bool>& validity, int64_t length) {
   return length > validity.length() ? validity.Append(length - validity.length(), true) : Status();
+}
+
+/// How many levels at the front of those in a word lie from `least` to `most`.
+int64_t CountWithin(const Packed& levels, uint32_t least, uint32_t most) {
+  uint64_t word = WordAt(levels.bytes, levels.first * levels.bits);
+  int64_t count = 0;
+  while (count < levels.count && (word & LowBits(levels.bits)) - least <= most - least) {
+    word >>= levels.bits;
+    ++count;
+  }
+  return count;
 }
 
 }  // namespace
@@ -25,21 +38,54 @@ Result<int64_t> SlotMaker::Take(PageParts& page, int64_t& left) {
     left -= taken;
     return taken - (growing_[0].validity.false_count() - nulls);
   }
-  const bool is_one_list = tiers_[0].is_list && leaf.lists_above == 1;
+  const bool is_shallow = leaf.lists_above == (tiers_[0].is_list ? 1 : 0);
   int64_t present = 0;
   while (left > 0) {
-    const auto [definition, count] = page.definitions.Peek(left);
+    auto [definition, count] = page.definitions.Peek(left);
     if (count == 0 || definition > leaf.defined) return DamagedLevels();
-    const bool has_values = definition == leaf.defined;
-    ARROW_ASSIGN_OR_RAISE(const int64_t taken, is_one_list&& has_values
-                                                   ? TakeFullLists(page.repetitions, count)
-                                                   : TakeAny(page.repetitions, definition, count));
+    Packed mixed;
+    if (is_shallow && definition >= leaf.exists) {
+      mixed = page.definitions.PeekPacked(left);
+      mixed.count = CountWithin(mixed, leaf.exists, leaf.defined);
+    }
+    int64_t taken = 0;
+    if (mixed.count > count) {
+      count = mixed.count;
+      ARROW_ASSIGN_OR_RAISE(taken, TakeItems(page.repetitions, count));
+      mixed.count = taken;
+      ARROW_ASSIGN_OR_RAISE(const int64_t found, MarkNulls(mixed));
+      present += found;
+    } else {
+      const bool has_values = definition == leaf.defined;
+      ARROW_ASSIGN_OR_RAISE(taken, is_shallow && has_values
+                                       ? TakeItems(page.repetitions, count)
+                                       : TakeAny(page.repetitions, definition, count));
+      present += has_values ? taken : 0;
+    }
     page.definitions.Pass(taken);
     left -= taken;
-    present += has_values ? taken : 0;
     if (taken < count) break;
   }
   return present;
+}
+
+Result<int64_t> SlotMaker::MarkNulls(const Packed& definitions) {
+  const int64_t count = definitions.count;
+  uint64_t valid = 0;
+  for (size_t i = tiers_.back().lists_above; i < tiers_.size(); ++i) {
+    uint64_t word = WordAt(definitions.bytes, definitions.first * definitions.bits);
+    valid = 0;
+    for (int64_t slot = 0; slot < count; ++slot, word >>= definitions.bits) {
+      valid |= uint64_t{(word & LowBits(definitions.bits)) >= tiers_[i].defined} << slot;
+    }
+    if (valid == LowBits(count)) continue;
+    auto& validity = growing_[i].validity;
+    ARROW_RETURN_NOT_OK(FillValid(validity, growing_[i].length - count));
+    ARROW_RETURN_NOT_OK(validity.Reserve(count));
+    validity.UnsafeAppend</*count_falses=*/true>(
+        count, [rest = valid]() mutable { return (std::exchange(rest, rest >> 1) & 1) != 0; });
+  }
+  return std::popcount(valid);
 }
 
 Result<int64_t> SlotMaker::TakeBitmap(Runs& definitions, int64_t most) {
@@ -60,7 +106,13 @@ Result<int64_t> SlotMaker::TakeBitmap(Runs& definitions, int64_t most) {
   return count;
 }
 
-Result<int64_t> SlotMaker::TakeFullLists(Runs& repetitions, int64_t most) {
+Result<int64_t> SlotMaker::TakeItems(Runs& repetitions, int64_t most) {
+  if (!tiers_[0].is_list) {
+    const int64_t count = std::min(most, rows_left_);
+    for (Growing& each : growing_) each.length += count;
+    rows_left_ -= count;
+    return count;
+  }
   if (open_lists_ == 0 && repetitions.Peek(1).value != 0) return DamagedLevels();
   auto& offsets = growing_[0].offsets;
   ARROW_RETURN_NOT_OK(offsets.Reserve(rows_left_ + 1));

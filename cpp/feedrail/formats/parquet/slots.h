@@ -57,11 +57,15 @@ class SlotMaker {
     arrow::TypedBufferBuilder<int64_t> offsets{CappedPool()};
   };
 
-  /// These take up to `most` levels, and return how many they took. The second and third are for
-  /// levels that all have one definition.
+  /// These take up to `most` levels, and return how many they took. The first is for a column that
+  /// is its own leaf. The second is for levels that each give the leaf a slot, where no tier but
+  /// the first is a list, and takes them as not null. The third is for levels of one definition.
   Result<int64_t> TakeBitmap(Runs& definitions, int64_t most);
-  Result<int64_t> TakeFullLists(Runs& repetitions, int64_t most);
+  Result<int64_t> TakeItems(Runs& repetitions, int64_t most);
   Result<int64_t> TakeAny(Runs& repetitions, uint32_t definition, int64_t most);
+
+  /// Among the slots that TakeItems has just added. Returns how many have a value.
+  Result<int64_t> MarkNulls(const Packed& definitions);
 
   Status Add(uint32_t repetition, uint32_t definition, int64_t count);
   /// With what they take of the tiers below.

@@ -124,6 +124,7 @@ def test_documents_in_several_blocks_and_pages_keep_their_tokens(tmp_path, versi
     path = tmp_path / "a.parquet"
     pq.write_table(table, path, data_page_version=version, use_dictionary=indexed)
     assert_reads_as(path, table)
+    assert fr.read_parquet(path).with_options(memory_limit="1MiB").to_arrow().equals(table)
 
 
 def test_duckdbs_lists_read_as_in_pyarrow(tmp_path):
@@ -135,6 +136,16 @@ def test_duckdbs_lists_read_as_in_pyarrow(tmp_path):
     """
     duckdb.sql(f"copy ({rows}) to '{tmp_path}/a.parquet'")
     assert_reads_as(tmp_path / "a.parquet", pq.ParquetFile(tmp_path / "a.parquet").read())
+
+
+def test_pages_in_an_encoding_that_the_footer_leaves_out_are_read(tmp_path):
+    path = tmp_path / "a.parquet"
+    table = pa.table({"id": np.arange(500), "x": [["a", None, str(row)] for row in range(500)]})
+    encodings = {"x.list.element": "DELTA_LENGTH_BYTE_ARRAY"}
+    pq.write_table(table, path, use_dictionary=False, column_encoding=encodings)
+    path.write_bytes(path.read_bytes().replace(b"\x19\x25\x06\x0c", b"\x19\x25\x06\x00"))
+    assert pq.read_metadata(path).row_group(0).column(1).encodings == ("RLE", "PLAIN")
+    assert_reads_as(path, table)
 
 
 def test_a_list_of_another_size_than_its_type_is_an_error(tmp_path):

@@ -1,6 +1,7 @@
 #include "feedrail/formats/parquet/leaf_values.h"
 
 #include <arrow/type.h>
+#include <arrow/type_traits.h>
 #include <arrow/util/bit_util.h>
 #include <arrow/util/bitmap_ops.h>
 

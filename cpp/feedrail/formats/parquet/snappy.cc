@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <numeric>
 
@@ -15,7 +16,7 @@ namespace feedrail::internal::pq {
 namespace {
 
 /// An element begins with a tag, whose low two bits are its kind.
-enum SnappyKind : uint8_t { kLiteral, kNearCopy, kCopy, kFarCopy };
+enum SnappyKind : uint8_t { kLiteralTag, kNearCopyTag, kCopyTag, kFarCopyTag };
 
 /// Of a copy, and about that of a literal whose tag holds its length.
 constexpr int64_t kLongestElement = 64;
@@ -70,21 +71,21 @@ bool DecodeElement(SnappyState& state) {
   const int tag = *state.in++;
   const int kind = tag & 3;
   int64_t length = (tag >> 2) + 1;
-  const int64_t extra = kind == kLiteral   ? std::max<int64_t>(0, length - kLongestTagLiteral)
-                        : kind == kFarCopy ? 4
-                                           : kind;
+  const int64_t extra = kind == kLiteralTag   ? std::max<int64_t>(0, length - kLongestTagLiteral)
+                        : kind == kFarCopyTag ? 4
+                                              : kind;
   if (extra > state.in_end - state.in) return false;
   int64_t number = 0;
   for (int64_t i = 0; i < extra; ++i) number |= int64_t{*state.in++} << (8 * i);
   uint8_t* const out = state.out + state.made;
   const int64_t room = state.size - state.made;
-  if (kind == kLiteral) {
+  if (kind == kLiteralTag) {
     if (extra > 0) length = number + 1;
     if (length > room || length > state.in_end - state.in) return false;
     std::memcpy(out, state.in, length);
     state.in += length;
   } else {
-    if (kind == kNearCopy) {
+    if (kind == kNearCopyTag) {
       length = (tag >> 2 & 7) + 4;
       number |= tag >> 5 << 8;
     }
@@ -110,13 +111,13 @@ constexpr auto kTagMeanings = [] {
   std::array<TagMeaning, 256> all{};
   for (int tag = 0; tag < 256; ++tag) {
     const int length = (tag >> 2) + 1;
-    if ((tag & 3) == kNearCopy) {
+    if ((tag & 3) == kNearCopyTag) {
       all[tag] = {(tag >> 2 & 7) + 4, 0xFF, static_cast<uint16_t>(tag >> 5 << 8)};
-    } else if ((tag & 3) == kFarCopy || length > kWideCopy) {
+    } else if ((tag & 3) == kFarCopyTag || length > kWideCopy) {
       all[tag] = {INT32_MAX, 0, 0};
     } else {
-      all[tag] = (tag & 3) == kCopy ? TagMeaning{length, 0xFFFF, 0}
-                                    : TagMeaning{length, 0, static_cast<uint16_t>(length)};
+      all[tag] = (tag & 3) == kCopyTag ? TagMeaning{length, 0xFFFF, 0}
+                                       : TagMeaning{length, 0, static_cast<uint16_t>(length)};
     }
   }
   return all;
@@ -140,7 +141,7 @@ template <typename T>
 }
 
 /// Decodes up to the next element that is unusual, or near an end. Literals and copies alternate
-/// at random, so they take the same path.
+/// at random, so they take the same path. It leaves damage to DecodeElement, and so never fails.
 bool DecodeUsual(SnappyState& state) {
   if (state.in_end - state.in <= kElementRoom) return true;
   const uint8_t* in = state.in;
@@ -153,7 +154,7 @@ bool DecodeUsual(SnappyState& state) {
     const int64_t distance = ((in[1] | in[2] << 8) & meaning.distance_mask) + meaning.distance;
     const int64_t length = meaning.length;
     if (distance < length || distance > made) break;
-    const bool is_literal = (tag & 3) == kLiteral;
+    const bool is_literal = (tag & 3) == kLiteralTag;
     const uint8_t* from = Blend<uint8_t>(is_literal, in + 1, out + made - distance);
     MoveWide<16>(from, out + made);
     if (length > 16) MoveWide<16>(from + 16, out + made + 16);
@@ -188,11 +189,11 @@ constexpr auto kWindowPlaces = [] {
   return places;
 }();
 
-FEEDRAIL_SNAPPY_AVX512 inline __m512i BytesOf(int value) {
+FEEDRAIL_SNAPPY_AVX512 inline __m512i InAllLanes(int value) {
   return _mm512_set1_epi8(static_cast<char>(value));
 }
 
-FEEDRAIL_SNAPPY_AVX512 inline __m512i At(__m512i table, __m512i places) {
+FEEDRAIL_SNAPPY_AVX512 inline __m512i AtPlaces(__m512i table, __m512i places) {
   return _mm512_maskz_permutexvar_epi8(UINT64_MAX, places, table);
 }
 
@@ -220,39 +221,39 @@ FEEDRAIL_SNAPPY_AVX512 const uint8_t* ParseWindows(const uint8_t* in, int64_t wi
   __m512i entry = _mm512_setzero_si512();  // In all lanes.
   for (bool stops = false; !stops && windows > 0; --windows, in += kWindowBytes) {
     const __m512i bytes = _mm512_loadu_si512(in);
-    const __m512i kinds = _mm512_and_si512(bytes, BytesOf(3));
-    const __m512i highs = _mm512_and_si512(_mm512_srli_epi16(bytes, 2), BytesOf(63));
-    const __mmask64 as_literal = _mm512_testn_epi8_mask(bytes, BytesOf(3));
+    const __m512i kinds = _mm512_and_si512(bytes, InAllLanes(3));
+    const __m512i highs = _mm512_and_si512(_mm512_srli_epi16(bytes, 2), InAllLanes(63));
+    const __mmask64 as_literal = _mm512_testn_epi8_mask(bytes, InAllLanes(3));
     const __mmask64 as_stop =
-        _mm512_cmpeq_epi8_mask(kinds, BytesOf(kFarCopy)) |
-        _mm512_mask_cmpge_epu8_mask(as_literal, highs, BytesOf(kLongestTagLiteral));
-    const __m512i sizes =
-        _mm512_mask_add_epi8(_mm512_add_epi8(kinds, BytesOf(1)), as_literal, highs, BytesOf(2));
+        _mm512_cmpeq_epi8_mask(kinds, InAllLanes(kFarCopyTag)) |
+        _mm512_mask_cmpge_epu8_mask(as_literal, highs, InAllLanes(kLongestTagLiteral));
+    const __m512i sizes = _mm512_mask_add_epi8(_mm512_add_epi8(kinds, InAllLanes(1)), as_literal,
+                                               highs, InAllLanes(2));
     const __m512i ends = _mm512_mask_add_epi8(places, ~as_stop, places, sizes);
     // The last tag of the window, and one that stops, link to themselves.
     __m512i links =
-        _mm512_mask_mov_epi8(places, _mm512_cmplt_epu8_mask(ends, BytesOf(kWindowBytes)), ends);
+        _mm512_mask_mov_epi8(places, _mm512_cmplt_epu8_mask(ends, InAllLanes(kWindowBytes)), ends);
     __m512i tags = entry;
     for (const uint64_t lanes : kLanesWithBit) {
       tags = _mm512_mask_permutexvar_epi8(tags, lanes, tags, links);
-      links = At(links, links);
+      links = AtPlaces(links, links);
     }
-    const __m512i last = At(links, entry);
-    entry = _mm512_sub_epi8(At(At(ends, links), entry), BytesOf(kWindowBytes));
+    const __m512i last = AtPlaces(links, entry);
+    entry = _mm512_sub_epi8(AtPlaces(AtPlaces(ends, links), entry), InAllLanes(kWindowBytes));
     stops = _mm512_movepi8_mask(entry) != 0;
 
-    const __m512i tag = At(bytes, tags);
-    const __m512i high = At(highs, tags);
-    const __mmask64 is_literal = _mm512_testn_epi8_mask(tag, BytesOf(3));
-    const __mmask64 is_near = _mm512_test_epi8_mask(tag, BytesOf(kNearCopy));
-    __m512i length = _mm512_mask_add_epi8(_mm512_add_epi8(high, BytesOf(1)), is_near,
-                                          _mm512_and_si512(high, BytesOf(7)), BytesOf(4));
+    const __m512i tag = AtPlaces(bytes, tags);
+    const __m512i high = AtPlaces(highs, tags);
+    const __mmask64 is_literal = _mm512_testn_epi8_mask(tag, InAllLanes(3));
+    const __mmask64 is_near = _mm512_test_epi8_mask(tag, InAllLanes(kNearCopyTag));
+    __m512i length = _mm512_mask_add_epi8(_mm512_add_epi8(high, InAllLanes(1)), is_near,
+                                          _mm512_and_si512(high, InAllLanes(7)), InAllLanes(4));
     length = _mm512_mask_sub_epi8(length, is_literal, _mm512_setzero_si512(), length);
     const __m512i upper =
-        _mm512_mask_mov_epi8(At(_mm512_loadu_si512(in + 2), tags), is_near,
-                             _mm512_and_si512(_mm512_srli_epi16(tag, 5), BytesOf(7)));
+        _mm512_mask_mov_epi8(AtPlaces(_mm512_loadu_si512(in + 2), tags), is_near,
+                             _mm512_and_si512(_mm512_srli_epi16(tag, 5), InAllLanes(7)));
     const __m512i distance = _mm512_mask_sub_epi16(
-        _mm512_or_si512(ToWords(At(_mm512_loadu_si512(in + 1), tags)),
+        _mm512_or_si512(ToWords(AtPlaces(_mm512_loadu_si512(in + 1), tags)),
                         _mm512_slli_epi16(ToWords(upper), 8)),
         static_cast<__mmask32>(is_literal),
         _mm512_set1_epi16(static_cast<int16_t>(literals - in - 1)), ToWords(tags));

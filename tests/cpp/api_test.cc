@@ -1,6 +1,7 @@
 // The public API, used as an outside program would.
 
 #include <arrow/array.h>
+#include <arrow/builder.h>
 #include <arrow/filesystem/mockfs.h>
 #include <arrow/scalar.h>
 #include <arrow/table.h>
@@ -221,6 +222,56 @@ TEST_CASE("api: a named mix follows its schedule, and other weights if they are 
   CHECK(Says(second.LoadState(state), "allow"));
   Must(second.LoadState(state, {.allow_weights = true}));
   CHECK(Epoch(second) == Numbers{0, 1, 2});
+}
+
+/// Document `n` has `n % 5` tokens, which are all `n`.
+Dataset DocumentsOfTokens(int64_t count) {
+  return Range(count).MapBatches([](const Batch& batch) -> Result<Batch> {
+    const auto tokens = std::make_shared<arrow::Int64Builder>();
+    arrow::ListBuilder lists(arrow::default_memory_pool(), tokens);
+    Numbers numbers;
+    Append(*batch->column(0), numbers);
+    for (const int64_t n : numbers) {
+      ARROW_RETURN_NOT_OK(lists.Append());
+      ARROW_RETURN_NOT_OK(tokens->AppendValues(Numbers(n % 5, n)));
+    }
+    ARROW_ASSIGN_OR_RAISE(const auto column, lists.Finish());
+    return batch->AddColumn(1, "tokens", column);
+  });
+}
+
+TEST_CASE("api: packed rows hold every token, also across a resume") {
+  Numbers expected;
+  for (const int64_t n : Counting(300)) expected.insert(expected.end(), n % 5, n);
+  for (const PackStrategy strategy : {PackStrategy::kConcat, PackStrategy::kBestFit}) {
+    const Dataset packed =
+        DocumentsOfTokens(300).Pack({.columns = {"tokens"}, .length = 7, .strategy = strategy});
+    Numbers found;
+    const auto add = [&](const Batch& batch) {
+      Append(*Must(static_cast<const arrow::FixedSizeListArray&>(*batch->column(0)).Flatten()),
+             found);
+    };
+    Loader first = Must(packed.IterBatches({.batch_size = 5}));
+    add(Must(first.Next()));
+    Loader second = Must(packed.IterBatches({.batch_size = 5}));
+    Must(second.LoadState(Must(first.SaveState())));
+    for (const auto& batch : second) add(Must(Result<Batch>(batch)));
+    std::erase(found, 0);
+    CHECK(Sorted(found) == expected);
+  }
+}
+
+TEST_CASE("api: ranks get all the rows of buckets between them") {
+  const Dataset buckets = DocumentsOfTokens(100).Bucket({.column = "tokens", .max_tokens = 24});
+  Numbers found;
+  for (const int64_t rank : Counting(3)) {
+    std::ranges::copy(ColumnValues(buckets.Shard(rank, 3, {.remainder = Remainder::kPad})),
+                      std::back_inserter(found));
+  }
+  CHECK(found.size() < 103);
+  found = Sorted(found);
+  found.erase(std::ranges::unique(found).begin(), found.end());
+  CHECK(found == Counting(100));
 }
 
 TEST_CASE("api: the states of all ranks resume at another world size") {

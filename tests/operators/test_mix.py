@@ -327,8 +327,8 @@ def test_unnamed_datasets_are_numbered_and_rows_may_have_no_tokens():
 
 @pytest.mark.parametrize("strategy", ["concat", "best_fit"])
 @pytest.mark.parametrize("window", [None, 3])
-@pytest.mark.parametrize("streams", [None, 6])
-def test_a_later_pack_loses_no_token_to_other_weights(strategy, window, streams):
+@pytest.mark.parametrize(("streams", "remainder"), [(None, "keep"), (6, "keep"), (12, "pad")])
+def test_a_later_pack_loses_no_token_to_other_weights(strategy, window, streams, remainder):
     rng = random.Random(0)
     tokens = itertools.count(1)
     documents = {
@@ -343,8 +343,10 @@ def test_a_later_pack_loses_no_token_to_other_weights(strategy, window, streams)
             "id", 16, strategy=strategy
         )
         ranks = loaders(
-            packed, world, states, allow=WEIGHTS, batch=6, streams=streams, remainder="keep"
+            packed, world, states, allow=WEIGHTS, batch=6, streams=streams, remainder=remainder
         )
         seen, states = run(ranks, steps)
         rows += flat(seen)
-    assert sorted(filter(None, flat(rows))) == list(range(1, next(tokens)))
+    every = list(range(1, next(tokens)))
+    assert sorted(set(flat(rows)) - {0}) == every
+    assert sum(map(bool, flat(rows))) <= len(every) + (11 * 16 if remainder == "pad" else 0)

@@ -15,6 +15,7 @@
 
 #include "feedrail/api/loader.h"
 #include "feedrail/api/stats.h"
+#include "feedrail/options/sequences.h"
 #include "feedrail/options/steps.h"
 #include "feedrail/options/writers.h"
 
@@ -89,6 +90,12 @@ class Dataset {
 
   /// The rows so many times over, or for ever. Each repetition shuffles and draws anew.
   [[nodiscard]] Dataset Repeat(std::optional<int64_t> times = {}) const;
+
+  /// Packs documents into rows of one length, and loses no token.
+  [[nodiscard]] Dataset Pack(const PackOptions& options) const;
+
+  /// Groups rows of like length into batches, which a loader then delivers in random order.
+  [[nodiscard]] Dataset Bucket(const BucketOptions& options) const;
 
   /// Permutes the splits, then the rows of each window, in another order each epoch.
   [[nodiscard]] Dataset Shuffle(const ShuffleOptions& options = {}) const;

@@ -171,6 +171,9 @@ std::optional<uint64_t> EntryOfCache(const SourceOptions& source) {
 }
 
 Result<Plan> WholePlanToCache(const Plan& plan) {
+  if (plan.scope().is_bucketed) {
+    return Status::Invalid("cache keeps rows, not batches. Call it before bucket().");
+  }
   if (RepeatsWithoutLimit(plan)) {
     return Status::Invalid(
         "cache needs all the rows, but the dataset repeats for ever. Cache "

@@ -97,6 +97,9 @@ class KeptRows final : public RowStore {
 }  // namespace
 
 Result<SourceOptions> Materialize(const Job& job) {
+  if (job.plan.scope().is_bucketed) {
+    return Status::Invalid("materialize keeps rows, not batches. Call it before bucket().");
+  }
   ARROW_ASSIGN_OR_RAISE(const auto drain, Drain::Start(job, std::nullopt));
   ARROW_RETURN_NOT_OK(drain->CheckEnds());
   const Run& run = *drain->context().run;

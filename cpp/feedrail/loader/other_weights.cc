@@ -53,7 +53,9 @@ Result<OtherWeights::Compiled> OtherWeights::ToFinish(const Checkpoint& state,
 /// A rank's number of rows was fixed when the epoch began.
 Status OtherWeights::CheckShardsStayEqual(const Checkpoint& state, const Executable& saved,
                                           const Executable& own) const {
-  if (!own.has_equal_shards || own.rows_per_rank || !own.IsShared(state.rank)) return {};
+  if (!own.has_equal_shards || own.rows_per_rank || own.is_dealt_at_end ||
+      !own.IsShared(state.rank))
+    return {};
   for (size_t i = 0; const PlanNode* mix : MixesOf(plan_)) {
     const MixSchedule& then = saved.mixes[i].back();
     const MixSchedule& now = own.mixes[i++].back();

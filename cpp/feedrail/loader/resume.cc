@@ -132,7 +132,8 @@ Result<int64_t> EpochOf(const std::vector<Checkpoint>& states) {
 }
 
 Status CheckResumable(const std::vector<Checkpoint>& states, Rank rank) {
-  if (!AnyBegun(states) || Own(states, rank) != nullptr || IsComplete(states) || states[0].history)
+  if (!AnyBegun(states) || Own(states, rank) != nullptr || IsComplete(states) ||
+      states[0].history || PlanOf(states)->is_dealt_at_end)
     return {};
   return Status::Invalid(
       "this is the loader state of rank ", states[0].rank.rank, " of ", states[0].rank.world,
@@ -164,7 +165,7 @@ Result<Checkpoint> Resume(const std::vector<Checkpoint>& states, Rank rank, cons
   const History::Phase last{first.rank.world, first.rows, first.weighting};
   Checkpoint resumed{.epoch = epoch, .rank = rank, .begun = true};
   const Reckoner reckoner(plan, context);
-  if (first.rank.world == rank.world) {
+  if (first.rank.world == rank.world && first.history) {
     ARROW_ASSIGN_OR_RAISE(const Cursors shares,
                           reckoner.After(*first.history, {rank.rank, rank.world}, last));
     resumed.cursor = shares[0];

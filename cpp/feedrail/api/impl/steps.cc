@@ -8,6 +8,7 @@
 #include "feedrail/operators/projection.h"
 #include "feedrail/operators/sample.h"
 #include "feedrail/operators/stack_columns.h"
+#include "feedrail/plan/sequences.h"
 #include "feedrail/plan/streams.h"
 
 namespace feedrail {
@@ -130,6 +131,14 @@ Dataset Dataset::Limit(int64_t rows) const {
 
 Dataset Dataset::Repeat(std::optional<int64_t> times) const {
   return internal::AddStep({*this}, internal::kRepeatStep, internal::RepeatOptions{times});
+}
+
+Dataset Dataset::Pack(const PackOptions& options) const {
+  return internal::AddStep({*this}, internal::kPackStep, options);
+}
+
+Dataset Dataset::Bucket(const BucketOptions& options) const {
+  return internal::AddStep({*this}, internal::kBucketStep, options);
 }
 
 Dataset Dataset::Shuffle(const ShuffleOptions& options) const {

@@ -99,6 +99,7 @@ void AddDealing(Executable& plan, const Plan& whole, int op) {
   const Sharding& sharding = whole.scope().sharding.value();
   plan.streams = sharding.streams;
   plan.has_equal_shards = plan.is_dealt_at_end = true;
+  plan.last_mix = kNoOperator;
   plan.explanation += sharding.Describe() + "  (at the end: every rank runs all the above)\n";
   plan.root = MakeDealNode(std::move(plan.root), op,
                            {.streams = sharding.streams,

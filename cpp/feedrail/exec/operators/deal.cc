@@ -16,10 +16,11 @@ struct DealCursor {
   int64_t rank = 0;
   int64_t world = 1;
   int64_t dealt = 0;
-  int64_t turns = 0;  ///< The rows that the rank has had at this world size.
+  int64_t turns = 0;      ///< The rows that the rank has had.
+  int64_t weighting = 0;  ///< Under which a round that has begun is finished.
   CursorPtr input;
 
-  auto fields() { return std::tie(rank, world, dealt, turns, input); }
+  auto fields() { return std::tie(rank, world, dealt, turns, weighting, input); }
 };
 
 /// The context in which a rank runs the plan of all.
@@ -51,10 +52,8 @@ struct DealtRounds {
 
 class DealStream final : public Stream {
  public:
-  DealStream(NodePtr node, Input input, int op, DealOptions options, DealCursor at,
-             StreamContext context)
+  DealStream(NodePtr node, int op, DealOptions options, DealCursor at, StreamContext context)
       : node_(std::move(node)),
-        input_(std::move(input)),
         op_(op),
         options_(options),
         round_(options.streams.value_or(at.world)),
@@ -63,9 +62,11 @@ class DealStream final : public Stream {
 
   Result<std::optional<Block>> Next() override {
     Block out;
+    ARROW_RETURN_NOT_OK(OpenInput());
     ARROW_ASSIGN_OR_RAISE(const Block* next, input_.Peek(out.timeline));
     if (next == nullptr) return End();
-    const int64_t wanted = std::max<int64_t>(1, next->num_rows() / round_) * round_;
+    const int64_t ready = at_.weighting == context_.weighting ? next->num_rows() : 0;
+    const int64_t wanted = std::max<int64_t>(1, ready / round_) * round_;
     DealtRounds rounds;
     ARROW_RETURN_NOT_OK(TakeUpTo(wanted, rounds, out.timeline));
     out.resume_point = ResumePointOf(rounds, wanted);
@@ -94,6 +95,17 @@ class DealStream final : public Stream {
   }
 
  private:
+  /// At the start, and again once a round of other weights is finished.
+  Status OpenInput() {
+    StreamContext context = context_;
+    if (at_.dealt > 0) context.weighting = at_.weighting;
+    if (std::exchange(is_open_, true) && at_.weighting == context.weighting) return {};
+    at_.weighting = context.weighting;
+    ARROW_ASSIGN_OR_RAISE(StreamPtr stream, node_->Open(at_.input, context));
+    input_ = Input(std::move(stream), at_.input, op_);
+    return {};
+  }
+
   Status TakeUpTo(int64_t rows, DealtRounds& rounds, Timeline& waits) {
     while (std::ssize(rounds.rows) < rows) {
       ARROW_ASSIGN_OR_RAISE(std::optional<Block> part,
@@ -168,7 +180,8 @@ class DealStream final : public Stream {
   }
 
   NodePtr node_;
-  Input input_;
+  Input input_{nullptr, nullptr, kNoOperator};
+  bool is_open_ = false;
   int op_;
   DealOptions options_;
   int64_t round_;
@@ -184,12 +197,8 @@ class DealNode final : public Node {
       : input_(std::move(input)), op_(op), options_(options) {}
 
   Result<StreamPtr> Open(const CursorPtr& cursor, const StreamContext& context) const override {
-    auto at = DecodeCursor<DealCursor>(cursor);
-    StreamContext inner = AsOneRank(context, at.world);
-    ARROW_ASSIGN_OR_RAISE(StreamPtr stream, input_->Open(at.input, inner));
-    Input input(std::move(stream), at.input, op_);
-    return std::make_unique<DealStream>(input_, std::move(input), op_, options_, std::move(at),
-                                        std::move(inner));
+    const auto at = DecodeCursor<DealCursor>(cursor);
+    return std::make_unique<DealStream>(input_, op_, options_, at, AsOneRank(context, at.world));
   }
 
   Result<Cursors> Reshard(const Cursors& cursors, ShardAssigner& assigner,
@@ -213,9 +222,9 @@ class DealNode final : public Node {
     // A state that was saved within a turn of the new ranks has them repeat the start of that.
     at.dealt -= at.dealt % assigner.world;
     Cursors shares;
-    for (int64_t i = 0; i < assigner.wanted; ++i) {
-      shares.push_back(
-          EncodeCursor(DealCursor{assigner.rank + i, assigner.world, at.dealt, 0, at.input}));
+    at.world = assigner.world;
+    for (at.rank = assigner.rank; at.rank < assigner.rank + assigner.wanted; ++at.rank) {
+      shares.push_back(EncodeCursor(at));
     }
     return shares;
   }
@@ -230,7 +239,8 @@ class DealNode final : public Node {
     if (!at || at->rank < 0 || at->rank >= at->world || at->world > INT32_MAX) return false;
     const int64_t round = options_.streams.value_or(at->world);
     return round % at->world == 0 && 0 <= at->dealt && at->dealt < round &&
-           at->dealt % at->world == 0 && IsCount(at->turns) && input_->Accepts(at->input);
+           at->dealt % at->world == 0 && IsCount(at->turns) && IsCount(at->weighting) &&
+           input_->Accepts(at->input);
   }
 
  private:

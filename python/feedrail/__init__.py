@@ -19,6 +19,7 @@ from ._errors import DataError, Error, SchemaError, StorageError, UsageError, Wo
 from ._functions.random import rng
 from ._functions.workers import preload, shutdown
 from ._loader import Loader
+from ._readers.arrow import read_arrow
 from ._readers.generators import from_generator
 from ._readers.media import read_binary_files, read_images, read_numpy, read_webdataset
 from ._readers.memory import (
@@ -33,6 +34,7 @@ from ._readers.parquet import read_parquet
 from ._readers.sources import from_source
 from ._readers.text import read_csv, read_json, read_text
 from ._readers.tfrecord import read_tfrecords
+from ._readers.tokens import read_tokens
 from ._readers.torch import from_torch
 from ._readers.zarr import read_zarr
 from ._report.stats import Stats
@@ -59,6 +61,7 @@ __all__ = [
     "preload",
     "range",
     "range_tensor",
+    "read_arrow",
     "read_binary_files",
     "read_csv",
     "read_images",
@@ -67,6 +70,7 @@ __all__ = [
     "read_parquet",
     "read_text",
     "read_tfrecords",
+    "read_tokens",
     "read_webdataset",
     "read_zarr",
     "rng",

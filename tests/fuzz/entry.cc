@@ -28,7 +28,7 @@ bool RunTFRecord(std::string_view input) {
   return of_payloads == kOfPayloads && tfrecord::fuzz::Run(input);
 }
 
-constexpr std::array<Target, 13> kTargets = {{
+constexpr std::array<Target, 15> kTargets = {{
     {"tfrecord", RunTFRecord<false>, tfrecord::fuzz::Seeds},
     {"example", RunTFRecord<true>, tfrecord::fuzz::Seeds},
     {"parquet", pq::fuzz::Run, pq::fuzz::Seeds},
@@ -37,6 +37,8 @@ constexpr std::array<Target, 13> kTargets = {{
     {.name = "tar", .run = RunTar},
     {.name = "npy", .run = RunNumPy, .has_numbers = true},
     {.name = "npz", .run = RunNumPy},
+    {.name = "tokens", .run = RunTokens},
+    {.name = "arrow", .run = RunArrow},
     {.name = "text", .run = RunText, .has_numbers = true},
     {.name = "index", .run = RunIndex, .seeds = IndexSeeds},
     {.name = "row_file", .run = RunRowFile, .seeds = RowFileSeeds},

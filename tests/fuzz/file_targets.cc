@@ -8,14 +8,17 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <numeric>
 
 #include "feedrail/core/random.h"
 #include "feedrail/formats/csv/csv.h"
+#include "feedrail/formats/ipc/ipc.h"
 #include "feedrail/formats/json/json.h"
 #include "feedrail/formats/numpy/npy_header.h"
 #include "feedrail/formats/numpy/numpy.h"
 #include "feedrail/formats/tar/webdataset.h"
+#include "feedrail/formats/tokens/tokens.h"
 #include "feedrail/formats/zarr/zarr.h"
 #include "feedrail/storage/file_set.h"
 #include "targets.h"
@@ -47,12 +50,18 @@ std::shared_ptr<arrow::fs::internal::MockFileSystem> NewMemory() {
   return std::make_shared<arrow::fs::internal::MockFileSystem>(arrow::fs::kNoTime);
 }
 
-std::shared_ptr<const FileList> AsFile(std::string_view content) {
+std::shared_ptr<const FileList> AsFiles(const std::map<std::string, std::string_view>& files) {
   const auto memory = NewMemory();
-  Expect(memory->CreateFile("data", content).ok(), "a file could not be made");
-  const auto storage =
-      std::make_shared<Storage>(ArrowStore(memory), Storage::Options{.remote = false});
-  return std::make_shared<FileList>(FileList{storage, {{"data", std::ssize(content), "data"}}});
+  FileList list{std::make_shared<Storage>(ArrowStore(memory), Storage::Options{.remote = false})};
+  for (const auto& [name, content] : files) {
+    Expect(memory->CreateFile(name, content).ok(), "a file could not be made");
+    list.files.push_back({name, std::ssize(content), name});
+  }
+  return std::make_shared<FileList>(std::move(list));
+}
+
+std::shared_ptr<const FileList> AsFile(std::string_view content) {
+  return AsFiles({{"data", content}});
 }
 
 class Trial {
@@ -236,6 +245,29 @@ bool RunNumPy(std::string_view input) {
   NumPyOptions options;
   if (trial.has(kNameArray)) options.arrays = {"x"};
   return trial.Read(OpenNumPy(AsFile(file), options, trial.context()));
+}
+
+/// The input is a flat file; or an .idx, the separator and a .bin.
+bool RunTokens(std::string_view input) {
+  constexpr int kSeparate = 16;
+  constexpr int kGiveType = 32;
+  constexpr int kWide = 64;
+  Trial trial(input);
+  TokenOptions options;
+  if (trial.has(kSeparate)) options.separator = 0;
+  if (trial.has(kGiveType))
+    options.dtype = trial.has(kWide) ? TokenType::kInt64 : TokenType::kUInt16;
+  const size_t end = input.find(kSeparator);
+  const auto files = end == std::string_view::npos
+                         ? AsFile(input)
+                         : AsFiles({{"data.idx", input.substr(0, end)},
+                                    {"data.bin", input.substr(end + kSeparator.size())}});
+  return trial.Read(OpenTokens(files, options, trial.context()));
+}
+
+bool RunArrow(std::string_view input) {
+  Trial trial(input);
+  return trial.Read(OpenArrow(AsFile(input), {}, trial.context()));
 }
 
 bool RunText(std::string_view input) {

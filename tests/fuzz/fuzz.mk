@@ -3,7 +3,7 @@
 
 FUZZ_CXX ?= clang++
 FUZZ_SECONDS ?= 60
-FUZZ_TARGETS ?= tfrecord example parquet zarr_metadata zarr_shards tar npy npz text index row_file state storage
+FUZZ_TARGETS ?= tfrecord example parquet zarr_metadata zarr_shards tar npy npz tokens arrow text index row_file state storage
 
 .PHONY: fuzz
 fuzz: $(VENV)/.test

@@ -8,6 +8,7 @@ import gzip
 import io
 import itertools
 import json
+import struct
 import sys
 import tarfile
 import warnings
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import numcodecs
 import numpy as np
+import pyarrow as pa
 import zarr
 from zarr import codecs
 
@@ -122,6 +124,46 @@ def npz():
         yield 16 * (n % 5 == 0), out.getvalue()
 
 
+def tokens():
+    ids = np.arange(200) % 9
+    lengths = np.array([3, 0, 90, 7, 100], "<i4")
+    codes = {1: "u1", 3: "<i2", 4: "<i4", 5: "<i8", 6: "<f8", 7: "<f4", 8: "<u2"}
+    for (code, dtype), marks in itertools.product(codes.items(), [[0, 2, 2, 5], [0, 3], [0]]):
+        pointers = (np.cumsum(lengths, dtype="<i8") - lengths) * np.dtype(dtype).itemsize
+        index = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, code, len(lengths), len(marks))
+        index += lengths.tobytes() + pointers.tobytes() + np.array(marks, "<i8").tobytes()
+        index += bytes(len(lengths) * (code % 2))
+        yield 16 * (code % 3 == 0), index + SEPARATOR + ids.astype(dtype).tobytes()
+    header = np.pad(np.array([20240520, 1, len(ids)], "<i4"), (0, 253)).tobytes()
+    for mode in (0, 16):
+        yield mode, header + ids.astype("<u2").tobytes()
+        yield mode + 32, ids.astype("<u2").tobytes()
+        yield mode + 96, ids.astype("<i8").tobytes()
+        for array in (ids.astype("<u4"), ids.reshape(20, 10)):
+            out = io.BytesIO()
+            np.save(out, array)
+            yield mode, out.getvalue()
+
+
+def arrow():
+    words = ["a", None, "a value too long to lie in its view", "é"] * 5
+    lists = [[1, None], None, [], [3]] * 5
+    columns = [
+        {"n": range(20), "b": [True, None] * 10, "z": pa.nulls(20), "s": words},
+        {"v": pa.array(words, pa.string_view()), "l": pa.array(lists, pa.large_list(pa.int8()))},
+        {"d": pa.array(words).dictionary_encode(), "r": [{"x": x} for x in lists]},
+        {"m": pa.array([[("k", 1)]] * 20, pa.map_(pa.string(), pa.int8()))},
+        {"t": pa.FixedShapeTensorArray.from_numpy_ndarray(np.zeros((20, 2, 2), "f2"))},
+        {"w": pa.array(lists, pa.list_view(pa.int8()))},
+    ]
+    forms = [(pa.ipc.new_stream, None), (pa.ipc.new_file, "lz4"), (pa.ipc.new_stream, "zstd")]
+    for table, (new, codec) in itertools.product(map(pa.table, columns), forms):
+        out = io.BytesIO()
+        with new(out, table.schema, options=pa.ipc.IpcWriteOptions(compression=codec)) as writer:
+            writer.write_table(table, max_chunksize=13)
+        yield from [(0, out.getvalue())] * 3
+
+
 def text():
     table = 'id,when,x,ok,note\n1,2020-01-02,0.5,true,"a, ""b""\nc"\n2,2020-01-03,NA,false,é\n'
     titled = "# title\n\nsep=;\na;b;t;\r\n1,5;1.000,25;2021-03-04T05:06:07Z;\r\nTotal;2;;\r\n"
@@ -147,7 +189,9 @@ def text():
 
 def main(corpus):
     warnings.simplefilter("ignore")
-    makers = {maker.__name__: maker() for maker in (zarr_metadata, tar, npy, npz, text)}
+    makers = {
+        maker.__name__: maker() for maker in (zarr_metadata, tar, npy, npz, tokens, arrow, text)
+    }
     makers["zarr_shards"] = itertools.chain(zarr_shards(), zarr_plain())
     for target, seeds in makers.items():
         (corpus / target).mkdir(parents=True, exist_ok=True)

@@ -24,6 +24,8 @@ inline void Expect(bool holds, const std::string& what) {
 bool RunZarr(std::string_view input);
 bool RunTar(std::string_view input);
 bool RunNumPy(std::string_view input);
+bool RunTokens(std::string_view input);
+bool RunArrow(std::string_view input);
 bool RunText(std::string_view input);
 bool RunIndex(std::string_view input);
 bool RunRowFile(std::string_view input);

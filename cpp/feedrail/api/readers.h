@@ -57,6 +57,13 @@ class Paths {
 /// column for each array.
 [[nodiscard]] Dataset ReadNumPy(const Paths& paths, const NumPyOptions& options = {});
 
+/// A row for each document, in the int32 list column "input_ids": of a Megatron .bin with its .idx,
+/// which their common prefix may name, or of a flat file of tokens.
+[[nodiscard]] Dataset ReadTokens(const Paths& paths, const TokenOptions& options = {});
+
+/// Arrow IPC files (Feather 2) and streams, and folders that Hugging Face `datasets` saved.
+[[nodiscard]] Dataset ReadArrow(const Paths& paths, const ArrowOptions& options = {});
+
 /// A row for each sample in plain or compressed tar shards: "__key__", a column for each suffix,
 /// and "__url__". A member that a sample lacks is null.
 [[nodiscard]] Dataset ReadWebDataset(const Paths& paths, const WebDatasetOptions& options = {});

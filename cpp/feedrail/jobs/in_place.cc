@@ -15,6 +15,7 @@
 #include "feedrail/core/parallel.h"
 #include "feedrail/core/random.h"
 #include "feedrail/exec/scan/scan.h"
+#include "feedrail/formats/row_finder.h"
 #include "feedrail/operators/projection.h"
 #include "feedrail/plan/rewrite/rewrite.h"
 #include "feedrail/plan/streams.h"
@@ -146,6 +147,11 @@ bool SplitsRows(const ScanPlan::RowChoice& choice) {
   return std::holds_alternative<ScanPlan::SampledRows>(choice);
 }
 
+const RowFinder* RowFinderOf(const Source& source) {
+  const auto* finder = dynamic_cast<const RowFinder*>(&source);
+  return finder != nullptr && finder->finds_rows() ? finder : nullptr;
+}
+
 class InPlaceOpener {
  public:
   InPlaceOpener(const Settings& settings, const Cancellation& cancellation)
@@ -178,7 +184,25 @@ class InPlaceOpener {
         });
   }
 
+  int64_t held_bytes() const {
+    int64_t bytes = 0;
+    for (const auto& [step, held] : held_) bytes += held;
+    return bytes;
+  }
+
  private:
+  Result<RowAccessPtr> RowsOf(int step, const SourcePtr& source) {
+    const RowFinder* finder = RowFinderOf(*source);
+    if (finder == nullptr) return RowAccessOf(source);
+    ARROW_ASSIGN_OR_RAISE(RowFinder::Found found,
+                          finder->FindRows({.threads = settings_.threads,
+                                            .cancellation = context_.cancellation,
+                                            .session = io_.get(),
+                                            .memory_limit = settings_.memory_limit}));
+    held_[step] = found.held_bytes;
+    return std::move(found.rows);
+  }
+
   /// It does what the scan stage would, but for the filters and limits that have steps of their
   /// own.
   Result<RowAccessPtr> OpenSourceOf(const Bound& read) {
@@ -187,7 +211,7 @@ class InPlaceOpener {
     const bool adds_paths = read.opened.adds_paths && std::erase(*request.columns, kPathColumn) > 0;
     const bool adds_ids =
         read.opened.adds_row_ids && std::erase(*request.columns, kRowIdColumn) > 0;
-    RowAccessPtr source = RowAccessOf(read.opened.source->Serve(request));
+    ARROW_ASSIGN_OR_RAISE(RowAccessPtr source, RowsOf(read.id, read.opened.source->Serve(request)));
     if (!names.empty()) {
       if (RowAccessPtr mapped = source->Mapped(settings_.memory_limit / 2))
         source = std::move(mapped);
@@ -276,6 +300,7 @@ class InPlaceOpener {
   ScopedSession io_;
   ReadContext context_;
   std::map<int, RowSubsetPtr> subsets_;  ///< By the steps' numbers.
+  std::map<int, int64_t> held_;          ///< Likewise.
 };
 
 }  // namespace
@@ -283,7 +308,11 @@ class InPlaceOpener {
 bool IsReadInPlace(const Bound& bound) {
   return !bound.Any([](const Bound& each) {
     if (!each.schema) return true;
-    if (each.read != nullptr) return !RowAccessOf(each.opened.source) || !each.opened.notes.empty();
+    if (each.read != nullptr) {
+      const SourcePtr& source = each.opened.source;
+      return (!RowAccessOf(source) && RowFinderOf(*source) == nullptr) ||
+             !each.opened.notes.empty();
+    }
     const Properties properties = each.step().properties();
     const bool is_native = each.op && !each.op->info().runs_user_code && !properties.draws_order &&
                            !properties.repeats_rows;
@@ -293,8 +322,11 @@ bool IsReadInPlace(const Bound& bound) {
 }
 
 Result<RowAccessPtr> OpenInPlace(const Bound& bound, const Settings& settings,
-                                 const Cancellation& cancellation) {
-  return InPlaceOpener(settings, cancellation).Open(bound);
+                                 const Cancellation& cancellation, int64_t* held_bytes) {
+  InPlaceOpener opener(settings, cancellation);
+  ARROW_ASSIGN_OR_RAISE(RowAccessPtr rows, opener.Open(bound));
+  if (held_bytes != nullptr) *held_bytes += opener.held_bytes();
+  return rows;
 }
 
 int64_t MeanRowBytes(int64_t rows, const std::function<int64_t(int64_t)>& bytes_of_row) {

@@ -11,9 +11,9 @@ bool IsReadInPlace(const Bound& bound);
 
 /// The rows of such a step, numbered in the order in which it gives them. Finding those that pass a
 /// filter reads its columns once, and keeps a bit for each row. Files may be mapped, up to half the
-/// memory limit.
+/// memory limit. What sources keep in memory to find their rows is added to `held_bytes`.
 Result<RowAccessPtr> OpenInPlace(const Bound& bound, const Settings& settings,
-                                 const Cancellation& cancellation);
+                                 const Cancellation& cancellation, int64_t* held_bytes = nullptr);
 
 /// From a sample. Larger rows that it missed are too rare to be in a random block of
 /// `kMostRandomRows` more than a few times.

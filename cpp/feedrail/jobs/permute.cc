@@ -173,10 +173,11 @@ class PermuteNode final : public DeferredNode {
       row_bytes = seen->row_bytes;
     } else if (is_in_place_) {
       const int64_t mapped_before = MappedFile::BytesInProcess();
-      ARROW_ASSIGN_OR_RAISE(const RowAccessPtr rows,
-                            OpenInPlace(input(), settings(), *context.cancellation));
+      ARROW_ASSIGN_OR_RAISE(
+          const RowAccessPtr rows,
+          OpenInPlace(input(), settings(), *context.cancellation, &layout.cache_bytes));
       layout.rows = rows->num_rows();
-      layout.cache_bytes = std::max<int64_t>(0, MappedFile::BytesInProcess() - mapped_before);
+      layout.cache_bytes += std::max<int64_t>(0, MappedFile::BytesInProcess() - mapped_before);
       row_bytes = MeanRowBytes(layout.rows, std::bind_front(&RowAccess::BytesOfRow, rows));
       take = std::bind_front(&RowAccess::Take, rows);
     } else {

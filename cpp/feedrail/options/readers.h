@@ -133,6 +133,33 @@ struct NumPyOptions {
   std::vector<std::string> arrays = {};  ///< To read from .npz files. Empty for all.
 };
 
+/// How a file stores each token. All are little-endian.
+enum class TokenType : uint8_t {
+  kUInt8,
+  kInt8,
+  kUInt16,
+  kInt16,
+  kUInt32,
+  kInt32,
+  kUInt64,
+  kInt64,
+};
+
+struct TokenOptions {
+  ReadOptions read = {};
+  /// Needed for a file that does not state its type. One that does must agree.
+  std::optional<TokenType> dtype = {};
+  /// The token that ends or begins each document. It is left out of the rows.
+  std::optional<int64_t> separator = {};
+};
+
+struct ArrowOptions {
+  ReadOptions read = {};
+  std::vector<std::string> columns = {};  ///< To read, in this order. Empty for all.
+  /// The columns to read, and their types. Without it the files' schemas are merged.
+  std::shared_ptr<arrow::Schema> schema = {};
+};
+
 struct WebDatasetOptions {
   ReadOptions read = {};
   /// The members to read, by suffix. Empty for those found at the start of some of the shards.

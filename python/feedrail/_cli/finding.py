@@ -96,11 +96,13 @@ def find(
     if wanted is None and (store := _store_at(path, storage_options, location, arrays)):
         return Input(path, shown, storage_options, "zarr", store=store)
 
+    patterns = expand_ranges(path)
+    if wanted in (None, "tokens") and _is_megatron_prefix(location):
+        patterns = [f"{path}.bin", f"{path}.idx"]
+
     def listing(underscores: bool) -> list[Entry]:
         raw = wanted is not None and (wanted == "binary" or FORMATS[wanted].picks_by_extension)
-        found = Files(
-            expand_ranges(path), storage_options, None, underscores=underscores, ignores_tables=raw
-        )
+        found = Files(patterns, storage_options, None, underscores=underscores, ignores_tables=raw)
         return found.entries()
 
     files = listing(underscores=True)
@@ -114,6 +116,13 @@ def find(
     if not wanted:
         found, files = _sort_out(location.storage, files, shown, encoding)
     return Input(path, shown, storage_options, found.format, found.compression, files)
+
+
+def _is_megatron_prefix(location: Location) -> bool:
+    storage, path = location.storage, location.paths[0]
+    with contextlib.suppress(StorageError):  # Listing the path says what is wrong.
+        return not _core.kind_at(storage, path) and _core.kind_at(storage, f"{path}.idx") == "file"
+    return False
 
 
 def _without_notes(files: list[Entry], form: str | None) -> list[Entry]:
@@ -176,13 +185,17 @@ def _sort_out(
     ]
     with ThreadPoolExecutor(len(groups)) as pool:
         findings = list(pool.map(look, [group[0] for group in groups]))
+    # A .bin may hold any bytes, also such as pass for text.
+    if Finding("tokens") in findings and Name.of(groups[0][0][2]).extension == "bin":
+        findings[0] = Finding("tokens")
     main = findings[0]
     if isinstance(main, DataError):
         raise main
     left_out: set[Entry] = set()
+    picks = FORMATS[main.format].picks_by_extension or main.format == "tokens"
     for group, other in zip(groups, findings, strict=True):
         if isinstance(other, DataError) or other.format != main.format:
-            if FORMATS[main.format].picks_by_extension and Name.of(groups[0][0][2]).format:
+            if picks and Name.of(groups[0][0][2]).format:
                 left_out.update(group)
                 continue
             first, second = (os.fsdecode(each[0][2]) for each in (groups[0], group))

@@ -16,7 +16,6 @@ _SAMPLE_LINES = 50
 
 # What people may well try, and what to do about it.
 _UNREAD = {
-    rb"ARROW1\x00|\xff{4}...\x00\x10\x00": "an Arrow IPC file. In Python, use from_arrow",
     rb"PK\x03\x04.{26}(\[Content_Types\]|_rels/|xl/|docProps/|mimetype)|\xd0\xcf\x11\xe0": (
         "a workbook or an office document. Save it as CSV"
     ),
@@ -51,7 +50,9 @@ def sniff(storage: _core.Storage, file: bytes, size: int, encoding: str | None =
     text = _decoded(start, encoding)
     found = None if text is None else _text_format(text, len(start) < _SAMPLE_BYTES, named)
     # Any bytes may pass for lines of text. The reader that the name calls for says what is wrong.
-    if found in (None, "text") and named not in (None, "zarr"):
+    # But .bin and .idx name too many things to overrule text.
+    overrules = named not in (None, "zarr") and (found is None or named != "tokens")
+    if found in (None, "text") and overrules:
         found = named
     if found is None:
         raise DataError(

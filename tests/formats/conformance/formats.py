@@ -20,6 +20,7 @@ from extending.methods import read_records
 from PIL import Image
 
 import feedrail as fr
+from formats.tokens.reference import write_megatron
 
 
 def line(number, width):
@@ -62,6 +63,8 @@ class Format:
             lists = column.storage
             lists = lists.field("data") if pa.types.is_struct(lists.type) else lists
             values = [row.values.to_numpy().tobytes() for row in lists]
+        elif pa.types.is_list(column.type):
+            values = [row.values.to_numpy().astype("u1").tobytes() for row in column]
         else:
             values = column.to_pylist()
         lines = [value if isinstance(value, str) else value.decode() for value in values]
@@ -154,6 +157,21 @@ def save_npz(save, path, rows, width):
     save(path, id=np.array(rows), text=as_matrix(rows, width))
 
 
+def save_megatron(path, rows, width):
+    write_megatron(path, [[row] for row in as_matrix(rows, width)], "u1")
+
+
+def save_flat_tokens(path, rows, width):
+    store(path, ".bin", np.pad(as_matrix(rows, width), [(0, 0), (0, 1)]).astype("u2").tobytes())
+
+
+def save_feather(path, rows, width):
+    """In one record batch, however many rows there are."""
+    table, options = as_table(rows, width), pa.ipc.IpcWriteOptions(compression="lz4")
+    with pa.ipc.new_file(f"{path}.feather", table.schema, options=options) as writer:
+        writer.write(table)
+
+
 def save_records(path, rows, width):
     store(path, ".recs", b"RECS" + width.to_bytes(4, "little") + as_matrix(rows, width).tobytes())
 
@@ -178,6 +196,8 @@ class Zarr(Format):
         return folder / f"text/c/{part}/0"
 
 
+READ_FLAT_TOKENS = partial(fr.read_tokens, dtype="uint16", separator=0)
+
 FORMATS = [
     Format("tfrecord", fr.read_tfrecords, partial(save_tfrecord, ".tfrecord")),
     Format("tfrecord.gz", fr.read_tfrecords, partial(save_tfrecord, ".gz"), cuts_files=False),
@@ -197,5 +217,8 @@ FORMATS = [
     Format("npy", fr.read_numpy, save_npy, "data", None),
     Format("npz", fr.read_numpy, partial(save_npz, np.savez)),
     Format("npz deflated", fr.read_numpy, partial(save_npz, np.savez_compressed), cuts_files=False),
+    Format("megatron", fr.read_tokens, save_megatron, "input_ids", None),
+    Format("tokens", READ_FLAT_TOKENS, save_flat_tokens, "input_ids", None),
+    Format("feather", fr.read_arrow, save_feather),
     Format("records", read_records, save_records, "bytes", None, cuts_files=False),
 ]

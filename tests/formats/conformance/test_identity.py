@@ -54,8 +54,8 @@ def test_a_side_survives_another_file_and_a_move(small, tmp_path):
     moved = Stored(small.form, shutil.copytree(small.folder, tmp_path / "elsewhere"), small.all)
     small.form.save(moved.folder / "a first part", range(100, 107), SMALL.width)
     assert 0 < len(test) < 36 and {n for n in held_out(moved) if n < 100} == test
-    files = sorted(path for path in moved.folder.iterdir() if path.is_file())
-    for paths in [files[1:], f"{moved.folder}/part*"] if files else []:
+    files = sorted(path for path in moved.folder.glob("part*") if path.is_file())
+    for paths in [files, f"{moved.folder}/part*"] if files else []:
         assert held_out(moved, small.form.read(paths)) == test
 
 

@@ -12,7 +12,8 @@ def test_a_permutation_is_the_same_in_place_and_staged(small, form, backend, cac
     table = small.read().shuffle(3, window="all").to_arrow()
     order = all_ids(fr.range(len(small.all)).shuffle(3, window="all"))
     assert form.numbers(table) == order
-    assert len(entries(cache_home)) == (0 if form.name in ("npy", "binary", "images") else 1)
+    is_in_place = form.name in ("npy", "binary", "images", "megatron", "tokens")
+    assert len(entries(cache_home)) == (0 if is_in_place else 1)
 
 
 @pytest.mark.ray_sample(every=8)

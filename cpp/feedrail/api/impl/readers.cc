@@ -3,12 +3,14 @@
 #include "feedrail/api/impl/dataset_impl.h"
 #include "feedrail/formats/csv/csv.h"
 #include "feedrail/formats/files/files.h"
+#include "feedrail/formats/ipc/ipc.h"
 #include "feedrail/formats/json/json.h"
 #include "feedrail/formats/memory/memory.h"
 #include "feedrail/formats/numpy/numpy.h"
 #include "feedrail/formats/parquet/parquet.h"
 #include "feedrail/formats/tar/webdataset.h"
 #include "feedrail/formats/tfrecord/tfrecord.h"
+#include "feedrail/formats/tokens/tokens.h"
 #include "feedrail/formats/zarr/zarr.h"
 #include "feedrail/plan/read.h"
 #include "feedrail/storage/location.h"
@@ -64,6 +66,14 @@ Dataset ReadText(const Paths& paths, const TextOptions& options) {
 
 Dataset ReadNumPy(const Paths& paths, const NumPyOptions& options) {
   return internal::ReadFiles(internal::kNumPyFormat, paths, options);
+}
+
+Dataset ReadTokens(const Paths& paths, const TokenOptions& options) {
+  return internal::ReadFiles(internal::kTokenFormat, paths, options);
+}
+
+Dataset ReadArrow(const Paths& paths, const ArrowOptions& options) {
+  return internal::ReadFiles(internal::kArrowFormat, paths, options);
 }
 
 Dataset ReadWebDataset(const Paths& paths, const WebDatasetOptions& options) {

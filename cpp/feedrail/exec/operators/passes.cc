@@ -5,6 +5,7 @@
 #include "feedrail/exec/operators/block_requirements.h"
 #include "feedrail/plan/facts.h"
 #include "feedrail/plan/random_access.h"
+#include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
 namespace {

@@ -100,6 +100,16 @@ def test_a_large_batch_comes_in_blocks_and_resumes_inside(save, compression):
     assert same(pa.concat_tables(loader), table.slice(30_003))
 
 
+@pytest.mark.parametrize("compression", [None, "lz4"])
+def test_long_rows_among_short_ones_end_their_blocks_early(save, compression):
+    table = pa.table({"text": ["a"] * 50_000 + [str(n % 10) * 2**19 for n in range(64)]})
+    ds = fr.read_arrow(save(ipc(table, compression=compression)))
+    loader = ds.iter_batches(batch_size=None, batch_format="pyarrow")
+    blocks = list(loader)
+    assert pa.concat_tables(blocks) == table and max(each.nbytes for each in blocks) < 13 << 20
+    assert ds.take_rows([50_033]) == table[50_033:50_034].to_pylist()
+
+
 def test_types_that_cannot_be_sliced_are_read_whole(save):
     kinds = pa.array([0, 1] * 5, pa.int8())
     table = pa.table(

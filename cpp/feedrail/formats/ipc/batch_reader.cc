@@ -57,13 +57,24 @@ Status BatchReader::Announce(const std::vector<Extent>& ranges) const {
   return file_->supports_zero_copy() ? Status() : file_->WillNeed(in_file);
 }
 
-Result<arrow::ArrayVector> BatchReader::Read(Extent rows) {
-  const StoredSchema& schema = *request_.schema;
-  if (request_.chosen->empty()) return arrow::ArrayVector(schema.stored->num_fields());
-  const AllocationCap cap(request_.limits->chunk_bytes, "a record batch");
+Result<std::optional<arrow::ArrayVector>> BatchReader::Read(Extent rows, int64_t most_bytes) {
+  if (request_.chosen->empty()) return arrow::ArrayVector();
   const bool is_small = rows.length == header_.rows &&
                         std::max(place_.body_bytes, decoded_bytes()) < kSmallBatchBytes;
-  if (columns_.empty() || is_small) return ReadThroughArrow(rows);
+  const bool is_sliced = !columns_.empty() && !is_small;
+  const bool may_decline = is_sliced && rows.length > 1;
+  // The cap is met when room is taken for the values, and so before they are read.
+  Ceiling ceiling = request_.limits->chunk_bytes;
+  if (may_decline) ceiling.most = std::min(ceiling.most, most_bytes);
+  const AllocationCap cap(ceiling, "a record batch");
+  Result<arrow::ArrayVector> arrays = is_sliced ? ReadSlices(rows) : ReadThroughArrow(rows);
+  if (may_decline && IsPastLimit(arrays.status())) return std::nullopt;
+  ARROW_RETURN_NOT_OK(arrays.status());
+  return *std::move(arrays);
+}
+
+Result<arrow::ArrayVector> BatchReader::ReadSlices(Extent rows) {
+  const StoredSchema& schema = *request_.schema;
   if (header_.compression == Compression::kNone && !request_.is_all_wanted) {
     std::vector<Extent> ranges;
     for (const int column : *request_.chosen) ForeseeSlice(columns_[column], rows, header_, ranges);

@@ -33,8 +33,9 @@ class BatchReader {
   /// Over all columns.
   int64_t decoded_bytes() const { return body_.decoded_bytes(); }
 
-  /// As DecodeBatch, but in buffers of their own. Going back may cost decompressing anew.
-  Result<arrow::ArrayVector> Read(Extent rows);
+  /// As DecodeBatch, but in buffers of their own. Nothing if they are several rows and take
+  /// more than `most_bytes`. Going back may cost decompressing anew.
+  Result<std::optional<arrow::ArrayVector>> Read(Extent rows, int64_t most_bytes);
 
   int64_t HeldBytes() const;
 
@@ -44,6 +45,7 @@ class BatchReader {
  private:
   Status Announce(const std::vector<Extent>& ranges) const;
   Result<arrow::ArrayVector> ReadThroughArrow(Extent rows);
+  Result<arrow::ArrayVector> ReadSlices(Extent rows);
 
   FilePtr file_;
   MessagePlace place_;

@@ -78,21 +78,21 @@ class IpcReader final : public SplitReader {
       const int64_t end = RowsOf(batch).end();
       if (!IsSmallBatch(batch) && end <= first_row_) return Leave(end);
       Status status = OpenBatch(batch);
-      int64_t stop = end;
+      Extent block;
       if (status.ok()) {
-        stop = BlockEnd(batch);
+        block = UsualBlock(batch);
         bytes += batch_->decoded_bytes() + kArrayOverheadBytes * file_.schema->stored->num_fields();
-        if (is_joined && (bytes > block_bytes_ || stop < end)) break;
-        if (stop > first_row_) status = ReadPart(batch, stop, parts);
+        if (is_joined && (bytes > block_bytes_ || block.end() < end)) break;
+        if (block.end() > first_row_) status = ReadPart(batch, block, parts);
       }
       if (!status.ok()) {
         batch_.reset();
         // The rows before it come first.
         return is_joined && IsDataError(status) ? Status() : Skip(status, batch);
       }
-      row_ = stop;
-      if (stop == end) batch_.reset();
-      if (stop < end || !IsSmallBatch(batch)) break;
+      row_ = block.end();
+      if (row_ == end) batch_.reset();
+      if (row_ < end || !IsSmallBatch(batch)) break;
     }
     return {};
   }
@@ -121,14 +121,15 @@ class IpcReader final : public SplitReader {
     return {first, std::min(batch.end_row(), split_.rows.end()) - first};
   }
 
-  /// What is not much more than a block is not cut in two.
-  int64_t BlockEnd(const Layout::Batch& batch) const {
+  /// The one with the next row, were all rows of one size. What is not much more than a block is
+  /// not cut in two.
+  Extent UsualBlock(const Layout::Batch& batch) const {
     const Extent rows = RowsOf(batch);
     const int64_t row_bytes = std::max<int64_t>(8, batch_->decoded_bytes() / batch.rows);
     const int64_t block_rows = std::max<int64_t>(1, block_bytes_ / row_bytes);
-    if (rows.length <= block_rows * 3 / 2) return rows.end();
-    const int64_t blocks = (std::max(row_, first_row_) - rows.offset) / block_rows + 1;
-    return std::min(rows.end(), rows.offset + blocks * block_rows);
+    if (rows.length <= block_rows * 3 / 2) return rows;
+    const int64_t before = (std::max(row_, first_row_) - rows.offset) / block_rows * block_rows;
+    return {rows.offset + before, std::min(block_rows, rows.length - before)};
   }
 
   Status OpenHandle() {
@@ -184,11 +185,32 @@ class IpcReader final : public SplitReader {
         .Value(&batch_);
   }
 
-  /// Adds the partition columns and those that the file lacks, and casts to the dataset's types.
-  Status ReadPart(const Layout::Batch& batch, int64_t stop, std::vector<BatchPtr>& parts) {
+  /// Halves `block`, towards the next row, for as long as unusually long rows make it too large.
+  Status ReadPart(const Layout::Batch& batch, Extent& block, std::vector<BatchPtr>& parts) {
     const int64_t first = std::max(row_, first_row_);
-    const int64_t count = stop - first;
-    ARROW_ASSIGN_OR_RAISE(const auto arrays, batch_->Read({first - batch.first_row, count}));
+    const int64_t most_bytes = std::max(3 * block_bytes_, 4 * kSmallBatchBytes);
+    std::optional<arrow::ArrayVector> arrays;
+    while (true) {
+      // One of which a part has been read was too large then.
+      if (block.offset >= row_) {
+        ARROW_ASSIGN_OR_RAISE(
+            arrays, batch_->Read({block.offset - batch.first_row, block.length}, most_bytes));
+        if (arrays) break;
+      }
+      const int64_t half = block.length / 2;
+      block = first < block.offset + half ? Extent{block.offset, half}
+                                          : Extent{block.offset + half, block.length - half};
+    }
+    ARROW_ASSIGN_OR_RAISE(BatchPtr rows, AsDatasetRows(*arrays, block.length));
+    if (first > block.offset) {
+      ARROW_ASSIGN_OR_RAISE(rows, Copy(rows->Slice(first - block.offset)));
+    }
+    parts.push_back(std::move(rows));
+    return {};
+  }
+
+  /// Adds the partition columns and those that the file lacks, and casts to the dataset's types.
+  Result<BatchPtr> AsDatasetRows(const arrow::ArrayVector& arrays, int64_t count) const {
     const AllocationCap cap(catalog_->limits.chunk_bytes, "a record batch");
     arrow::FieldVector fields;
     arrow::ArrayVector columns;
@@ -208,13 +230,9 @@ class IpcReader final : public SplitReader {
       }
       fields.push_back(arrow::field(name, column->type()));
     }
-    ARROW_ASSIGN_OR_RAISE(
-        BatchPtr rows,
-        Conform(
-            arrow::RecordBatch::Make(arrow::schema(std::move(fields)), count, std::move(columns)),
-            schema_, catalog_->has_given_types ? Casting::kDeclared : Casting::kWiden));
-    parts.push_back(std::move(rows));
-    return {};
+    return Conform(
+        arrow::RecordBatch::Make(arrow::schema(std::move(fields)), count, std::move(columns)),
+        schema_, catalog_->has_given_types ? Casting::kDeclared : Casting::kWiden);
   }
 
   CatalogPtr catalog_;

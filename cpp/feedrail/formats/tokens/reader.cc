@@ -15,9 +15,6 @@ namespace {
 
 /// The documents whose bounds are looked up together. A block ends with them.
 constexpr int64_t kBoundsAtOnce = int64_t{1} << 13;
-/// What is read beyond a block's part of a flat file, in the hope that its last document ends
-/// there.
-constexpr int64_t kOverhangTokens = int64_t{1} << 13;
 constexpr int64_t kMostSoughtTokens = int64_t{1} << 19;
 
 class TokenReader final : public SplitReader {
@@ -131,7 +128,7 @@ class TokenReader final : public SplitReader {
     const Stretch part{unsearched_.begin,
                        std::min(unsearched_.end, unsearched_.begin + block_tokens_)};
     unsearched_.begin = part.end;
-    ARROW_RETURN_NOT_OK(Load({part.begin, std::min(file_.tokens, part.end + kOverhangTokens)}));
+    ARROW_RETURN_NOT_OK(Load({part.begin, std::min(file_.tokens, part.end + overhang())}));
     std::vector<uint32_t> places;
     FindToken(file_.type, stored_->data(), held_.size(), *catalog_->separator, 0, places);
     documents_.clear();
@@ -154,7 +151,7 @@ class TokenReader final : public SplitReader {
   /// Of a document that goes on past what is held. It gives up where that is too long.
   Result<int64_t> SeekEnd(int64_t begin) {
     std::vector<uint32_t> places;
-    for (int64_t step = kOverhangTokens;; step = std::min(2 * step, kMostSoughtTokens)) {
+    for (int64_t step = overhang();; step = std::min(2 * step, kMostSoughtTokens)) {
       const int64_t at = held_.end;
       if (at == file_.tokens || !catalog_->CheckLength(file_, {begin, at}).ok()) return at;
       ARROW_RETURN_NOT_OK(context_.cancellation->Check());
@@ -180,11 +177,22 @@ class TokenReader final : public SplitReader {
   Status Read(Stretch tokens, uint8_t* out) {
     if (!handle_) {
       ARROW_ASSIGN_OR_RAISE(handle_, catalog_->Open(file_.entry, context_.io));
-      ARROW_RETURN_NOT_OK(handle_->WillNeed({}));  // What follows is mostly another split's.
+    }
+    // A remote file is fetched in larger requests than small blocks would make.
+    if (tokens.end > announced_end_) {
+      const bool is_separated = file_.cut == TokenFile::Cut::kAtSeparators;
+      announced_end_ =
+          std::max(tokens.end, is_separated ? unsearched_.end + overhang() : documents_.back().end);
+      ARROW_RETURN_NOT_OK(handle_->WillNeed(
+          {{file_.OffsetOf(tokens.begin), (announced_end_ - tokens.begin) * width()}}));
     }
     return handle_->ReadAt(file_.OffsetOf(tokens.begin), tokens.size() * width(), false, out)
         .status();
   }
+
+  /// What is read beyond a block's part of a flat file, in the hope that its last document ends
+  /// there.
+  int64_t overhang() const { return std::clamp<int64_t>(block_tokens_ / 16, 1024, 8192); }
 
   int64_t width() const { return file_.type.width; }
 
@@ -196,6 +204,7 @@ class TokenReader final : public SplitReader {
   bool gives_tokens_;
   ReadContext context_;
   FilePtr handle_;
+  int64_t announced_end_ = 0;
   FilePtr index_;
 
   Stretch unsearched_;

@@ -10,7 +10,8 @@ namespace feedrail::internal {
 Result<std::shared_ptr<const FileList>> FileSet::List(const Cancellation& cancellation) const {
   const std::scoped_lock lock(mutex_);
   if (!files_) {
-    ARROW_ASSIGN_OR_RAISE(FileList files, ListFiles(storage_, patterns_, options_, cancellation));
+    const auto list = options_.list != nullptr ? options_.list : ListFiles;
+    ARROW_ASSIGN_OR_RAISE(FileList files, list(storage_, patterns_, options_, cancellation));
     files.is_selection = files.is_selection || is_list_;
     files_ = std::make_shared<FileList>(std::move(files));
   }
@@ -27,6 +28,7 @@ void FileSet::AddOptions(const ListOptions& more) {
   const std::scoped_lock lock(mutex_);
   options_.underscores |= more.underscores;
   options_.ignores_tables |= more.ignores_tables;
+  if (more.list != nullptr) options_.list = more.list;
 }
 
 void FileSet::Fix(FileList files, const std::string& boot_id) {

@@ -22,6 +22,9 @@ struct ListOptions {
   bool ignores_tables = false;
   /// A folder that readers would refuse is listed all the same.
   bool is_for_writing = false;
+  /// Takes the place of ListFiles in a FileSet, for a format whose files name each other.
+  Result<FileList> (*list)(std::shared_ptr<const Storage>, const std::vector<std::string>&,
+                           ListOptions, const Cancellation&) = nullptr;
 };
 
 /// Expands files, folders (recursively) and globs into files, in sorted order. Fails with NotFound

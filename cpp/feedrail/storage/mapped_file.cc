@@ -82,6 +82,10 @@ MappedFile::~MappedFile() {
 bool MappedFile::Copy(std::span<const int64_t> offsets, int64_t bytes, uint8_t* out) const {
   const auto is_inside = [&](int64_t at) { return at >= 0 && bytes <= std::ssize(pages_) - at; };
   if (!std::ranges::all_of(offsets, is_inside)) return false;
+  return Read([&](const uint8_t* from) { CopyRanges(from, offsets, bytes, out); });
+}
+
+bool MappedFile::Read(const std::function<void(const uint8_t*)>& use) const {
   CatchBusErrors();
   sigjmp_buf on_error;
   if (sigsetjmp(on_error, 1) != 0) {
@@ -89,7 +93,7 @@ bool MappedFile::Copy(std::span<const int64_t> offsets, int64_t bytes, uint8_t* 
     return false;
   }
   bus_error_exit = &on_error;
-  CopyRanges(pages_.data(), offsets, bytes, out);
+  use(pages_.data());
   bus_error_exit = nullptr;
   return true;
 }

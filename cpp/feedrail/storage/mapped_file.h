@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -27,6 +28,10 @@ class MappedFile {
   /// Copies `bytes` bytes at each of the offsets, end to end. False if some are not there: the file
   /// has been cut short, or the disk has failed.
   bool Copy(std::span<const int64_t> offsets, int64_t bytes, uint8_t* out) const;
+
+  /// Calls `use` with the first byte. If it touches one that is not there, it is left by a jump and
+  /// the result is false, so it must own nothing.
+  bool Read(const std::function<void(const uint8_t*)>& use) const;
 
  private:
   std::span<uint8_t> pages_;

@@ -64,6 +64,12 @@ void HideForeignTypes(parquet::FileMetaData& metadata) {
   // Arrow reports a schema that cannot be decoded.
   std::string bytes =
       arrow::util::base64_decode(pairs->Get(kArrowSchemaKey).ValueOr("")).ValueOr("");
+  if (HideForeignTypes(bytes)) {
+    ARROW_UNUSED(SetArrowSchema(metadata, arrow::util::base64_encode(bytes)));
+  }
+}
+
+bool HideForeignTypes(std::string& bytes) {
   bool has_any = false;
   for (const std::string_view name : kForeignTypes) {
     // A FlatBuffers string: its length in four bytes, then its text.
@@ -72,7 +78,7 @@ void HideForeignTypes(parquet::FileMetaData& metadata) {
       bytes[at + 4] = kHiddenMark;
     }
   }
-  if (has_any) ARROW_UNUSED(SetArrowSchema(metadata, arrow::util::base64_encode(bytes)));
+  return has_any;
 }
 
 std::string_view ForeignTypeOf(const arrow::Field& field) {

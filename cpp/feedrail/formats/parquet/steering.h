@@ -25,6 +25,9 @@ Result<std::string> EncodeArrowSchema(const arrow::Schema& schema);
 /// unpickled. Their fields get the storage type, and keep the rest in their metadata.
 void HideForeignTypes(parquet::FileMetaData& metadata);
 
+/// The same in a schema as Arrow serialises it. Returns whether it had any.
+bool HideForeignTypes(std::string& bytes);
+
 /// The name that the writer gave such a field's type. Empty for any other field.
 std::string_view ForeignTypeOf(const arrow::Field& field);
 

@@ -16,6 +16,14 @@ def documents_of(lengths):
     return [None if n is None else list(itertools.islice(tokens, n)) for n in lengths]
 
 
+def word_tokenizer():
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    tokenizer = Tokenizer(models.WordLevel({"?": 0, "a": 1, "b": 2}, unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    return tokenizer
+
+
 def log_normal(count, mean, sigma):
     lengths = np.random.default_rng(0).lognormal(np.log(mean) - sigma**2 / 2, sigma, count)
     offsets = np.cumsum([0, *np.ceil(lengths)], dtype="i4")

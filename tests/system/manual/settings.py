@@ -16,6 +16,7 @@ import zarr
 from PIL import Image
 
 import feedrail as fr
+from support.sequences import word_tokenizer
 
 ROWS = 76
 NUMBERS = np.arange(ROWS)
@@ -62,6 +63,12 @@ def images_and_arrays():
         with tarfile.open(f"shards/train-{number:03}.tar", "w") as shard:
             shard.add("pets/cat/0.jpg", f"{number}.jpg")
     np.savez("mnist.npz", x_train=np.zeros((3, 2, 2)), y_train=np.arange(3), x_test=np.zeros(1))
+
+
+def language_models():
+    for name in ("web", "code"):
+        fr.from_items([{"text": "a b " * n} for n in range(300)]).write_json(f"bucket/{name}")
+    save("gpt2/tokenizer.json", word_tokenizer().to_str())  # A path goes before a name on the Hub.
 
 
 def parquet():
@@ -144,6 +151,7 @@ SETTINGS = {
     "command-line.md": command_line,
     "images-and-arrays.md": images_and_arrays,
     "index.md": index,
+    "language-models.md": language_models,
     "parquet.md": parquet,
     "pytorch.md": pytorch,
     "ray-training.md": in_a_bucket,

@@ -10,8 +10,10 @@ import pyarrow as pa
 import pytest
 import torch
 from PIL import Image
+from pyarrow import feather
 
 import feedrail as fr
+from support.sequences import word_tokenizer
 
 PAGE = (Path(__file__).parents[3] / "docs/migrating.md").read_text()
 IMPORTS, *BLOCKS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
@@ -34,6 +36,9 @@ def folder(tmp_path_factory):
     Image.new("RGB", (9, 9)).save(root / "photos/cat/0.jpg")
     with tarfile.open(root / "shards/0.tar", "w") as shard:
         shard.add(root / "photos/cat/0.jpg", "0.jpg")
+    fr.from_items([{"text": "a b"}, {"text": "b"}]).write_json(root / "corpus")
+    (root / "saved/train").mkdir(parents=True)
+    feather.write_feather(pa.table({"label": LABELS}), root / "saved/train/0.arrow")
     yield root
     fr.shutdown()
 
@@ -55,13 +60,17 @@ def names(folder, monkeypatch):
         "augment": lambda rows: {**rows, "x": rows["x"] + 1},
         "Model": Model,
         "duckdb": duckdb,
+        "texts": fr.read_json("corpus"),
+        "tokens": fr.read_json("corpus").tokenize("text", word_tokenizer()),
+        "tokenizer": word_tokenizer(),
+        "collator": lambda rows: {"sizes": np.array([len(row["input_ids"]) for row in rows])},
     }
     exec(IMPORTS, given)
     return given
 
 
 def test_each_library_has_a_table_with_a_snippet_in_every_row():
-    assert len(TABLES) == 3 and all("`" in cell for cell in CELLS)
+    assert len(TABLES) == 4 and all("`" in cell for cell in CELLS)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

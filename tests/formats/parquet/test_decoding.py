@@ -148,6 +148,15 @@ def test_pages_in_an_encoding_that_the_footer_leaves_out_are_read(tmp_path):
     assert_reads_as(path, table)
 
 
+def test_fields_that_disagree_on_their_structs_nulls_are_an_error(tmp_path):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"x": [{"a": 1, "b": 2}] * 100}), path, compression="none")
+    # A run of 100 definition levels, in the first field's page.
+    path.write_bytes(path.read_bytes().replace(b"\xc8\x01\x02", b"\xc8\x01\x00", 1))
+    with pytest.raises(fr.DataError, match="column 'x': its fields disagree"):
+        fr.read_parquet(path).to_arrow()
+
+
 def test_a_list_of_another_size_than_its_type_is_an_error(tmp_path):
     stated = pa.schema({"x": pa.list_(pa.int32(), 2)})
     pq.write_table(stated.empty_table(), tmp_path / "a.parquet")

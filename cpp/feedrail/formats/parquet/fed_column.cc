@@ -2,6 +2,7 @@
 
 #include <arrow/array.h>
 #include <arrow/type.h>
+#include <arrow/util/bitmap_ops.h>
 
 #include <algorithm>
 #include <utility>
@@ -23,7 +24,10 @@ Result<BufferPtr> ShortOffsets(const Slots& lists) {
 }
 
 bool AreSameSlots(const Slots& one, const Slots& other) {
-  return one.length == other.length && (!one.offsets || one.offsets->Equals(*other.offsets));
+  return one.length == other.length && one.nulls == other.nulls &&
+         (!one.offsets || one.offsets->Equals(*other.offsets)) &&
+         (one.nulls == 0 || arrow::internal::BitmapEquals(one.validity->data(), 0,
+                                                          other.validity->data(), 0, one.length));
 }
 
 }  // namespace
@@ -133,7 +137,7 @@ Result<ArrayDataPtr> FedColumn::Assemble(const arrow::Field& field, size_t tier,
   }
   for (const Decoded& other : from_first.subspan(1, from_first.size() - leaves.size() - 1)) {
     if (!AreSameSlots(slots, other.slots[tier])) {
-      return Status::Invalid("its fields disagree on the lengths of their lists");
+      return Status::Invalid("its fields disagree on its nulls or the lengths of its lists");
     }
   }
   return data;

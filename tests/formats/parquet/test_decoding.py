@@ -1,6 +1,8 @@
 """Lists, structs, strings and booleans read as in pyarrow, however they were written."""
 
+import base64
 import os
+import struct
 
 import duckdb
 import numpy as np
@@ -157,15 +159,16 @@ def test_fields_that_disagree_on_their_structs_nulls_are_an_error(tmp_path):
         fr.read_parquet(path).to_arrow()
 
 
-def test_a_list_of_another_size_than_its_type_is_an_error(tmp_path):
-    stated = pa.schema({"x": pa.list_(pa.int32(), 2)})
-    pq.write_table(stated.empty_table(), tmp_path / "a.parquet")
-    annotations = pq.read_metadata(tmp_path / "a.parquet").metadata
+@pytest.mark.parametrize(("size", "cause"), [(2, " of 2 values has 1"), (-2, "")])
+def test_a_list_of_another_size_than_its_type_is_an_error(tmp_path, size, cause):
+    stated = pa.schema({"x": pa.list_(pa.int32(), 54321)}).serialize().to_pybytes()
+    stated = stated.replace(struct.pack("<i", 54321), struct.pack("<i", size))
+    annotations = {"ARROW:schema": base64.b64encode(stated)}
     table = pa.table({"x": pa.array([[1, 2], [3], [4, 5, 6]], pa.list_(pa.int32()))})
     with pq.ParquetWriter(tmp_path / "a.parquet", table.schema, store_schema=False) as writer:
         writer.write_table(table)
         writer.add_key_value_metadata(annotations)
-    with pytest.raises(fr.DataError, match="a.parquet, row group 0, column 'x'.* of 2 .* has 1"):
+    with pytest.raises(fr.DataError, match=f"a.parquet, row group 0, column 'x'.*{cause}"):
         fr.read_parquet(tmp_path / "a.parquet").to_arrow()
 
 

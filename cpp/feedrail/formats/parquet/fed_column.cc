@@ -50,6 +50,7 @@ bool FedColumn::AddLeaves(const arrow::Field& field, std::vector<Tier> path,
   switch (type->id()) {
     case arrow::Type::FIXED_SIZE_LIST:
       own.fixed_size = static_cast<const arrow::FixedSizeListType&>(*type).list_size();
+      if (own.fixed_size < 0) return false;
       [[fallthrough]];
     case arrow::Type::LIST:
     case arrow::Type::LARGE_LIST:

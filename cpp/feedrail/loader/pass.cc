@@ -8,6 +8,7 @@
 
 #include "feedrail/stats/attribution.h"
 #include "feedrail/stats/core_wait.h"
+#include "feedrail/stats/library_threads.h"
 
 namespace feedrail::internal {
 namespace {
@@ -188,11 +189,15 @@ void Pass::RunHooks(Ticket& ticket, Activity first, Activity last) const {
   const auto run = [&](Activity activity, const auto& hook, const auto& input) {
     const Nanos begin = Now();
     const Nanos cpu_before = measured ? ThreadCpuTime() : 0;
+    std::optional<WatchedCall> watched;
+    if (activity != Activity::kFormat) watched.emplace(*run_->stats, -static_cast<int>(activity));
     ticket.item = Guarded([&] { return hook(input); });
-    const Nanos cpu = measured ? ThreadCpuTime() - cpu_before : 0;
+    Nanos cpu = measured ? ThreadCpuTime() - cpu_before : 0;
     ticket.spans.push_back({begin, Now(), activity});
     if (!measured) return;
-    const Nanos core_wait = TakeCoreWait(ticket.spans.back().end - begin - cpu);
+    const Nanos wall = ticket.spans.back().end - begin;
+    Nanos core_wait = TakeCoreWait(wall - cpu);
+    if (watched) watched->AddLibraryThreads(wall, cpu, core_wait);
     ticket.work.cpu += cpu;
     ticket.work.core_wait += core_wait;
     run_->stats->Update([&](Report& report) {

@@ -36,6 +36,7 @@ RunStats::RunStats(const std::vector<OperatorInfo>& operators, Nanos started, in
     operator_memory_.push_back(std::make_shared<Gauge>());
   }
   report_.threads = threads;
+  report_.cores = MachineShare().cores;
   report_.memory.limit = memory_limit;
 }
 
@@ -191,7 +192,6 @@ Report RunStats::Snapshot() const {
   lock.unlock();
   loop.total = loop.user + loop.blocked;
   report.memory.peak = memory_->peak();
-  report.cores = MachineShare().cores;
   for (size_t i = 0; i < report.operators.size(); ++i) {
     OperatorReport& op = report.operators[i];
     // Between fused operators a block is never reserved, though it does exist.

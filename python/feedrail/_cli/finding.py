@@ -75,11 +75,11 @@ def refusing_wrong_types() -> Iterator[None]:
         raise UsageError(str(error)) from None
 
 
-def location_of(path: str, storage_options: dict[str, Any]) -> Location:
+def location_of(path: str, storage_options: dict[str, Any], reads: bool = False) -> Location:
     if re.search("[\ud800-\udfff]", path):
         raise UsageError(f"{path}: the name is not UTF-8. Rename it, or name its folder.")
     with refusing_wrong_types():
-        return locate(path_list(path), storage_options, None)
+        return locate(path_list(path), storage_options, None, {} if reads else None)
 
 
 def find(
@@ -89,7 +89,7 @@ def find(
     arrays: list[str] | None = None,
     encoding: str | None = None,
 ) -> Input:
-    location = location_of(path, storage_options)
+    location = location_of(path, storage_options, reads=True)
     shown = location.storage.show(location.paths[0])
     if wanted == "zarr":
         return Input(path, shown, storage_options, "zarr", store=Store(path, storage_options))

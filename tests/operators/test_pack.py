@@ -288,3 +288,50 @@ def test_states_of_different_steps_are_refused_at_another_world_size(source):
     states = [steps(packed.shard(n, 2), most=1 + n, batch_size=1)[-1][1] for n in range(2)]
     with pytest.raises(ValueError, match="different steps"):
         batches(packed.shard(0, 3), states)
+
+
+@pytest.mark.parametrize("remainder", ["drop", "pad"])
+def test_a_limit_for_each_rank_must_fit_its_streams(source, remainder):
+    share = source.pack("ids", 4).shard(0, 2, streams=8, remainder=remainder)
+    assert share.limit(4).count() == 4
+    with pytest.raises(ValueError, match=r"limit\(5\) follows shard.* 4 streams"):
+        share.limit(5).count()
+
+
+def test_ranks_take_turns_at_fewer_documents_than_they_are(strategy):
+    ds = fr.from_items([{"ids": [1, 2]}, {"ids": [3, 4]}]).pack("ids", 2, strategy=strategy)
+    given = [batches(ds.repeat().shard(rank, 5), most=1, batch_size=4) for rank in range(5)]
+    assert sorted(tokens_in(flat(given))) == sorted([1, 2, 3, 4] * 10)
+
+
+def test_the_sides_of_a_split_share_no_token_whatever_follows_them():
+    offsets = log_normal(3_000, 700, 1)["ids"].chunk(0).offsets
+    ids = pa.ListArray.from_arrays(offsets, np.arange(1, offsets[-1].as_py() + 1, dtype="i4"))
+    packed = fr.from_arrow(pa.table({"ids": ids})).pack("ids", 2048, strategy="best_fit")
+    train, test = packed.train_test_split(0.2)
+    mixed = fr.mix({"train": train, "a": test, "b": test, "c": test}, [1, 0, 0, 0])
+    tokens = np.concatenate([b["ids"] for ds in (mixed, test) for b in ds.iter_batches()]).ravel()
+    assert np.array_equal(np.sort(tokens[tokens > 0]), ids.values)
+    with pytest.raises(ValueError, match=r"follows limit\(\) or pack\(\)"):
+        train.repeat().shard(0, 2).take(1)
+
+
+def test_a_default_shuffle_mixes_the_rows_of_long_documents():
+    book = pa.array([np.arange(1 << 20, dtype="i4")] * 2)
+    rows = fr.from_arrow(pa.table({"ids": book})).pack("ids", 1024).shuffle().take_batch(100)
+    assert np.ptp(rows["ids"][:, 0]) > 1 << 19
+
+
+def test_whole_blocks_of_equal_shards_go_by_the_size_of_packed_rows():
+    tiny = fr.from_arrow(log_normal(1 << 20, 3, 0.1)).pack("ids", 4096).shard(0, 2)
+    with tiny.iter_batches(batch_size=None) as loader:
+        assert next(iter(loader))["ids"].nbytes <= 4 << 20
+
+
+def test_best_fit_holds_fewer_rows_if_they_are_long():
+    table = log_normal(400, 5_000, 0.5)
+    documents = fr.from_arrow(pa.concat_tables([table] * 14))
+    packed = documents.pack("ids", 1 << 17, strategy="best_fit")
+    assert packed.with_options(memory_limit="80MiB").take_batch(1)["ids"].mean() > 0.98
+    with pytest.raises(ValueError, match=r"memory_limit='\d+MiB'\), or pack before"):
+        packed.with_options(memory_limit="16MiB").take(1)

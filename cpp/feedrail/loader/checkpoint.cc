@@ -172,9 +172,8 @@ Status CheckFingerprints(const Json& state, const Executable& plan) {
         plan.mixes.empty() ? ""
         : state.contains("weights")
             ? " allow=['weights'] permits other weights alone. A mix of unnamed datasets leaves "
-              "out "
-              "those of weight 0, so name them to set a weight to 0, and from the start to raise "
-              "one."
+              "out those of weight 0, so name them to set a weight to 0, and from the start to "
+              "raise one."
             : " For allow=['weights'], the state must hold the weights of its mixes: resume with "
               "the same ones, and save it again.";
     return Status::Invalid(

@@ -95,17 +95,23 @@ void AddSharding(Executable& plan, const Sharding& sharding, const Bound& root,
   plan.root = MakeStreamsNode(std::move(plan.root), root.id, *plan.streams, options);
 }
 
-void AddDealing(Executable& plan, const Plan& whole, int op) {
+void AddLimitsPerRank(const Bound& bound, std::vector<int64_t>& limits) {
+  for (const Bound& input : bound.inputs) AddLimitsPerRank(input, limits);
+  const auto* limit = bound.as<LimitOptions>();
+  if (limit != nullptr && limit->per_rank) limits.push_back(limit->rows);
+}
+
+void AddDealing(Executable& plan, const Plan& whole, const Bound& root) {
   const Sharding& sharding = whole.scope().sharding.value();
   plan.streams = sharding.streams;
   plan.has_equal_shards = plan.is_dealt_at_end = true;
   plan.last_mix = kNoOperator;
   plan.explanation += sharding.Describe() + "  (at the end: every rank runs all the above)\n";
-  plan.root = MakeDealNode(std::move(plan.root), op,
-                           {.streams = sharding.streams,
-                            .pad = sharding.remainder == Remainder::kPad,
-                            .splits_batches = whole.scope().is_bucketed,
-                            .has_limit_per_rank = HasLimitPerRank(whole)});
+  DealOptions options{.streams = sharding.streams,
+                      .pad = sharding.remainder == Remainder::kPad,
+                      .splits_batches = whole.scope().is_bucketed};
+  AddLimitsPerRank(root, options.limits_per_rank);
+  plan.root = MakeDealNode(std::move(plan.root), root.id, std::move(options));
 }
 
 }  // namespace
@@ -167,7 +173,7 @@ Result<std::shared_ptr<const Executable>> Compile(const Plan& plan,
   for (const PlanNode* mix : MixesOf(plan)) out->mixes.push_back(HistoryOf(*mix->as<MixOptions>()));
   out->last_mix = LastMixOf(bound.root);
   if (sharding) AddSharding(*out, *sharding, bound.root, count);
-  if (IsDealtAtEnd(whole)) AddDealing(*out, whole, bound.root.id);
+  if (IsDealtAtEnd(whole)) AddDealing(*out, whole, bound.root);
   if (out->streams) {
     out->state_fingerprint = Hash(out->state_fingerprint, *out->streams);
     out->released_fingerprint = out->state_fingerprint;

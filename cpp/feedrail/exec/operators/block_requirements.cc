@@ -7,6 +7,7 @@
 
 #include "feedrail/exec/operators/stream_operator.h"
 #include "feedrail/operators/function.h"
+#include "feedrail/options/sequences.h"
 #include "feedrail/plan/facts.h"
 #include "feedrail/plan/streams.h"
 
@@ -24,6 +25,11 @@ SizeEstimate EstimateSize(const Bound& bound) {
     const SizeEstimate part = EstimateSize(input);
     size = {AddCounts(size.rows, part.rows), std::max(size.row_bytes, part.row_bytes),
             std::max(size.columns, part.columns)};
+  }
+  if (const auto* pack = bound.as<PackOptions>()) {
+    size.columns = static_cast<int>(pack->columns.size()) + (pack->positions ? 1 : 0) +
+                   (pack->segments ? 1 : 0);
+    size.row_bytes = 4 * pack->length * size.columns;
   }
   if (!bound.op) size.rows = StreamOperatorOf(bound).EstimateRows(size.rows);
   return size;

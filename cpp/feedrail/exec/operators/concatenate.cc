@@ -229,10 +229,8 @@ class ConcatNode final : public Node {
       if (at.next.used > 0) remnants.push_back(at.next);
       inputs.push_back(at.next.used > 0 ? at.after_next : at.next.input);
     }
-    // Documents are no rows of this node, so they leave the ranks' turn for an odd row alone.
-    ShardAssigner of_documents = assigner;
-    const std::vector<ShardAssigner::Share> parts = of_documents.Assign(std::ssize(remnants));
-    ARROW_ASSIGN_OR_RAISE(Cursors shares, input_->Reshard(inputs, of_documents, context));
+    const std::vector<ShardAssigner::Share> parts = assigner.Assign(std::ssize(remnants));
+    ARROW_ASSIGN_OR_RAISE(Cursors shares, input_->Reshard(inputs, assigner, context));
     for (size_t i = 0; i < shares.size(); ++i) {
       shares[i] = EncodeCursor(ConcatCursor{
           .key = static_cast<int64_t>(Hash(key, assigner.rank + i, assigner.world)),

@@ -7,6 +7,7 @@
 
 #include "feedrail/core/batch_rows.h"
 #include "feedrail/core/wide_rows.h"
+#include "feedrail/exec/operators/virtual_ranks.h"
 
 namespace feedrail::internal {
 namespace {
@@ -34,7 +35,7 @@ StreamContext AsOneRank(StreamContext context, int64_t world) {
 Result<CursorPtr> StartOfAll(const Node& input, const DealOptions& options,
                              const StreamContext& context) {
   ShardAssigner whole;
-  return options.has_limit_per_rank ? input.ShareOf({nullptr}, whole, context) : CursorPtr();
+  return options.limits_per_rank.empty() ? CursorPtr() : input.ShareOf({nullptr}, whole, context);
 }
 
 /// Whole rounds of the input's rows, or the last round.
@@ -55,8 +56,8 @@ class DealStream final : public Stream {
   DealStream(NodePtr node, int op, DealOptions options, DealCursor at, StreamContext context)
       : node_(std::move(node)),
         op_(op),
-        options_(options),
-        round_(options.streams.value_or(at.world)),
+        options_(std::move(options)),
+        round_(options_.streams.value_or(at.world)),
         at_(std::move(at)),
         context_(std::move(context)) {}
 
@@ -194,7 +195,7 @@ class DealStream final : public Stream {
 class DealNode final : public Node {
  public:
   DealNode(NodePtr input, int op, DealOptions options)
-      : input_(std::move(input)), op_(op), options_(options) {}
+      : input_(std::move(input)), op_(op), options_(std::move(options)) {}
 
   Result<StreamPtr> Open(const CursorPtr& cursor, const StreamContext& context) const override {
     const auto at = DecodeCursor<DealCursor>(cursor);
@@ -216,6 +217,10 @@ class DealNode final : public Node {
     }
     ShardAssigner whole;
     if (cursors.empty() || !cursors[0]) {
+      const int64_t own_streams = options_.streams.value_or(assigner.world) / assigner.world;
+      for (const int64_t rows : options_.limits_per_rank) {
+        if (rows % own_streams != 0) return UnevenLimit(rows, own_streams);
+      }
       ARROW_ASSIGN_OR_RAISE(at.input, cursors.empty() ? input_->ShareOf({}, whole, inner)
                                                       : StartOfAll(*input_, options_, inner));
     }
@@ -252,7 +257,7 @@ class DealNode final : public Node {
 }  // namespace
 
 NodePtr MakeDealNode(NodePtr input, int op, DealOptions options) {
-  return std::make_shared<DealNode>(std::move(input), op, options);
+  return std::make_shared<DealNode>(std::move(input), op, std::move(options));
 }
 
 }  // namespace feedrail::internal

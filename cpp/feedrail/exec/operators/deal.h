@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "feedrail/exec/runtime/stream.h"
 
@@ -11,7 +12,7 @@ struct DealOptions {
   std::optional<int64_t> streams;
   bool pad = false;             ///< Repeats complete the last round. Else it is dropped.
   bool splits_batches = false;  ///< Rows stand for batches, and halving those completes it first.
-  bool has_limit_per_rank = false;
+  std::vector<int64_t> limits_per_rank;
 };
 
 /// The top of a plan that every rank runs whole: deals its rows to the ranks in turn.

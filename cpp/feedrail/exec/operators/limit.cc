@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "feedrail/exec/operators/stream_operator.h"
+#include "feedrail/exec/operators/virtual_ranks.h"
 #include "feedrail/plan/streams.h"
 
 namespace feedrail::internal {
@@ -65,9 +66,7 @@ class LimitNode final : public Node {
       const int64_t ranks = context.ranks > 0 ? context.ranks : assigner.world;
       const int64_t wanted = Wanted(cursor, ranks);
       if (!cursor && per_rank_ && wanted % assigner.world != 0 && ranks != assigner.world) {
-        return Status::Invalid("limit(", rows_, ") follows shard(), so its rows must come evenly ",
-                               "from a rank's ", assigner.world / ranks,
-                               " streams. Make it a multiple of that.");
+        return UnevenLimit(rows_, assigner.world / ranks);
       }
       total = AddCounts(total, available == kUnknownCount ? wanted : std::min(wanted, available));
     }

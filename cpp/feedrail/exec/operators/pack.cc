@@ -13,8 +13,9 @@ namespace feedrail::internal {
 namespace {
 
 /// The packed rows of a best-fit window, at four bytes a token. Its last row is half empty on
-/// average, so the streams that divide one window still get the least each.
+/// average, so long rows and the streams that divide one window still get the least each.
 constexpr int64_t kBestFitRows = 1024;
+constexpr int64_t kBestFitBytes = int64_t{64} << 20;
 constexpr int64_t kLeastBestFitRows = 64;
 constexpr int64_t kLeastBestFitDocuments = 256;
 constexpr int64_t kMostBestFitDocuments = int64_t{1} << 20;
@@ -102,11 +103,13 @@ class PackOperator final : public WindowedOperator {
     NodePtr input = lowering.input(0, of_documents);
     const int64_t row_bytes = 4 * options.length * std::ssize(options.columns);
     if (options.strategy == PackStrategy::kBestFit) {
-      const int64_t rows = std::max(kLeastBestFitRows, kBestFitRows / required.sharers);
+      const int64_t of_all = std::min(kBestFitRows, kBestFitBytes / row_bytes);
+      const int64_t rows = std::max(kLeastBestFitRows, of_all / required.sharers);
       return MakeNode(std::move(input), lowering,
                       {.rows = kMostBestFitDocuments,
                        .bytes = rows * row_bytes,
-                       .least_of_pass = kLeastBestFitDocuments},
+                       .least_of_pass = kLeastBestFitDocuments,
+                       .has_argument = false},
                       lowering.Key());
     }
     // With a power of two, the usual batch lies within one block and needs no copy.

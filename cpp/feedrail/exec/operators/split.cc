@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "feedrail/exec/operators/stream_operator.h"
+#include "feedrail/options/sequences.h"
 #include "feedrail/plan/facts.h"
 #include "feedrail/plan/streams.h"
 #include "feedrail/stats/task_clock.h"
@@ -68,9 +69,9 @@ class SplitSideNode final : public Node {
   Result<Cursors> Reshard(const Cursors& /*cursors*/, ShardAssigner& /*assigner*/,
                           const StreamContext& /*context*/) const override {
     return Status::Invalid(
-        "a train_test_split that follows limit() cannot be sharded here, because the rows before "
-        "it are filtered or come from several sources. Split before the limit, or materialize() "
-        "first.");
+        "a train_test_split that follows limit() or pack() cannot be sharded here, because the "
+        "rows before it are packed, filtered or come from several sources. Split before that "
+        "step, or materialize() first.");
   }
 
   bool Accepts(const Cursor& cursor) const override {
@@ -89,7 +90,7 @@ class SplitSideNode final : public Node {
   SplitSide side_;
 };
 
-/// One side of a train_test_split. The scan stage does it, unless it follows a limit.
+/// One side of a train_test_split. The scan stage does it, unless it follows a limit or a pack.
 class SplitOperator final : public StreamOperator {
  public:
   explicit SplitOperator(const SplitOptions& options)
@@ -111,8 +112,13 @@ class SplitOperator final : public StreamOperator {
 
   NodePtr Lower(const Lowering& lowering) const override {
     // Rows are chosen by their number, so nothing later may change their order.
-    return std::make_shared<SplitSideNode>(lowering.input(0, lowering.NoRequirements()),
-                                           lowering.bound.id, SideOf(lowering.bound));
+    BlockRequirements required = lowering.NoRequirements();
+    // Nor the windows of a pack, which decide its rows.
+    if (lowering.bound.Any([](const Bound& each) { return each.as<PackOptions>() != nullptr; })) {
+      required.sharers = 1;
+    }
+    return std::make_shared<SplitSideNode>(lowering.input(0, required), lowering.bound.id,
+                                           SideOf(lowering.bound));
   }
 };
 

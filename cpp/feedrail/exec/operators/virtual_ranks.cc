@@ -345,4 +345,10 @@ CursorPtr WholeStreams(int64_t rows_per_rank, int64_t world) {
       StreamsCursor{.left = rows_per_rank > kFarthest / world ? kEndless : rows_per_rank * world});
 }
 
+Status UnevenLimit(int64_t rows, int64_t streams) {
+  return Status::Invalid("limit(", rows,
+                         ") follows shard(), so its rows must come evenly from a rank's ", streams,
+                         " streams. Make it a multiple of that.");
+}
+
 }  // namespace feedrail::internal

@@ -11,4 +11,7 @@ NodePtr MakeStreamsNode(NodePtr input, int op, int64_t streams, EqualShardsOptio
 /// Like WholeEqualShards, for that node.
 CursorPtr WholeStreams(int64_t rows_per_rank, int64_t world);
 
+/// The error for a limit of each rank that its `streams` do not divide.
+Status UnevenLimit(int64_t rows, int64_t streams);
+
 }  // namespace feedrail::internal

@@ -212,7 +212,8 @@ class WindowReader {
     return Status::Invalid(
         "a ", name, " window takes about ", FormatBytes(bytes), ", more than the memory limit of ",
         FormatBytes(static_cast<double>(limit)), ". Use with_options(memory_limit='", needed_mib,
-        "MiB'), pass a smaller window, or ", name, " before a function that enlarges the rows.");
+        "MiB'), ", options_.size.has_argument ? "pass a smaller window, " : "", "or ", name,
+        " before a function that enlarges the rows.");
   }
 
   Input input_;

@@ -48,6 +48,7 @@ class WindowedOperator : public StreamOperator {
     /// If not 0, a window of an input that repeats holds about one pass of the rank's share, but at
     /// least this many rows. More would be the same rows again.
     int64_t least_of_pass = 0;
+    bool has_argument = true;  ///< Whether the user can ask for a smaller one.
   };
 
   /// The size of the equal windows that hold `rows` rows, as estimated, in `most` or fewer each. A

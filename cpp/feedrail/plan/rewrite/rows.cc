@@ -78,8 +78,7 @@ Status PushSplits(Bound& bound) {
   } else if (has(&Properties::repeats_rows)) {
     return Status::Invalid(
         "train_test_split cannot follow both a repeat and a limit or pack: a row's repetitions "
-        "would "
-        "fall on both sides. Split first.");
+        "would fall on both sides. Split first.");
   }
   return {};
 }

@@ -335,3 +335,10 @@ def test_best_fit_holds_fewer_rows_if_they_are_long():
     assert packed.with_options(memory_limit="80MiB").take_batch(1)["ids"].mean() > 0.98
     with pytest.raises(ValueError, match=r"memory_limit='\d+MiB'\), or pack before"):
         packed.with_options(memory_limit="16MiB").take(1)
+
+
+def test_a_permutation_of_packed_rows_is_dealt_too(source):
+    packed = source.shuffle().pack("ids", 16).shuffle(window="all")
+    whole = flat(batch["ids"] for batch in batches(packed))
+    shares = [flat(batch["ids"] for batch in batches(packed.shard(rank, 2))) for rank in range(2)]
+    assert flat(zip(*shares, strict=True)) == whole[: len(whole) // 2 * 2]

@@ -12,7 +12,7 @@ namespace {
 
 bool IsCountedByLengths(const Plan& plan) {
   const PlanNode& node = plan.root();
-  if (RepeatsWithoutLimit(plan) || node.as<PermuteOptions>() != nullptr) return false;
+  if (RepeatsWithoutLimit(plan)) return false;
   return node.type == &kPackStep || node.type == &kBucketStep ||
          std::ranges::any_of(node.inputs, IsCountedByLengths);
 }

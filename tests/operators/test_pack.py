@@ -342,3 +342,14 @@ def test_a_permutation_of_packed_rows_is_dealt_too(source):
     whole = flat(batch["ids"] for batch in batches(packed))
     shares = [flat(batch["ids"] for batch in batches(packed.shard(rank, 2))) for rank in range(2)]
     assert flat(zip(*shares, strict=True)) == whole[: len(whole) // 2 * 2]
+
+
+def test_no_row_comes_twice_after_a_state_from_within_a_turn_of_the_new_ranks(source):
+    packed, state, seen = source.pack("ids", 16), None, []
+    for world, most in ((2, 1), (4, 1), (1, 3), (8, None)):
+        for rank in range(world):
+            ds = packed.shard(rank, world, streams=8, remainder="pad", mask_column="valid")
+            given = steps(ds, state, most, batch_size=1)
+            seen += tokens_in(batch for batch, _ in given if batch["valid"] == [True])
+        state = given[-1][1]
+    assert sorted(seen) == TOKENS

@@ -63,6 +63,7 @@ class DealStream final : public Stream {
 
   Result<std::optional<Block>> Next() override {
     Block out;
+    if (at_.dealt % at_.world != 0) ARROW_RETURN_NOT_OK(BeginRoundsAnew(out.timeline));
     ARROW_RETURN_NOT_OK(OpenInput());
     ARROW_ASSIGN_OR_RAISE(const Block* next, input_.Peek(out.timeline));
     if (next == nullptr) return End();
@@ -104,6 +105,21 @@ class DealStream final : public Stream {
     at_.weighting = context.weighting;
     ARROW_ASSIGN_OR_RAISE(StreamPtr stream, node_->Open(at_.input, context));
     input_ = Input(std::move(stream), at_.input, op_);
+    return {};
+  }
+
+  /// For a state that was saved within a turn of these ranks.
+  Status BeginRoundsAnew(Timeline& waits) {
+    ARROW_RETURN_NOT_OK(OpenInput());
+    is_open_ = false;
+    DealtRounds round;
+    ARROW_RETURN_NOT_OK(TakeUpTo(at_.dealt, round, waits));
+    const CursorPtr behind = input_.cursor();
+    ARROW_RETURN_NOT_OK(TakeUpTo(round_, round, waits));
+    // No cursor names a place among halved batches, so there the turn is repeated.
+    const bool is_halved = options_.splits_batches && std::ssize(round.rows) < round_;
+    at_.dealt = is_halved ? at_.dealt - at_.dealt % at_.world : 0;
+    if (!is_halved) at_.input = behind;
     return {};
   }
 
@@ -224,8 +240,6 @@ class DealNode final : public Node {
       ARROW_ASSIGN_OR_RAISE(at.input, cursors.empty() ? input_->ShareOf({}, whole, inner)
                                                       : StartOfAll(*input_, options_, inner));
     }
-    // A state that was saved within a turn of the new ranks has them repeat the start of that.
-    at.dealt -= at.dealt % assigner.world;
     Cursors shares;
     at.world = assigner.world;
     for (at.rank = assigner.rank; at.rank < assigner.rank + assigner.wanted; ++at.rank) {
@@ -243,9 +257,8 @@ class DealNode final : public Node {
     const auto at = TryDecodeCursor<DealCursor>(cursor);
     if (!at || at->rank < 0 || at->rank >= at->world || at->world > INT32_MAX) return false;
     const int64_t round = options_.streams.value_or(at->world);
-    return round % at->world == 0 && 0 <= at->dealt && at->dealt < round &&
-           at->dealt % at->world == 0 && IsCount(at->turns) && IsCount(at->weighting) &&
-           input_->Accepts(at->input);
+    return round % at->world == 0 && 0 <= at->dealt && at->dealt < round && IsCount(at->turns) &&
+           IsCount(at->weighting) && input_->Accepts(at->input);
   }
 
  private:

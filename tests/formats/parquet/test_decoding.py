@@ -150,6 +150,27 @@ def test_pages_in_an_encoding_that_the_footer_leaves_out_are_read(tmp_path):
     assert_reads_as(path, table)
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        "maybe(i, [i, null, 3]::float[3])",
+        "maybe(i, [maybe(i // 2, [i, 1]), [2, i]]::int[2][2])",
+        "[maybe(i, ['a', i::text]::text[2]), null]",
+        "maybe(i // 2, {'a': i, 'b': maybe(i, [true, false]::bool[2])})",
+    ],
+)
+def test_duckdbs_null_lists_of_a_fixed_size_read_as_it_reads_them(tmp_path, value):
+    """They have a level for each item, which pyarrow refuses."""
+    path = tmp_path / "a.parquet"
+    with duckdb.connect() as db:
+        db.sql("create macro maybe(n, x) as if(hash(n) % 3 = 0, null, x)")
+        db.sql(f"copy (select i as id, {value} as x from range(3000) t(i)) to '{path}'")
+        expected = [{"id": n, "x": x} for n, x in db.sql(f"from '{path}'").fetchall()]
+    assert fr.read_parquet(path).take_all() == expected
+    shuffled = fr.read_parquet(path).shuffle(window=64).take_all()
+    assert sorted(shuffled, key=lambda row: row["id"]) == expected
+
+
 def test_fields_that_disagree_on_their_structs_nulls_are_an_error(tmp_path):
     path = tmp_path / "a.parquet"
     pq.write_table(pa.table({"x": [{"a": 1, "b": 2}] * 100}), path, compression="none")

@@ -126,26 +126,37 @@ Result<int64_t> SlotMaker::TakeItems(Runs& repetitions, int64_t most) {
   rows_left_ -= next - first;
   growing_[0].length += next - first;
   for (Growing& below : std::span(growing_).subspan(1)) below.length += *taken;
-  if (*taken > 0) open_lists_ = 1;
+  if (*taken > 0) {
+    open_lists_ = 1;
+    last_null_.reset();
+  }
   return *taken;
 }
 
 Result<int64_t> SlotMaker::TakeAny(Runs& repetitions, uint32_t definition, int64_t most) {
   uint32_t entered_lists = 0;
+  bool is_null = false;  // Rather than an empty list or a value.
   for (const Tier& tier : tiers_) {
-    if (definition >= tier.exists) entered_lists = tier.lists_above;
+    if (definition < tier.exists) break;
+    entered_lists = tier.lists_above;
+    is_null = definition < tier.defined;
   }
   int64_t taken = 0;
   while (taken < most) {
     auto [repetition, count] = repetitions.Peek(most - taken);
-    if (count == 0 || repetition > std::min(open_lists_, entered_lists)) return DamagedLevels();
+    if (count == 0 || repetition > tiers_.back().lists_above) return DamagedLevels();
     if (repetition == 0) {
       if (rows_left_ == 0) break;
       count = std::min(count, rows_left_);
       rows_left_ -= count;
     }
-    ARROW_RETURN_NOT_OK(Add(repetition, definition, count));
-    open_lists_ = entered_lists;
+    // DuckDB gives a null array a level for each of its items. Those after the first add nothing.
+    if (repetition <= entered_lists || last_null_ != definition) {
+      if (repetition > std::min(open_lists_, entered_lists)) return DamagedLevels();
+      ARROW_RETURN_NOT_OK(Add(repetition, definition, count));
+      open_lists_ = entered_lists;
+      last_null_ = is_null ? std::optional(definition) : std::nullopt;
+    }
     repetitions.Pass(count);
     taken += count;
   }

@@ -5,6 +5,7 @@
 #include <arrow/buffer_builder.h>
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -75,6 +76,7 @@ class SlotMaker {
   std::vector<Growing> growing_;
   int64_t rows_left_;
   uint32_t open_lists_ = 0;  ///< Those that the last level added to, which the next may go on with.
+  std::optional<uint32_t> last_null_;  ///< The last level's definition, if TakeAny found it null.
 };
 
 }  // namespace feedrail::internal::pq

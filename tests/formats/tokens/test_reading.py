@@ -80,6 +80,16 @@ def test_a_pair_is_named_by_its_prefix_either_file_a_glob_or_its_folder(tmp_path
         assert rows_of(pickle.loads(pickle.dumps(ds))) == ROWS * 2
 
 
+def test_the_orders_that_megatron_caches_are_no_tokens(tmp_path):
+    write_megatron(tmp_path / "a", DOCUMENTS, "u2")
+    digest = "0a" * 16
+    np.save(tmp_path / "a_train_indexmap_9mns_510msl_0.10ssp_1234s.npy", np.ones((9, 3), "u4"))
+    for name in ("_index", "_sample_index", "-GPTDataset-train-document_index"):
+        np.save(tmp_path / f"{digest}{name}.npy", np.arange(9))
+    np.save(tmp_path / "word_index.npy", [5])
+    assert rows_of(fr.read_tokens(tmp_path)) == [*ROWS, [5]]
+
+
 def test_half_a_pair_is_not_found(tmp_path):
     write_megatron(tmp_path / "a", DOCUMENTS, "u2")
     (tmp_path / "a.bin").unlink()
@@ -202,6 +212,8 @@ def test_headers_tell_the_type(tmp_path, save):
         (with_llmc_header(np.ones(5, "u2"))[:-2], {}, fr.DataError, "states 5 tokens of uint16"),
         (with_llmc_header(np.ones(5, "u2"), 20240522), {}, fr.DataError, "questions"),
         (b"\x1f\x8b\x08\0\0\0", {"dtype": "u2"}, fr.DataError, "compressed"),
+        (b"PAR1\x15\x04", {"dtype": "u2"}, fr.DataError, "Use read_parquet"),
+        (b"ARROW1\0\0", {"dtype": "u2"}, fr.DataError, "Use read_arrow"),
         (b"version https://git-lfs.", {"dtype": "u2"}, fr.DataError, "git lfs pull"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -76,6 +76,10 @@ Status CheckIsBare(std::string_view start, std::string_view path) {
   if (start.starts_with(kMegatronMagic)) {
     return DataError("it is a Megatron index. Name it as its .bin is named, but ending in .idx.");
   }
+  if (start.starts_with("PAR1\x15")) return DataError("it is a Parquet file. Use read_parquet.");
+  if (start.starts_with("ARROW1") || (path.ends_with(".arrow") && start.starts_with("\xFF\xFF"))) {
+    return DataError("it is an Arrow file. Use read_arrow.");
+  }
   const Result<Compression> packing = CompressionOf(start);
   const bool is_packed = !packing.ok() || *packing != Compression::kNone;
   const bool is_torch_archive = !packing.ok() && start.find("data.pkl") != start.npos;

@@ -27,7 +27,15 @@ bool IsMegatronCache(std::string_view path) {
   constexpr std::array<std::string_view, 7> kEndings = {
       "_doc_idx.npy",     "_sample_idx.npy",    "_shuffle_idx.npy", "-document_index.npy",
       "sample_index.npy", "-shuffle_index.npy", "dataset_index.npy"};
-  return std::ranges::any_of(kEndings, [&](std::string_view end) { return path.ends_with(end); });
+  if (std::ranges::any_of(kEndings, [&](std::string_view end) { return path.ends_with(end); })) {
+    return true;
+  }
+  // Those of BERT and T5, and that of a blend, which is named by an MD5 sum.
+  constexpr size_t kSumDigits = 32;
+  const std::string_view name = path.substr(path.rfind('/') + 1);
+  return (name.ends_with(".npy") && name.find("_indexmap_") != name.npos) ||
+         (name.find_first_not_of("0123456789abcdef") == kSumDigits &&
+          name.substr(kSumDigits) == "_index.npy");
 }
 
 bool IsNamedAsTokens(const FileEntry& file) {

@@ -152,6 +152,20 @@ def test_each_batch_has_the_dictionaries_that_hold_for_it(save, deltas):
         assert fr.read_arrow(path, override_num_blocks=splits).take_all() == table.to_pylist()
 
 
+@pytest.mark.parametrize("splits", [1, 2])
+@pytest.mark.parametrize(
+    ("sound", "damaged", "message"),
+    [(b"first", b"f\xffrst", "its dictionaries"), (b"\1\0\1\1\0", b"\1\0\2\1\0", "column 'x'")],
+    ids=["values", "indices"],
+)
+def test_nested_dictionaries_are_validated(save, sound, damaged, message, splits):
+    words = pa.DictionaryArray.from_arrays(np.int8([1, 0, 1, 1, 0]), ["first", "second"])
+    lists = pa.ListArray.from_arrays([0, 1, 5], pa.StructArray.from_arrays([words], ["a"]))
+    path = save(ipc(pa.table({"x": lists}), "stream").replace(sound, damaged))
+    with pytest.raises(fr.DataError, match=message):
+        fr.read_arrow(path, override_num_blocks=splits).take_all()
+
+
 def test_schemas_are_merged_and_partition_folders_are_columns(save, tmp_path):
     save(ipc(pa.table({"n": pa.array([1], pa.int8()), "a": ["x"]})), "day=1/a.feather")
     save(ipc(pa.table({"b": [[0.5]], "n": [2**40]}), "stream"), "day=2/b.arrows")
@@ -224,7 +238,8 @@ def test_limits_hold(save):
             ds.with_options(**{name: most}).take_all()
 
 
-def test_memory_stays_near_the_limit_in_one_plain_batch_much_larger(save):
+def read_within_16_mib(save, content, window=None):
+    """Returns the rows, and the MiB by which the process grew."""
     source = """
         import sys, feedrail as fr
 
@@ -233,13 +248,28 @@ def test_memory_stays_near_the_limit_in_one_plain_batch_much_larger(save):
 
         fr.read_arrow(sys.argv[1]).take(1)
         before = peak()
-        ds = fr.read_arrow(sys.argv[2]).shuffle(window=64).with_options(memory_limit="16MiB")
-        print(sum(map(len, ds.iter_batches(batch_format="pyarrow", batch_size=8))), peak() - before)
+        ds = fr.read_arrow(sys.argv[2]).with_options(memory_limit="16MiB")
+        ds = ds.shuffle(window=int(sys.argv[3])) if sys.argv[3:] else ds
+        size = 8 if sys.argv[3:] else None
+        rows = sum(map(len, ds.iter_batches(batch_format="pyarrow", batch_size=size)))
+        print(rows, peak() - before)
     """
-    huge = save(ipc(pa.table({"text": ["x" * 2**16] * 1536}), "stream"), "huge")
-    rows, grown_mib = map(int, run_script(source, save(ipc(WORDS)), huge).split())
+    huge = save(content, "huge")
+    printed = run_script(source, save(ipc(WORDS)), huge, *([str(window)] if window else []))
     huge.unlink()
+    return map(int, printed.split())
+
+
+def test_memory_stays_near_the_limit_in_one_plain_batch_much_larger(save):
+    table = pa.table({"text": ["x" * 2**16] * 1536})
+    rows, grown_mib = read_within_16_mib(save, ipc(table, "stream"), window=64)
     assert rows == 1536 and grown_mib < 16 + 40
+
+
+def test_memory_stays_near_the_limit_with_a_decompressor_for_each_of_many_columns(save):
+    table = pa.table(dict.fromkeys(map(str, range(200)), pa.array(np.arange(34_000) % 7)))
+    rows, grown_mib = read_within_16_mib(save, ipc(table, compression="zstd"))
+    assert rows == 34_000 and grown_mib < 16 + 40
 
 
 def test_a_bucket_is_asked_only_for_the_columns_and_an_index_spares_the_walk(

@@ -81,11 +81,21 @@ Result<arrow::ArrayVector> BatchReader::ReadSlices(Extent rows) {
     ARROW_RETURN_NOT_OK(Announce(ranges));
   }
   arrow::ArrayDataVector slices(columns_.size());
+  // Decoders that hold less are kept without asking: starting over for each block costs far more.
+  constexpr int64_t kFreelyHeldBytes = int64_t{16} << 20;
+  int64_t held = 0;
   for (const int column : *request_.chosen) {
-    const Status read = Slice(columns_[column], rows, body_).Value(&slices[column]);
+    const StoredArray& array = columns_[column];
+    const Status read = Slice(array, rows, body_).Value(&slices[column]);
     if (!IsDataError(read)) ARROW_RETURN_NOT_OK(read);
     if (!read.ok())
       return WithContext(read, "column '" + schema.stored->field(column)->name() + "'");
+    const int64_t with = held + body_.HeldBytes(array.first_buffer, array.end);
+    if (with <= kFreelyHeldBytes || !request_.may_hold || request_.may_hold(with)) {
+      held = with;
+    } else {
+      body_.Release(array.first_buffer, array.end);
+    }
   }
   return FinishSlices(slices, schema, *request_.dictionaries);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -24,7 +25,8 @@ class BatchReader {
     const Cancellation* cancellation = nullptr;
     DictionariesPtr dictionaries;
     int64_t rows = 0;
-    bool is_all_wanted = false;  ///< Of the rows.
+    bool is_all_wanted = false;             ///< Of the rows.
+    std::function<bool(int64_t)> may_hold;  ///< As in ReadContext.
   };
 
   static Result<std::unique_ptr<BatchReader>> Open(FilePtr file, const MessagePlace& place,
@@ -38,9 +40,6 @@ class BatchReader {
   Result<std::optional<arrow::ArrayVector>> Read(Extent rows, int64_t most_bytes);
 
   int64_t HeldBytes() const;
-
-  /// Lets go of what it can decompress again.
-  void Release() { body_.Release(); }
 
  private:
   Status Announce(const std::vector<Extent>& ranges) const;

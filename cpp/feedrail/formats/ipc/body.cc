@@ -124,16 +124,16 @@ Status BatchBody::Pull(Stored& stored, int64_t bytes, uint8_t* out) {
   return {};
 }
 
-int64_t BatchBody::HeldBytes() const {
+int64_t BatchBody::HeldBytes(size_t first, size_t end) const {
   int64_t bytes = 0;
-  for (const Stored& stored : buffers_) {
+  for (const Stored& stored : std::span(buffers_).subspan(first, end - first)) {
     bytes += (stored.stream ? stored.stream->HeldBytes() : 0) + (stored.whole ? stored.size : 0);
   }
   return bytes;
 }
 
-void BatchBody::Release() {
-  for (Stored& stored : buffers_) {
+void BatchBody::Release(size_t first, size_t end) {
+  for (Stored& stored : std::span(buffers_).subspan(first, end - first)) {
     stored.stream.reset();
     stored.whole.reset();
   }

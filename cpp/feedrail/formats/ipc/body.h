@@ -30,8 +30,11 @@ class BatchBody {
   /// Does both, into a buffer from CappedPool().
   Result<BufferPtr> Read(size_t buffer, Extent part);
 
-  int64_t HeldBytes() const;
-  void Release();
+  int64_t HeldBytes() const { return HeldBytes(0, buffers_.size()); }
+
+  /// For the buffers from `first` up to `end`: what their decoders hold, and letting go of it.
+  int64_t HeldBytes(size_t first, size_t end) const;
+  void Release(size_t first, size_t end);
 
  private:
   struct Stored {

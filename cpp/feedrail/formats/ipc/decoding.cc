@@ -8,6 +8,7 @@
 #include <arrow/ipc/reader.h>
 #include <arrow/ipc/writer.h>
 #include <arrow/type.h>
+#include <arrow/type_traits.h>
 
 #include <algorithm>
 #include <set>
@@ -60,6 +61,36 @@ Status CheckStoredType(const TypePtr& type, int64_t depth, int64_t& leaves, cons
     ARROW_RETURN_NOT_OK(CheckStoredType(child->type(), depth + 1, leaves, limits));
   }
   return {};
+}
+
+/// The same array, but that each dictionary has nulls for its values.
+ArrayDataPtr WithBlankDictionaries(const ArrayDataPtr& data) {
+  const TypePtr type = StorageOf(data->type);
+  // WithChildren cannot rebuild the last two.
+  if (!AnyType(type, IsDictionaryType) || arrow::is_union(type->id()) ||
+      type->id() == arrow::Type::RUN_END_ENCODED) {
+    return data;
+  }
+  ArrayDataPtr blank = data->Copy();
+  if (IsDictionaryType(*type)) {
+    blank->type = arrow::dictionary(static_cast<const arrow::DictionaryType&>(*type).index_type(),
+                                    arrow::null());
+    blank->dictionary = arrow::NullArray(data->dictionary->length).data();
+    return blank;
+  }
+  arrow::FieldVector fields;
+  for (size_t i = 0; ArrayDataPtr& child : blank->child_data) {
+    child = WithBlankDictionaries(child);
+    fields.push_back(type->fields()[i++]->WithType(child->type));
+  }
+  blank->type = WithChildren(type, fields);
+  return blank;
+}
+
+/// Dictionaries were validated as they were decoded, and may be far larger than a batch.
+Status ValidateColumn(const ArrayDataPtr& data, const arrow::Field& field) {
+  const Status valid = arrow::internal::ValidateArrayFull(*WithBlankDictionaries(data));
+  return valid.ok() ? valid : WithContext(AsDamage(valid), "column '" + field.name() + "'");
 }
 
 Status DecodeSchemaInto(StoredSchema& schema) {
@@ -171,7 +202,10 @@ Result<arrow::ArrayVector> DecodeBatch(BufferPtr metadata, BufferPtr body,
     ARROW_ASSIGN_OR_RAISE(
         const BatchPtr batch,
         arrow::ipc::ReadRecordBatch(*message, schema.stored, &dictionaries, options));
-    ARROW_RETURN_NOT_OK(batch->ValidateFull());
+    for (int i = 0; i < batch->num_columns(); ++i) {
+      ARROW_RETURN_NOT_OK(ValidateColumn(batch->column_data(i), *batch->schema()->field(i)));
+    }
+    ARROW_RETURN_NOT_OK(batch->Validate());
     for (int i = 0; i < batch->num_columns(); ++i) arrays[chosen[i]] = batch->column(i);
     return {};
   }()));
@@ -187,10 +221,7 @@ Result<arrow::ArrayVector> FinishSlices(const arrow::ArrayDataVector& columns,
   for (int i = 0; i < std::ssize(columns); ++i) {
     if (!columns[i]) continue;
     // An Array asserts some of what this checks.
-    const Status valid = arrow::internal::ValidateArrayFull(*columns[i]);
-    if (!valid.ok()) {
-      return WithContext(AsDamage(valid), "column '" + schema.stored->field(i)->name() + "'");
-    }
+    ARROW_RETURN_NOT_OK(ValidateColumn(columns[i], *schema.stored->field(i)));
     arrays[i] = arrow::MakeArray(columns[i]);
   }
   return arrays;

@@ -21,8 +21,6 @@ namespace {
 
 /// A batch's arrays cost this much each beyond their values, which bounds how many are joined.
 constexpr int64_t kArrayOverheadBytes = 512;
-/// Decoders that hold less are kept without asking: starting over for each block costs far more.
-constexpr int64_t kFreelyHeldBytes = int64_t{16} << 20;
 
 bool IsSmallBatch(const Layout::Batch& batch) { return batch.place.body_bytes < kSmallBatchBytes; }
 
@@ -53,10 +51,6 @@ class IpcReader final : public SplitReader {
     while (parts.empty() && row_ < split_.rows.end()) ARROW_RETURN_NOT_OK(ReadBlock(parts));
     if (parts.empty()) return std::nullopt;
     ARROW_ASSIGN_OR_RAISE(BatchPtr rows, Concatenate(std::move(parts)));
-    if (const int64_t held = HeldBytes();
-        batch_ && held > kFreelyHeldBytes && context_.may_hold && !context_.may_hold(held)) {
-      batch_->Release();
-    }
     CountNulls(*rows);
     const int64_t first = row_ - rows->num_rows() - split_.rows.offset;
     return SourceBlock{std::move(rows), first};
@@ -179,9 +173,10 @@ class IpcReader final : public SplitReader {
       dictionaries_before_ = batch.dictionaries;
     }
     const bool is_all_wanted = first_row_ <= batch.first_row && RowsOf(batch).length == batch.rows;
-    return BatchReader::Open(run_ ? run_ : handle_, place,
-                             {file_.schema.get(), &chosen_, &catalog_->limits,
-                              context_.cancellation, dictionaries_, batch.rows, is_all_wanted})
+    return BatchReader::Open(
+               run_ ? run_ : handle_, place,
+               {file_.schema.get(), &chosen_, &catalog_->limits, context_.cancellation,
+                dictionaries_, batch.rows, is_all_wanted, context_.may_hold})
         .Value(&batch_);
   }
 

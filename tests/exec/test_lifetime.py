@@ -1,5 +1,6 @@
 """Threads, descriptors and memory, from a run's start to the interpreter's end."""
 
+import contextlib
 import gc
 import os
 import signal
@@ -14,24 +15,28 @@ import feedrail as fr
 from support import eventually, run_script, script
 
 
-def engine_threads():
-    names = []
+def threads_with_our_names():
+    names = {}
     for task in os.listdir("/proc/self/task"):
-        try:
-            with open(f"/proc/self/task/{task}/comm") as comm:
-                names.append(comm.read().strip())
-        except OSError:
-            continue
-    return [name for name in names if name.startswith("feedrail")]
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{task}/comm") as comm:
+            names[task] = comm.read().strip()
+    return {task: name for task, name in names.items() if name.startswith("feedrail")}
 
 
 @pytest.fixture(autouse=True)
-def _no_earlier_runs():
+def engine_threads():
+    """Lists those that the test has started, once earlier runs have ended.
+
+    A library's pool stays for good, under the name of the thread whose call started it.
+    """
+    callers = {"feedrail-user", "feedrail-batch", "feedrail-final", "feedrail-work"}
     gc.collect()
-    assert eventually(lambda: not engine_threads())
+    assert eventually(lambda: set(threads_with_our_names().values()) <= callers)
+    earlier = threads_with_our_names().keys()
+    return lambda: [name for task, name in threads_with_our_names().items() if task not in earlier]
 
 
-def test_two_hundred_epochs_use_no_more_than_the_first(tmp_path):
+def test_two_hundred_epochs_use_no_more_than_the_first(tmp_path, engine_threads):
     fr.range(200, override_num_blocks=4).write_tfrecords(tmp_path)
     loader = (
         fr.read_tfrecords(tmp_path)
@@ -72,7 +77,7 @@ def test_an_exception_in_a_function_does_not_keep_the_dataset_alive():
 
 
 @pytest.mark.parametrize("ending", ["break", "exception", "close", "with", "cycle"])
-def test_ending_early_stops_the_work_and_frees_the_batches(ending):
+def test_ending_early_stops_the_work_and_frees_the_batches(ending, engine_threads):
     class Batch:
         pass
 

@@ -1,6 +1,9 @@
 #include "bindings/tokenizer.h"
 
+#include <algorithm>
+
 #include "bindings/module.h"
+#include "feedrail/core/printable.h"
 #include "feedrail/operators/tokenize.h"
 
 namespace feedrail::internal {
@@ -19,6 +22,19 @@ Status AppendIds(const nb::list& ids, EncodedTexts& out) {
   return {};
 }
 
+/// Takes the UnicodeDecodeError that is set.
+Status UndecodableText(std::string_view text) {
+  constexpr size_t kBytesShown = 40;
+  const nb::python_error error;
+  const auto at = nb::cast<size_t>(error.value().attr("start"));
+  size_t first = at - std::min(at, kBytesShown);
+  while (first < at && (static_cast<uint8_t>(text[first]) & 0xC0U) == 0x80) ++first;
+  return DataError("a text is not UTF-8 at its byte ", at, ": '",
+                   Printable(text.substr(first, at + 1 - first)),
+                   "'. Cast the column to binary, and decode it in map(), as with "
+                   "decode(errors='replace').");
+}
+
 /// Calls an `Encoder`, which is written in Python.
 class LibraryEncoder final : public TextEncoder {
  public:
@@ -30,8 +46,7 @@ class LibraryEncoder final : public TextEncoder {
       for (const std::string_view text : texts) {
         PyObject* string = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), nullptr);
         if (string == nullptr && PyErr_ExceptionMatches(PyExc_UnicodeDecodeError) != 0) {
-          return DataError("a text is not UTF-8: ", nb::str(nb::python_error().value()).c_str(),
-                           ". Decode it in map() first.");
+          return UndecodableText(text);
         }
         strings.append(Checked(string));
       }

@@ -198,12 +198,31 @@ def test_columns_that_do_not_fit_are_refused_before_the_run(source, tokenizer):
 
 
 def test_text_that_cannot_be_encoded_is_an_error(tokenizer):
-    broken = fr.from_arrow(pa.table({"text": pa.array([b"a\xff"]).view(pa.string())}))
-    with pytest.raises(fr.DataError, match="UTF-?8"):
-        broken.tokenize("text", tokenizer).to_arrow()
     words = Tokenizer(models.WordLevel({"a": 0}, unk_token="?"))
     with pytest.raises(fr.DataError, match="cannot encode a text.*UNK"):
         of(["c"]).tokenize("text", words).to_arrow()
+
+
+def test_text_that_is_not_utf8_is_shown_with_a_remedy_that_works(tokenizer, tmp_path):
+    text = "é".encode() * 30 + b"a\xff!"
+    pq.write_table(pa.table({"text": pa.array([text]).view(pa.string())}), tmp_path / "a.parquet")
+    broken = fr.read_parquet(tmp_path)
+    with pytest.raises(
+        fr.DataError, match=r"a\.parquet.*byte 61: 'é{19}a\\xff'. Cast .* to binary"
+    ):
+        broken.tokenize("text", tokenizer).to_arrow()
+    mended = broken.cast({"text": "binary"}).map(
+        lambda row: {"text": row["text"].decode(errors="replace")}
+    )
+    assert mended.tokenize("text", tokenizer).to_arrow().num_rows == 1
+
+
+def test_a_chat_and_a_pair_of_columns_are_told_to_be_one_text(tokenizer):
+    chats = fr.from_items([{"messages": [{"role": "user", "content": "a"}]}])
+    with pytest.raises(fr.SchemaError, match="apply_chat_template"):
+        chats.tokenize("messages", tokenizer).to_arrow()
+    with pytest.raises(TypeError, match="one column"):
+        chats.tokenize(["question", "answer"], tokenizer)
 
 
 def test_the_plan_knows_its_columns_and_rows_without_tokenising(source):

@@ -32,11 +32,17 @@ bool CanBeTokenized(const arrow::DataType& type) {
          type.id() == arrow::Type::NA;
 }
 
+std::string_view WayToText(const arrow::DataType& type) {
+  if (arrow::is_binary(type.id())) return " If it is UTF-8, cast it to string.";
+  if (!arrow::is_nested(type.id())) return "";
+  return " Make one text of it in map(), as apply_chat_template(tokenize=False) does of a chat.";
+}
+
 Result<int> FindTextColumn(const arrow::Schema& input, const TokenizeOptions& options) {
   ARROW_ASSIGN_OR_RAISE(const int index, FindColumn(input, options.column));
   if (const arrow::DataType& type = *input.field(index)->type(); !CanBeTokenized(type)) {
     return SchemaError("tokenize needs text, but column '", options.column, "' is ", type, ".",
-                       arrow::is_binary(type.id()) ? " If it is UTF-8, cast it to string." : "");
+                       WayToText(type));
   }
   if (options.name != options.column && !input.GetAllFieldIndices(options.name).empty()) {
     return SchemaError("there is a column '", options.name,

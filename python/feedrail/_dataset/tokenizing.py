@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from .._arguments import column_names, optional_integer
+from .._arguments import optional_integer
 from .._functions.tokenizer import encoder_for
 from .._plan.planned import Planned
 
@@ -32,8 +32,9 @@ class Tokenizing(Planned):
                 around it, such as Llama's first token or BERT's [CLS] and [SEP]. GPT-2 has none.
             max_length: Cuts each text to this many tokens, the special ones included.
         """
-        (column,) = column_names("column", [column])
-        (name,) = column_names("name", [name])
+        for argument, given in (("column", column), ("name", name)):
+            if not isinstance(given, str):
+                raise TypeError(f"{argument} must be the name of one column, not {given!r}.")
         if not isinstance(add_special_tokens, bool):
             raise TypeError(
                 f"add_special_tokens must be True or False, not {add_special_tokens!r}."

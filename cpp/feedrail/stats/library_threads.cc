@@ -27,8 +27,10 @@ namespace {
 
 constexpr Nanos kFirstSampleAfter = kMillisecond;
 constexpr Nanos kUsualSampleInterval = 10 * kMillisecond;
-/// Sampling takes at most one part in this many of a core.
+/// Sampling takes at most one part in this many of a core, however often its thread starts anew.
 constexpr int64_t kSamplingPatience = 200;
+/// It may save up its share of this long, for the close samples at a run's start.
+constexpr Nanos kSamplingSavings = 1000 * kMillisecond;
 constexpr size_t kMostSampledCalls = 8;
 /// A short call is judged by the samples of at least this long.
 constexpr Nanos kSampleMemory = 100 * kMillisecond;
@@ -229,20 +231,28 @@ class ThreadWatch {
   void Run(int64_t turn) {
     pthread_setname_np(pthread_self(), "feedrail-watch");
     OtherThreads others;
-    others.Look({}, 0, false);
-    Nanos last = Now();
+    Nanos last = 0;
+    Nanos pause = 0;
     std::unique_lock lock(mutex_);
-    for (Nanos pause = kFirstSampleAfter;
-         !wake_.wait_for(lock, std::chrono::nanoseconds(pause), [&] { return turn != turn_; });) {
+    while (!wake_.wait_for(lock, std::chrono::nanoseconds(std::max(pause, paid_off_ - Now())),
+                           [&] { return turn != turn_; })) {
       if (calls_.empty() && Now() - last_entered_ > kSampleMemory) {
         is_sampling_ = false;
         return;
       }
       const Nanos cpu = ThreadCpuTime();
       const Nanos now = Now();
-      Sample(others, now - std::exchange(last, now), lock);
-      pause = std::min(2 * pause,
-                       std::max(kUsualSampleInterval, kSamplingPatience * (ThreadCpuTime() - cpu)));
+      if (pause > 0) {
+        Sample(others, now - last, lock);
+      } else {
+        lock.unlock();
+        others.Look({}, 0, false);
+        lock.lock();
+      }
+      last = now;
+      paid_off_ =
+          std::max(paid_off_, now - kSamplingSavings) + kSamplingPatience * (ThreadCpuTime() - cpu);
+      pause = std::clamp(2 * pause, kFirstSampleAfter, kUsualSampleInterval);
     }
   }
 
@@ -316,6 +326,7 @@ class ThreadWatch {
   int64_t turn_ = 0;  ///< A sampling thread ends when it changes.
   size_t samples_ = 0;
   Nanos last_entered_ = 0;
+  Nanos paid_off_ = 0;  ///< When the samples so far have become their share of the time.
 };
 
 WatchedCall::WatchedCall(const RunStats& stats, int code)

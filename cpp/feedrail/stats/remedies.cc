@@ -39,8 +39,8 @@ class Advisor {
     for (const auto consider :
          {&Advisor::MoreMemory, &Advisor::Prefetch, &Advisor::MoreThreads, &Advisor::Vectorise,
           &Advisor::Processes, &Advisor::MoreConcurrency, &Advisor::MoreSplits, &Advisor::MoreNodes,
-          &Advisor::LocalStorage, &Advisor::ParallelFinalize, &Advisor::PlainFormat,
-          &Advisor::WholeBlocks, &Advisor::FreeGil, &Advisor::FreeCores}) {
+          &Advisor::CacheTokens, &Advisor::LocalStorage, &Advisor::ParallelFinalize,
+          &Advisor::PlainFormat, &Advisor::WholeBlocks, &Advisor::FreeGil, &Advisor::FreeCores}) {
       const Maybe remedy = (this->*consider)();
       if (remedy && remedy->speedup >= kWorthwhile) return *remedy;
     }
@@ -50,6 +50,10 @@ class Advisor {
  private:
   double Total() const { return Seconds(report_.iterator.total); }
   bool Sleeps() const { return part_.behaviour() == Behaviour::kSleeps; }
+  /// To the executor it is a function, but it takes none of a function's arguments.
+  bool Tokenizes() const {
+    return part_.is(OperatorKind::kFunction) && part_.op->info.name.starts_with("tokenize(");
+  }
   bool HoldsGil() const { return part_.behaviour() == Behaviour::kHoldsGil; }
 
   template <typename Change>
@@ -165,7 +169,7 @@ class Advisor {
 
   Maybe Processes() const {
     if (!HoldsGil() && part_.behaviour() != Behaviour::kWaitsForGil) return std::nullopt;
-    if (!part_.runs_user_code() || IsDeviceCopy()) return std::nullopt;
+    if (!part_.runs_user_code() || IsDeviceCopy() || Tokenizes()) return std::nullopt;
     std::string action = "Move its work into map_batches(..., compute='processes')";
     double workers = model_.cores;
     double bytes = 2 * static_cast<double>(report_.iterator.bytes);
@@ -191,7 +195,7 @@ class Advisor {
   }
 
   Maybe MoreConcurrency() const {
-    if (!part_.is(OperatorKind::kFunction) || HoldsGil()) return std::nullopt;
+    if (!part_.is(OperatorKind::kFunction) || HoldsGil() || Tokenizes()) return std::nullopt;
     // Short of its own maximum, the tuner has tried this already.
     if (part_.width < part_.most_width) return std::nullopt;
     const auto widen = [](Model&, Contributor& part, double width) {
@@ -242,6 +246,15 @@ class Advisor {
                                   ? std::min(2 * part.width, part.most_width)
                                   : 2 * part.width;
                });
+  }
+
+  Maybe CacheTokens() const {
+    if (!Tokenizes() || report_.iterator.is_job) return std::nullopt;
+    Remedy remedy = Try(
+        "Tokenise once for all epochs and runs, with cache() after tokenize and before any repeat",
+        [](Model&, Contributor& part) { part.Scale(0.02); });
+    remedy.at_best = true;
+    return remedy;
   }
 
   Maybe LocalStorage() const {
@@ -311,6 +324,7 @@ class Advisor {
   std::string WayToHalve() const {
     if (IsDeviceCopy())
       return "That is the copy to the device. Halve its bytes, with smaller types";
+    if (Tokenizes()) return "Halve the text that reaches it";
     if (part_.runs_user_code()) return "Halve its cost";
     if (part_.is(OperatorKind::kSource)) return "Halve what it reads, as with select_columns";
     if (part_.is(OperatorKind::kSink))

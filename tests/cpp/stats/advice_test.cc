@@ -162,6 +162,17 @@ TEST_CASE("a call that fills the cores with a library's threads is not told to r
   run.Expect("f", "Every core is busy. Halve its cost", 2);
 }
 
+TEST_CASE("tokenize is to be cached, and is given no argument that only functions take") {
+  MadeUp run(2);
+  run.Function(8, 80, 80).info.name = "tokenize(text)";
+  run.Expect("tokenize(text)", "with cache() after tokenize", 5);
+  MadeUp job(0);
+  job.iterator.is_job = true;
+  job.Function(4, 40, 10).info.name = "tokenize(text)";
+  job.GilIsAlwaysHeld();
+  job.Expect("tokenize(text)", "Halve the text that reaches it", 2);
+}
+
 TEST_CASE("each behaviour is told on an idle machine and on a crowded one") {
   struct Case {
     const char* behaviour;

@@ -320,3 +320,14 @@ def test_rows_are_lists_of_dicts_for_loaders_and_take_batch_but_not_for_function
     assert dataset.take_batch(4, batch_format="rows") == rows[:4]
     with pytest.raises(ValueError, match="gets rows from map"):
         dataset.map_batches(lambda rows: rows, batch_format="rows")
+
+
+def test_a_collator_of_rows_that_is_given_columns_is_told_of_batch_format():
+    def notes(collate_fn, **options):
+        with pytest.raises(KeyError) as raised:
+            batch_of([[1]], collate_fn=collate_fn, **options)
+        return " ".join(raised.value.__notes__)
+
+    assert "batch_format='rows'" in notes(lambda rows: rows[0])
+    assert "batch_format" not in notes(lambda columns: columns["y"])
+    assert "batch_format" not in notes(lambda rows: rows[0][0], batch_format="rows")

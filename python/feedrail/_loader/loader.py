@@ -48,6 +48,8 @@ class Delivery:
     @classmethod
     def of_format(cls, batch_format: str, **hooks: Any) -> Self:
         name = reading_format_named(batch_format)
+        if name != "rows" and callable(hooks.get("collate")):
+            hooks["collate"] = _suggesting_rows(hooks["collate"])
         if name in ("pandas", "rows"):
             convert = to_pandas if name == "pandas" else rows_of
             return cls(_core.BaseFormat.record_batch, convert, **hooks)
@@ -85,6 +87,23 @@ class Batching:
     read_ahead: bool = True
     epoch: int = 0
     ranks_agree: bool = True  # Whether equal shards must come in equally many batches.
+
+
+def _suggesting_rows(collate: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A collator that was written for a DataLoader begins with `batch[0]`, or fails obscurely."""
+
+    def collated(batch: Any) -> Any:
+        try:
+            return collate(batch)
+        except Exception as error:
+            asks_for_a_row = isinstance(error, KeyError) and error.args == (0,)
+            if asks_for_a_row or type(collate).__module__.startswith("transformers.data."):
+                error.add_note(
+                    "collate_fn was given columns. For a list of rows, pass batch_format='rows'."
+                )
+            raise
+
+    return collated
 
 
 def _referable(function: Callable[[Any], Any] | None) -> Callable[[Any], Any] | None:

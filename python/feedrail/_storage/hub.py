@@ -229,7 +229,7 @@ def _failure(status: int, headers: Mapping[str, str]) -> Failure:
         return Failure(
             "no bucket",
             "no such repository, or no valid token for it. A dataset's path begins with "
-            f"hf://datasets/. For a private one, {_LOG_IN}.",
+            f"hf://datasets/owner/name. For a private one, {_LOG_IN}.",
         )
     if status == 429 and (reset := re.search(r"\bt=(\d+)", headers.get("RateLimit") or "")):
         headers = {"Retry-After": reset[1]}

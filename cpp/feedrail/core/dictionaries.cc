@@ -17,6 +17,11 @@ const arrow::Array& CategoriesOf(const ArrayPtr& coded) {
   return *static_cast<const arrow::DictionaryArray&>(*coded).dictionary();
 }
 
+bool ShareDictionaries(const ArrayDataPtr& one, const ArrayDataPtr& other) {
+  return one->dictionary == other->dictionary &&
+         std::ranges::equal(one->child_data, other->child_data, ShareDictionaries);
+}
+
 /// Whether the categories of each are among those of the first, and in their order.
 Result<bool> FollowFirstOrder(const arrow::ArrayVector& chunks) {
   const arrow::Array& first = CategoriesOf(chunks[0]);
@@ -50,6 +55,10 @@ Status UnifyDictionaries(std::vector<BatchPtr>& batches, int column) {
     return of.id() == arrow::Type::DICTIONARY;
   };
   if (!is_coded(type) && (type.num_fields() == 0 || !AnyType(field->type(), is_coded))) return {};
+  const auto is_as_first = [&](const BatchPtr& batch) {
+    return ShareDictionaries(batch->column_data(column), batches[0]->column_data(column));
+  };
+  if (std::ranges::all_of(batches, is_as_first)) return {};
   // The first has no rows, and gives the categories their order.
   arrow::ArrayVector chunks = {batches[0]->column(column)->Slice(0, 0)};
   for (const BatchPtr& batch : batches) chunks.push_back(batch->column(column));

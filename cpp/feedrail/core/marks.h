@@ -32,6 +32,9 @@ constexpr std::string_view kOptionalMark = "feedrail:optional";
 /// meanings never share a column.
 constexpr std::string_view kPixelsMark = "feedrail:pixels";
 
+/// "true": `pack` made the rows, so some may end in padding that looks like any other value.
+constexpr std::string_view kPackedMark = "feedrail:packed";
+
 /// Empty if the field has no such mark.
 std::string MarkOf(const arrow::Field& field, std::string_view key);
 

@@ -99,6 +99,11 @@ std::shared_ptr<const Padder::Outline> Padder::OutlineOf(const BatchRows& rows) 
                                     "', which is a column already. Choose another name, or leave "
                                     "that column out with drop_columns.");
     }
+    if (!asked.mask.empty() && !MarkOf(field, kPackedMark).empty()) {
+      outline.failure = SchemaError("mask_columns names '", field.name(),
+                                    "', whose padding by pack looks like tokens. Pass "
+                                    "segments=True to pack: the mask is segment_ids > 0.");
+    }
     outline.replaces.push_back(PaddingApplies(field, asked));
     if (!outline.replaces.back()) continue;
     const bool is_ours = IsPaddedNatively(field);

@@ -13,6 +13,7 @@
 
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/cast.h"
+#include "feedrail/core/marks.h"
 #include "feedrail/operators/list_column.h"
 #include "feedrail/operators/projection.h"
 
@@ -161,6 +162,7 @@ Result<SchemaPtr> Packer::OutputSchema(const arrow::Schema& input) const {
     ARROW_ASSIGN_OR_RAISE(const TypePtr type, TokenType(input, column));
     ARROW_RETURN_NOT_OK(FillersOf(options_, column, type));
     add(column, type);
+    fields.back() = WithMark(fields.back(), kPackedMark, "true");
   }
   if (options_.positions) add("position_ids", arrow::int32());
   if (options_.segments) add("segment_ids", arrow::int32());

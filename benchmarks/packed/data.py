@@ -1,4 +1,4 @@
-"""The long documents of `padded`, in Parquet and in Megatron's files, and what is done with rows."""
+"""The long documents of `padded`, in Parquet and in Megatron's files, and their batches."""
 
 import struct
 from pathlib import Path

@@ -25,11 +25,19 @@ using Sources = std::vector<const ArrayData*>;
 constexpr size_t kPrefetchedRows = 16;
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kPrefetchedBytes = 4 * kCacheLine;
+constexpr int64_t kNextRowBytes = 64 * kCacheLine;
 
 /// Shuffled rows each miss the cache, and the processor cannot foresee them.
 void Prefetch(const uint8_t* row, int64_t bytes) {
   for (int64_t at = 0; at < std::min(bytes + kCacheLine - 1, kPrefetchedBytes); at += kCacheLine) {
     __builtin_prefetch(row + std::min(at, bytes - 1));
+  }
+}
+
+/// A long row ends before the processor has caught up with it, so the rest follows a row ahead.
+void PrefetchRest(const uint8_t* row, int64_t bytes) {
+  for (int64_t at = kPrefetchedBytes; at < std::min(bytes, kNextRowBytes); at += kCacheLine) {
+    __builtin_prefetch(row + at, 0, 2);
   }
 }
 
@@ -147,6 +155,9 @@ class ColumnGatherer {
         const RowRange& later = Later(i);
         if (later.length > 0)
           Prefetch(starts[later.source] + later.row * width, later.length * width);
+        const RowRange& next = picks_[std::min(i + 1, picks_.size() - 1)];
+        if (next.length > 0)
+          PrefetchRest(starts[next.source] + next.row * width, next.length * width);
       }
       const Pick& pick = picks_[i];
       if (LengthOf(pick) == 0) continue;

@@ -29,7 +29,7 @@ struct Fillers {
 Result<TypePtr> TokenType(const arrow::Schema& schema, const std::string& column) {
   ARROW_ASSIGN_OR_RAISE(const int index, FindColumn(schema, column));
   const TypePtr& type = schema.field(index)->type();
-  const TypePtr items = ListColumn::ItemType(type);
+  TypePtr items = ListColumn::ItemType(type);
   if (items && items->id() == arrow::Type::NA) return arrow::int32();
   if (items && (arrow::is_numeric(items->id()) || items->id() == arrow::Type::BOOL)) return items;
   return SchemaError("column '", column, "' is ", type->ToString(),

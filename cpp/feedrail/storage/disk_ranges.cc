@@ -1,14 +1,13 @@
 #include "feedrail/storage/disk_ranges.h"
 
 #include <arrow/buffer.h>
-#include <sys/stat.h>
 
 #include <algorithm>
-#include <cerrno>
 
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/storage/descriptor.h"
 #include "feedrail/storage/failure.h"
+#include "feedrail/storage/scattered_read.h"
 
 namespace feedrail::internal {
 namespace {
@@ -28,53 +27,31 @@ void UseMappedRanges(const uint8_t* start, std::span<const DiskRange> ranges, co
   }
 }
 
-Status UseDiskRanges(const FileEntry& listed, const MappedFile* mapped,
-                     std::span<const DiskRange> ranges, const RangeUse& use, IoMeter& meter,
-                     ObjectInfo& found) {
-  const Descriptor file(listed.path, O_RDONLY);
-  if (!file) {
-    return errno == ENOENT ? NotFound("the file was removed after the dataset listed it.")
-                           : FromErrno();
-  }
-  int64_t bytes = 0;
-  int64_t longest = 0;
-  for (const DiskRange& range : ranges) {
-    bytes += range.length;
-    longest = std::max(longest, range.length);
-  }
-  bool is_whole = true;
-  if (mapped != nullptr &&
-      mapped->Read([&](const uint8_t* start) { UseMappedRanges(start, ranges, use); })) {
-    ++meter.requests;
-  } else {
-    ARROW_ASSIGN_OR_RAISE(const auto room, NewBuffer(longest));
-    for (size_t i = 0; i < ranges.size() && is_whole; ++i) {
-      const int64_t read = file.ReadAt(ranges[i].offset, ranges[i].length, room->mutable_data());
-      if (read < 0) return FromErrno();
-      is_whole = read == ranges[i].length;
-      if (is_whole) use(i, room->data());
-    }
-    meter.requests += std::ssize(ranges);
-  }
-  meter.bytes += bytes;
-  // A write in place sets the time before it changes any byte.
-  struct stat now{};
-  if (fstat(file.get(), &now) != 0) return FromErrno();
-  found = LocalInfo(listed.path, now);
-  ARROW_RETURN_NOT_OK(CheckUnchanged(listed.info(), found));
-  return is_whole ? Status() : Changed();
-}
-
 }  // namespace
 
 Status VisitDiskRanges(const Storage& storage, const FileEntry& file, const MappedFile* mapped,
                        std::span<const DiskRange> ranges, const RangeUse& use, IoMeter& meter) {
-  const Nanos start = Now();
-  ObjectInfo found;
-  const Status status = UseDiskRanges(file, mapped, ranges, use, meter, found);
-  meter.waited += Now() - start;
-  if (!status.ok()) return WithContext(status, storage.Show(file.path));
-  return file.version.empty() ? storage.Pin(file.path, &found) : Status();
+  int64_t longest = 0;
+  for (const DiskRange& range : ranges) {
+    meter.bytes += range.length;
+    longest = std::max(longest, range.length);
+  }
+  return ReadUnchanged(storage, file, meter, [&](const Descriptor& opened) -> Result<bool> {
+    if (mapped != nullptr &&
+        mapped->Read([&](const uint8_t* start) { UseMappedRanges(start, ranges, use); })) {
+      ++meter.requests;
+      return true;
+    }
+    ARROW_ASSIGN_OR_RAISE(const auto room, NewBuffer(longest));
+    for (size_t i = 0; i < ranges.size(); ++i) {
+      const int64_t read = opened.ReadAt(ranges[i].offset, ranges[i].length, room->mutable_data());
+      if (read < 0) return FromErrno();
+      ++meter.requests;
+      if (read != ranges[i].length) return false;
+      use(i, room->data());
+    }
+    return true;
+  });
 }
 
 }  // namespace feedrail::internal

@@ -153,6 +153,7 @@ class Concatenator {
       while (row_ < lengths_.size() && lengths_[row_] == 0) ++row_;
       if (row_ < lengths_.size()) return true;
       ARROW_ASSIGN_OR_RAISE(std::optional<Block> block, TakeBlock(waits));
+      const bool has_ended = !block;
       if (block) {
         block_ = *std::move(block);
         is_in_draft_ = false;
@@ -161,12 +162,12 @@ class Concatenator {
         ARROW_RETURN_NOT_OK(WithContext(packer_.Measure(*block_.rows).Value(&lengths_),
                                         has_file ? "pack: " + block_.origin->path : "pack"));
       }
-      if (used_ > 0 && (!block || used_ >= lengths_[0])) {
+      if (used_ > 0 && (has_ended || used_ >= lengths_[0])) {
         return Status::Invalid(
             "pack cannot resume: the document that it was in is shorter now. A function before "
             "it must give the same rows again, so use fr.rng() for its draws.");
       }
-      if (!block) return false;
+      if (has_ended) return false;
     }
   }
 

@@ -482,7 +482,8 @@ Status CheckMixWeights(const std::vector<double>& weights, size_t datasets) {
   }
   double total = 0;
   for (const double weight : weights) {
-    if (!std::isfinite(total += weight) || weight < 0) {
+    total += weight;
+    if (!std::isfinite(total) || weight < 0) {
       return Status::Invalid("weights must be finite and not negative, not ", weight, ".");
     }
   }

@@ -104,7 +104,7 @@ Status ChooseIpcSchema(Catalog& catalog, const ArrowOptions& options) {
 
 Result<CatalogPtr> Catalog::Read(std::shared_ptr<const FileList> list, const ArrowOptions& options,
                                  const OpenContext& context) {
-  const auto catalog = std::make_shared<Catalog>();
+  auto catalog = std::make_shared<Catalog>();
   catalog->list = std::move(list);
   catalog->has_given_types = options.schema != nullptr;
   catalog->limits = context.limits;

@@ -144,7 +144,7 @@ class IpcReader final : public SplitReader {
     }
     int64_t end = place.body().end();
     const Layout::Batch* const last = &file_.layout.BatchWith(split_.rows.end() - 1);
-    for (const Layout::Batch* next = &batch; next != last && IsSmallBatch(*++next);) {
+    for (const Layout::Batch* next = &batch + 1; next <= last && IsSmallBatch(*next); ++next) {
       const int64_t further = next->place.body().end();
       if (further < end || further - place.metadata.offset > kMostRunBytes) break;
       end = further;

@@ -217,6 +217,38 @@ class PaddedOutput {
     return {};
   }
 
+  /// Writes rows of one axis and without nulls, as those of tokens are, with less work for each.
+  Status PutPlainRows(const NestedRows& rows, bool must_fit) {
+    constexpr int64_t kCacheLineBytes = 64;
+    constexpr int64_t kFetchedAhead = 4096;
+    const uint8_t* values = rows.values->GetValues<uint8_t>(1, 0);
+    const int64_t source_bits = rows.values->type->bit_width();
+    const EntryRange all = rows.ValuesOf(0, rows.rows);
+    const int64_t end = (all.first + all.count) * source_bits / 8;
+    int64_t fetched = all.first * source_bits / 8;
+    // A mask's rows are too short to be worth a fill of their own.
+    if (padding_.is_mask) pad_.Fill(out_, rows.rows.count * length(0));
+    for (int64_t row = rows.rows.first; row < rows.rows.first + rows.rows.count; ++row) {
+      const EntryRange range = rows.ValuesOf(0, {row, 1});
+      const int64_t missing = length(0) - range.count;
+      if (padding_.is_mask) {
+        one_.Fill(out_ + (padding_.on_left ? missing * width_ : 0), range.count);
+        out_ += length(0) * width_;
+        continue;
+      }
+      // The values lie in the cache of the core that shuffled them.
+      const int64_t needed = (range.first + range.count) * source_bits / 8;
+      for (fetched = std::max(fetched, needed - kFetchedAhead);
+           fetched < std::min(end, needed + kFetchedAhead); fetched += kCacheLineBytes) {
+        __builtin_prefetch(values + fetched);
+      }
+      if (padding_.on_left) Put(pad_, missing);
+      ARROW_RETURN_NOT_OK(Copy(values, range, must_fit));
+      if (!padding_.on_left) Put(pad_, missing);
+    }
+    return {};
+  }
+
   NdArray Finish() && { return std::move(array_); }
 
  private:
@@ -324,7 +356,12 @@ class NestedRowsWriter {
     if (measured_axes_ > 0) Measure(0, rows_.rows, out);
   }
 
-  Status Write(PaddedOutput& out) const { return Write(0, rows_.rows, out); }
+  Status Write(PaddedOutput& out) const {
+    const bool is_plain = rank() == 1 && out.uneven_axes() == 1 &&
+                          rows_.axes[0].validity == nullptr &&
+                          !rows_.HasNulls(rows_.ValuesOf(0, rows_.rows));
+    return is_plain ? out.PutPlainRows(rows_, must_fit_) : Write(0, rows_.rows, out);
+  }
 
  private:
   /// Whether a null entry of this axis is padding. Otherwise its values are null.

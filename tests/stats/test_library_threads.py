@@ -18,14 +18,14 @@ CASES = """
 
     tokenizer = Tokenizer(models.WordLevel({"a": 0}, "a"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    texts, block = ["a " * 2000] * 8, bytes(4 << 20)
+    texts, block = ["a " * 2000] * 8, bytes(32 << 20)
     clerks = ThreadPoolExecutor(64)
 
     def tokenise(batch):
         tokenizer.encode_batch(texts)
         return batch
 
-    def own_threads(batch):
+    def own_threads(batch):  # They live long enough to be sampled, also on a busy machine.
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(hashlib.sha512, [block] * 2))
         return batch

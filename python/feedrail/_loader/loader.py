@@ -147,6 +147,7 @@ class Loader:
         self._delivery = delivery
         self._dataset_stats = stats
         self._run: _core.RunStats | None = None
+        self._trainer_rank: tuple[int, int] | None = None  # Among those that get different rows.
         self._passes: weakref.WeakSet[_core.Batches | Bar] = weakref.WeakSet()
         self._planned: tuple[int, Any] | None = None  # The next pass's epoch and state, if given.
         self._sought: int | None = None  # The batch at which the next pass starts, if given.
@@ -165,6 +166,10 @@ class Loader:
             integer("epoch", batching.epoch),
             batching.ranks_agree,
         )
+
+    def _rank(self) -> tuple[int, int]:
+        plan = self._dataset._plan
+        return plan.given_rank or self._trainer_rank or rank_for(plan)
 
     def __iter__(self) -> Generator[Any, None, None]:
         training = TrainingPass.of_caller(self)
@@ -202,7 +207,7 @@ class Loader:
         on_prefetch = delivery.on_prefetch
         while True:
             batches = self._native.start(
-                rank_for(self._dataset._plan),
+                self._rank(),
                 delivery.base,
                 delivery.paddings,
                 convert,
@@ -243,7 +248,7 @@ class Loader:
         if not self._batching.read_ahead or not is_wanted(self._dataset._preferences.progress):
             return None
         # A resumed pass is shorter than an epoch.
-        total = None if batches.was_spent else self._native.length(rank_for(self._dataset._plan))
+        total = None if batches.was_spent else self._native.length(self._rank())
         run = batches.stats
         bar = Bar("loading", lambda: run, in_batches=True, total=total)
         self._passes.add(bar)
@@ -251,7 +256,7 @@ class Loader:
 
     def __len__(self) -> int:
         """The batches in an epoch. Raises TypeError where only running could tell."""
-        length = self._native.length(rank_for(self._dataset._plan))
+        length = self._native.length(self._rank())
         if length is None:
             raise TypeError(
                 "this loader has no length: it is endless, gives whole blocks, or its row count is "
@@ -341,13 +346,14 @@ class Loader:
     def _state_before(self, epoch: int, resumed: Any) -> dict[str, Any]:
         batching = dataclasses.replace(self._batching, epoch=epoch)
         fresh = Loader._of(self._dataset, batching, self._delivery, _core.StatsSlot())
+        fresh._trainer_rank = self._trainer_rank
         if resumed is not None:
             fresh._load(resumed)
         return fresh._state(0)
 
     def _state(self, batches_ago: int) -> dict[str, Any]:
         state: dict[str, Any] = json.loads(
-            self._native.save(rank_for(self._dataset._plan), batches_ago)
+            self._native.save(self._rank(), batches_ago)
         )
         return state
 
@@ -386,7 +392,7 @@ class Loader:
     def _restore_instances(self, states: list[dict[str, Any]]) -> None:
         if any(INSTANCES in state for state in states):
             self.close()
-            self._functions.restore(states, rank_for(self._dataset._plan))
+            self._functions.restore(states, self._rank())
 
     def stats(self) -> Stats:
         """The statistics of the pass that was started last."""

@@ -74,6 +74,7 @@ void BindPlan(nb::module_& m) {
                    [](const Plan& self) { return self.scope().options.memory_limit; })
       .def_prop_ro("shuffles", [](const Plan& self) { return self.scope().shuffles; })
       .def_prop_ro("is_sharded", [](const Plan& self) { return self.scope().sharding.has_value(); })
+      .def_prop_ro("is_bucketed", [](const Plan& self) { return self.scope().is_bucketed; })
       .def_prop_ro("given_rank", GivenRank)
       .def_prop_ro("seed",
                    [](const Plan& self) { return Unwrap(Resolve(self.scope().options)).seed; })

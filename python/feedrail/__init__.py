@@ -81,7 +81,7 @@ _atexit.register(_core.shut_down)
 
 
 def __getattr__(name: str) -> _ModuleType:
-    """`feedrail.xgboost` is imported on first use, since XGBoost is optional and slow to load."""
-    if name != "xgboost":
+    """These are imported on first use, since their packages are optional and slow to load."""
+    if name not in ("accelerate", "transformers", "xgboost"):
         raise AttributeError(f"module 'feedrail' has no attribute {name!r}")
-    return _importlib.import_module("feedrail.xgboost")
+    return _importlib.import_module(f"feedrail.{name}")

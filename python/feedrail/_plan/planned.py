@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import json
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
@@ -95,6 +96,16 @@ class Planned:
         rebuild, (cls, text, given, _, preferences) = self.__reduce__()
         given = [others.get(id(each), each) for each in given]
         rebuilt: Self = rebuild(cls, text, given, [*others.values()], preferences)
+        return rebuilt
+
+    def _with_arguments(self, step: str, /, **arguments: Any) -> Self:
+        """The same steps, with other plain arguments for each of that kind."""
+        rebuild, (cls, text, *others) = self.__reduce__()
+        steps = json.loads(text)
+        for each in steps:
+            if each["step"] == step:
+                each["arguments"] |= arguments
+        rebuilt: Self = rebuild(cls, json.dumps(steps), *others)
         return rebuilt
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:

@@ -1,0 +1,143 @@
+"""Gives all ranks equally many steps, from shards of any sizes."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .._errors import UsageError
+from .._loader import Loader, epoch_of
+from .._loader.functions import INSTANCES
+from .._loader.gathering import gathered
+from ._peers import Peers
+
+
+class Read(NamedTuple):
+    batch: Any
+    origin: tuple[int, int]  # The rank that read it, and how many it had read before.
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    batch: Any
+    origin: tuple[int, int]
+    is_last: bool
+    is_repeat: bool  # Another rank has this batch too, since the last step had too few.
+
+
+@dataclasses.dataclass(frozen=True)
+class _Place:
+    state: dict[str, Any]
+    needs_all_ranks: bool
+
+
+class Lockstep:
+    """Each rank reads one batch ahead. One that has run out is sent those that others hold."""
+
+    def __init__(self, loader: Loader, peers: Peers, *, reads: bool = True) -> None:
+        self.loader = loader
+        self.peers = peers
+        self.epoch = loader._batching.epoch  # Of the next pass.
+        self._reads = reads
+        self._ahead: Read | None = None
+        self._is_mid_epoch = False
+        self._mark: _Place | UsageError | None = None
+        own = None
+        with contextlib.suppress(TypeError):
+            own = len(loader) if reads else 0
+        self.length = self.steps_for(own)
+
+    def steps_for(self, batches: int | None) -> int | None:
+        """The steps that it takes if each rank reads so many batches."""
+        counts = list(self.peers.exchange(batches).values())
+        return None if None in counts else -(-sum(counts) // len(counts))
+
+    def set_epoch(self, epoch: int) -> None:
+        self.loader.close()
+        self.loader.set_epoch(epoch)
+        if epoch != self.epoch:
+            self._is_mid_epoch = False
+        self.epoch, self._ahead = epoch, None
+
+    def steps(self) -> Generator[Step, None, None]:
+        self.set_epoch(self.epoch)
+        self.epoch += 1
+        self._is_mid_epoch = True
+        certain = self._certain_batches()
+        with contextlib.closing(self._read()) as reads:
+            self._ahead = next(reads, None)
+            while self._is_mid_epoch:
+                own, self._ahead = self._ahead, next(reads, None)
+                certain -= 1
+                step = Step(*own, False, False) if own and certain > 0 else self._even(own, reads)
+                self._is_mid_epoch = step is not None and not step.is_last
+                if step is not None:
+                    yield step
+
+    def _certain_batches(self) -> float:
+        """How many every rank is known to have. Up to there they need not talk."""
+        if self.loader._dataset._plan.is_endless:
+            return math.inf
+        own = self.loader._native.remaining(self.loader._rank()) if self._reads else 0
+        return float(min(self.peers.exchange(own or 0).values()))
+
+    def _read(self) -> Generator[Read, None, None]:
+        if self._reads:
+            with contextlib.closing(iter(self.loader)) as batches:
+                for number, batch in enumerate(batches):
+                    yield Read(batch, (self.peers.rank, number))
+
+    def _even(self, own: Read | None, reads: Iterator[Read]) -> Step | None:
+        peers = self.peers
+        while True:
+            held = peers.exchange((own is not None, self._ahead is not None))
+            idle = [rank for rank, (has_own, _) in held.items() if not has_own]
+            donors = [rank for rank, (_, has_more) in held.items() if has_more]
+            if not (idle and donors):
+                break
+            for donor, taker in zip(donors, idle, strict=False):
+                if peers.rank == donor:
+                    peers.send(self._ahead, taker)
+                    self._ahead = next(reads, None)
+                elif peers.rank == taker:
+                    own = peers.receive(donor)
+        busy = [rank for rank in held if rank not in idle]
+        for number, taker in enumerate(idle if busy else ()):
+            donor = busy[number % len(busy)]
+            if peers.rank == donor:
+                peers.send(own, taker)
+            elif peers.rank == taker:
+                own = peers.receive(donor)
+        return None if own is None else Step(*own, not donors, peers.rank in idle)
+
+    def _place(self) -> _Place:
+        state = self.loader._own_state(batches_ago=int(self._ahead is not None))
+        is_counted = "origin" in (state["position"] or ())
+        return _Place(state, INSTANCES in state or (self._is_mid_epoch and not is_counted))
+
+    def mark(self) -> None:
+        """Remembers this place, for a state that is saved before the optimizer has stepped."""
+        try:
+            self._mark = self._place()
+        except UsageError as error:  # It matters only to one who saves.
+            self._mark = error
+
+    def unmark(self) -> None:
+        self._mark = None
+
+    def state(self, *, at_mark: bool) -> dict[str, Any]:
+        """One that resumes all ranks."""
+        place = (at_mark and self._mark) or self._place()
+        if isinstance(place, UsageError):
+            raise place
+        if self.peers.group is None or not place.needs_all_ranks:
+            return place.state
+        self.peers.meet_to_save()
+        return gathered(lambda: place.state, self.peers.group)
+
+    def load(self, state: Mapping[str, Any], allow: Sequence[str] = ()) -> None:
+        self.loader.close()
+        self.loader.load_state_dict(state, allow=allow)
+        self.epoch = epoch_of(state)
+        self._ahead, self._mark, self._is_mid_epoch = None, None, True

@@ -1,0 +1,197 @@
+"""A loader that takes the place of a DataLoader that `Accelerator.prepare` has wrapped."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any
+
+from accelerate.data_loader import DataLoaderStateMixin
+from accelerate.utils import recursively_apply, send_to_device
+
+from .._errors import UsageError
+from .._integrations.torch.iterable import TorchDataset
+from .._loader import Loader
+from .._loader.accelerate import is_skip_first_batches_asking
+from .._plan.rank import rank_for
+from .._report.stats import Stats
+from ._lockstep import Lockstep, Step
+from ._metrics import are_tensors, fitted_to_rows, gather_items, gather_rows, rows_in
+from ._peers import Peers
+
+
+def loader_in(given: Any) -> Loader | None:
+    if isinstance(given, TorchDataset):
+        return given._local()
+    return given if isinstance(given, Loader) else None
+
+
+def lockstep_of(
+    accelerator: Any, given: Loader, *, keeps_remainder: bool = False, has_one_reader: bool = False
+) -> Lockstep:
+    """Runs a copy of `given`, which is sharded unless it was.
+
+    Args:
+        keeps_remainder: Also shards that were given hold each row once.
+        has_one_reader: The first rank reads all of an unsharded dataset, and deals it in order.
+    """
+    dataset: Any = given._dataset
+    batching, is_sharded = given._batching, dataset._plan.is_sharded
+    if not is_sharded:
+        shares = dataset.shard(remainder="keep")
+    else:
+        shares = dataset._with_arguments("shard", remainder="keep") if keeps_remainder else dataset
+    alone = (0, 1) if accelerator.num_processes == 1 else None
+    rank = shares._plan.given_rank or alone or rank_for(shares._plan)
+    peers = Peers(rank[0], accelerator.num_processes)
+
+    if accelerator.split_batches and batching.batch_size and not is_sharded:
+        if batching.batch_size % peers.world_size:
+            raise UsageError(
+                f"with split_batches=True, the {peers.world_size} ranks must divide the batch "
+                f"size, which is {batching.batch_size}."
+            )
+        batching = dataclasses.replace(batching, batch_size=batching.batch_size // peers.world_size)
+    reads_all = has_one_reader and not is_sharded
+    loader = Loader._of(
+        dataset if reads_all else shares, batching, given._delivery, given._dataset_stats
+    )
+    loader._trainer_rank = rank
+    return Lockstep(loader, peers, reads=peers.rank == 0 or not reads_all)
+
+
+class PreparedLoader(DataLoaderStateMixin):  # type: ignore[misc]
+    """What `prepare` returns. Each pass is the next epoch, and every process must take part."""
+
+    __module__ = "feedrail.accelerate"
+
+    def __init__(self, accelerator: Any, lockstep: Lockstep) -> None:
+        self.gradient_state = accelerator.gradient_state
+        self._accelerator = accelerator
+        self._lockstep = lockstep
+        self._is_repeat = False
+        self._rows: int | None = None
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        accelerator = self._accelerator
+        self.begin()
+        try:
+            self._before_step()
+            with contextlib.closing(self._lockstep.steps()) as steps:
+                for step in steps:
+                    self._take(step)
+                    if accelerator.device_placement:
+                        yield send_to_device(
+                            step.batch, accelerator.device, non_blocking=accelerator.non_blocking
+                        )
+                    else:
+                        yield step.batch
+                    self._before_step()
+        finally:
+            if not self._has_unapplied_gradients():
+                self._lockstep.unmark()
+            self.end()
+
+    def _take(self, step: Step) -> None:
+        self.end_of_dataloader = step.is_last
+        self._is_repeat, self._rows = step.is_repeat, rows_in(step.batch)
+
+    def _before_step(self) -> None:
+        if self.gradient_state.num_steps > 1 and not self._has_unapplied_gradients():
+            self._lockstep.mark()
+
+    def _has_unapplied_gradients(self) -> bool:
+        return bool(self._accelerator.step % self.gradient_state.num_steps)
+
+    def __len__(self) -> int:
+        """The steps in an epoch. Raises TypeError where only running could tell."""
+        if self._lockstep.length is None:
+            raise TypeError(
+                "this loader has no length: it is endless, or its rows are known only by running."
+            )
+        return self._lockstep.length
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def epoch(self) -> int:
+        """That of the next pass. After `load_state`, it is where the loop goes on."""
+        return self._lockstep.epoch
+
+    @property
+    def is_repeat(self) -> bool:
+        """Whether this batch is another rank's too, which only those of a last step can be."""
+        return self._is_repeat
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass that epoch. A loaded state stays in force if it is of that epoch."""
+        self._lockstep.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where all ranks stood after the last optimizer step. `save_state` calls it."""
+        return self._lockstep.state(at_mark=self._has_unapplied_gradients())
+
+    def load_state_dict(self, state: Mapping[str, Any], *, allow: Sequence[str] = ()) -> None:
+        """Has the next pass go on from a state, on any number of ranks. `load_state` calls it."""
+        self._lockstep.load(state, allow)
+        self._accelerator.step = 0  # A checkpoint holds no accumulated gradients.
+
+    def stats(self) -> Stats:
+        """This rank's statistics of the pass that was started last."""
+        return self._lockstep.loader.stats()
+
+    def _gather(self, data: Any, use_gather_object: bool = False) -> Any:
+        counts = self._lockstep.peers.speaks_for_rank and not self._is_repeat
+        if use_gather_object or not are_tensors(data):
+            return gather_items(data, counts)
+        batch_size = self._nominal_batch_size()
+        return recursively_apply(
+            lambda tensor: gather_rows(
+                self._accelerator, fitted_to_rows(tensor, batch_size, self._rows), counts
+            ),
+            data,
+        )
+
+    def _nominal_batch_size(self) -> int | None:
+        return self._lockstep.loader._batching.batch_size
+
+    def __getattr__(self, name: str) -> Any:
+        if is_skip_first_batches_asking():
+            raise UsageError(
+                "load_state has already put this loader at the first batch that was not trained "
+                "on. Leave out skip_first_batches, and start the loop at loader.epoch."
+            )
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+
+def _gather_for_metrics(accelerator: Any, input_data: Any, use_gather_object: bool = False) -> Any:
+    """Accelerate's own needs batches of one size, whose repeated rows all come last."""
+    active = accelerator.gradient_state.active_dataloader
+    if isinstance(active, PreparedLoader):
+        return active._gather(input_data, use_gather_object)
+    return type(accelerator).gather_for_metrics(accelerator, input_data, use_gather_object)
+
+
+def prepare(accelerator: Any, loader: Loader | TorchDataset) -> PreparedLoader:
+    """Does for a loader what `accelerator.prepare` does for a DataLoader.
+
+    It shards a dataset that is not sharded, gives all ranks equally many steps, and moves batches
+    to the device. `accumulate`, `gather_for_metrics`, `save_state` and `load_state` work with it.
+    Every process must make the call.
+    """
+    given = loader_in(getattr(loader, "dataset", loader))
+    if given is None:
+        raise TypeError(
+            "prepare takes what Dataset.iter_torch_batches() returns, not "
+            f"{type(loader).__name__}. Pass models and optimizers to accelerator.prepare."
+        )
+    prepared = PreparedLoader(accelerator, lockstep_of(accelerator, given))
+    if given._planned is not None:
+        epoch, state = given._planned
+        prepared.set_epoch(epoch)
+        if state is not None:
+            prepared.load_state_dict(state, allow=["weights"])
+    accelerator.register_for_checkpointing(prepared)
+    accelerator.gather_for_metrics = functools.partial(_gather_for_metrics, accelerator)
+    return prepared

@@ -1,0 +1,211 @@
+"""`transformers.Trainer`, through the methods that it offers subclasses."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import transformers
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
+
+from .._errors import UsageError
+from .._loader import Loader
+from ..accelerate._prepared import PreparedLoader, lockstep_of
+from ._batches import Repeat, is_ours, loader_for
+from ._evaluation import EvaluationLoader, reordered
+from ._progress import Progress, TrainingLoader
+
+
+@contextlib.contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    was_own, before = name in vars(owner), getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if was_own:
+            setattr(owner, name, before)
+        else:
+            delattr(owner, name)
+
+
+class Trainer(transformers.Trainer):  # type: ignore[misc]
+    """Takes a `Dataset` or a `Loader` wherever `transformers.Trainer` takes a dataset.
+
+    It shards once, evaluates each row once, and resumes at the first batch that was not trained
+    on, on any number of devices. With other datasets it is the stock Trainer.
+    """
+
+    __module__ = "feedrail.transformers"
+
+    def __init__(
+        self,
+        model: Any = None,
+        args: Any = None,
+        data_collator: Any = None,
+        train_dataset: Any = None,
+        *others: Any,
+        **named: Any,
+    ) -> None:
+        self._checkpoint: str | None = None
+        self._progress: Progress | None = None
+        # The stock Trainer would demand max_steps of whatever has no length.
+        shown = None if is_ours(train_dataset) else train_dataset
+        super().__init__(model, args, data_collator, shown, *others, **named)
+        if shown is None:
+            self.train_dataset = train_dataset
+
+    def _loader(self, data: Any, batch_size: int, *, drop_last: bool) -> Loader:
+        if self.get_sp_size() > 1:
+            raise UsageError(
+                "DeepSpeed's sequence parallelism (sp_size) needs a DataLoader of its own. Use "
+                "context parallelism (cp_size) with this Trainer."
+            )
+        return loader_for(self, data, batch_size, drop_last=drop_last)
+
+    def get_train_dataloader(self) -> Any:
+        if not is_ours(self.train_dataset):
+            return super().get_train_dataloader()
+        loader = self._loader(
+            self.train_dataset, self._train_batch_size, drop_last=self.args.dataloader_drop_last
+        )
+        return TrainingLoader(self.accelerator, lockstep_of(self.accelerator, loader))
+
+    def train(self, resume_from_checkpoint: Any = None, *others: Any, **named: Any) -> Any:
+        given = resume_from_checkpoint
+        self._checkpoint = get_last_checkpoint(self.args.output_dir) if given is True else given
+        try:
+            return super().train(given, *others, **named)
+        finally:
+            self._follow(None)
+
+    def _follow(self, progress: Progress | None) -> None:
+        callbacks = self.callback_handler.callbacks
+        callbacks[:] = [each for each in callbacks if each is not self._progress]
+        self._progress = progress
+        if progress is not None:
+            callbacks.insert(0, progress)
+
+    def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+        if not isinstance(dataloader, TrainingLoader):
+            return super().set_initial_training_values(args, dataloader)
+        checkpoint, global_step = self._checkpoint or None, 0
+        if checkpoint is not None:
+            state_file = os.path.join(checkpoint, "trainer_state.json")
+            global_step = transformers.TrainerState.load_from_json(state_file).global_step
+        progress = Progress(dataloader, args, checkpoint)
+        self._follow(progress)
+        max_steps = progress.max_steps(global_step)
+        rows_per_step = progress.rows_per_step
+        return (
+            sys.maxsize if global_step < max_steps else 0,  # epochs
+            sys.maxsize,  # optimizer steps in each
+            rows_per_step * (progress.steps_per_epoch or max_steps),
+            rows_per_step * max_steps,
+            rows_per_step,
+            sys.maxsize,  # batches in each
+            max_steps,
+        )
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        if isinstance(dataloader, TrainingLoader):
+            return dataloader
+        return super().get_resumed_dataloader(dataloader, num_batches)
+
+    def get_batch_samples(self, *arguments: Any, **named: Any) -> Any:
+        if self._progress is None:
+            return super().get_batch_samples(*arguments, **named)
+        self._progress.before_fetch()
+        batches, items = super().get_batch_samples(*arguments, **named)
+        if not batches:
+            self.control.should_epoch_stop = True
+        return batches, items
+
+    def training_step(self, model: Any, inputs: Any, *others: Any, **named: Any) -> Any:
+        if not isinstance(inputs, Repeat):
+            return super().training_step(model, inputs, *others, **named)
+        # The rank has to join the others' reduction of gradients, and adds nothing to it.
+        compute_loss = self.compute_loss
+        with _replaced(self, "compute_loss", lambda *a, **k: compute_loss(*a, **k) * 0):
+            return super().training_step(model, inputs.batch, *others, **named)
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        """The first thing that every process does for a checkpoint."""
+        name = os.path.basename(output_dir or "")
+        if self._progress and output_dir and name.startswith(f"{PREFIX_CHECKPOINT_DIR}-"):
+            if _internal_call and not self.args.save_only_model:
+                saved = self._progress.saved()
+                if self.args.should_save:
+                    saved.write(output_dir)
+        super().save_model(output_dir, _internal_call)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        data = self.eval_dataset if eval_dataset is None else eval_dataset
+        data = self.eval_dataset[data] if isinstance(data, str) else data
+        if not is_ours(data):
+            return super().get_eval_dataloader(eval_dataset)
+        return self._evaluation_loader(data, in_order=self.compute_metrics is not None)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        if not is_ours(test_dataset):
+            return super().get_test_dataloader(test_dataset)
+        return self._evaluation_loader(test_dataset, in_order=True)
+
+    def _evaluation_loader(self, data: Any, *, in_order: bool) -> EvaluationLoader:
+        args = self.args
+        loader = self._loader(data, args.eval_batch_size, drop_last=False)
+        if loader._dataset._plan.is_endless:
+            raise UsageError("the dataset to evaluate is endless. Add limit(), or drop repeat().")
+        plan = loader._dataset._plan
+        can_sort = args.eval_do_concat_batches and not args.batch_eval_metrics
+        lockstep = lockstep_of(
+            self.accelerator,
+            loader,
+            keeps_remainder=True,
+            has_one_reader=in_order and not (can_sort and plan.shares_follow_each_other),
+        )
+        return EvaluationLoader(self.accelerator, lockstep, args.eval_batch_size)
+
+    def num_examples(self, dataloader: Any) -> int:
+        if not isinstance(dataloader, PreparedLoader):
+            return int(super().num_examples(dataloader))
+        batch_size = dataloader._lockstep.loader._batching.batch_size or 1
+        return len(dataloader) * batch_size * dataloader._lockstep.peers.world_size
+
+    def evaluation_loop(self, dataloader: Any, *others: Any, **named: Any) -> Any:
+        if not isinstance(dataloader, EvaluationLoader):
+            return super().evaluation_loop(dataloader, *others, **named)
+        order = functools.cache(dataloader.order)
+        can_sort = self.args.eval_do_concat_batches and not self.args.batch_eval_metrics
+        compute_metrics = self.compute_metrics
+
+        def compute_in_order(results: Any) -> Any:
+            parts = (results.predictions, results.label_ids, results.inputs, results.losses)
+            return compute_metrics(transformers.EvalPrediction(*reordered(parts, order())))
+
+        gather = functools.partial(
+            dataloader._gather, use_gather_object=self.args.eval_use_gather_object
+        )
+        with contextlib.ExitStack() as changes:
+            changes.enter_context(_replaced(self, "gather_function", gather))
+            if compute_metrics is not None and can_sort:
+                changes.enter_context(_replaced(self, "compute_metrics", compute_in_order))
+            if not dataloader._lockstep.peers.has_replicas:
+                # Each batch's loss is then its own, and can be weighed by its rows.
+                changes.enter_context(_replaced(self.args, "average_tokens_across_devices", False))
+            output = super().evaluation_loop(dataloader, *others, **named)
+        if can_sort:
+            predictions, label_ids = reordered((output.predictions, output.label_ids), order())
+            output = output._replace(predictions=predictions, label_ids=label_ids)
+        return output._replace(num_samples=len(order()))
+
+    def prediction_step(self, *arguments: Any, **named: Any) -> Any:
+        loss, *others = super().prediction_step(*arguments, **named)
+        active = self.accelerator.gradient_state.active_dataloader
+        if loss is not None and isinstance(active, EvaluationLoader):
+            peers = active._lockstep.peers
+            if peers.has_replicas:  # Under context parallelism, each has a part of the loss.
+                loss = loss.new_tensor(peers.of_replicas(loss.item())).mean()
+        return (loss, *others)

@@ -76,6 +76,8 @@ PYTHON_LAYERS = [
     "_dataset",
     "_readers",
     "xgboost",
+    "accelerate",
+    "transformers",
     "__init__",
     "_cli",
     "__main__",

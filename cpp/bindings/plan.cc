@@ -81,6 +81,13 @@ void BindPlan(nb::module_& m) {
       .def_prop_ro("reads_only_whole_caches", ReadsOnlyWholeCaches)
       .def_prop_ro("is_endless", IsEndless)
       .def_prop_ro("has_several_runs", HasSeveralRuns)
+      .def_prop_ro("limits_uncounted_rows", LimitsUncountedRows)
+      .def_prop_ro("shards_follow_each_other", ShardsFollowEachOther)
+      .def_prop_ro("has_count_per_rank",
+                   [](const Plan& self) {
+                     const std::optional<Sharding>& sharding = self.scope().sharding;
+                     return HasLimitPerRank(self) || (sharding && sharding->rows_per_rank);
+                   })
       .def_prop_ro("is_cheap_to_preview", IsCheapToPreview)
       .def("outline", Outline)
       .def("explain", [](const Plan& self) { return ToStr(Compiled(self)->explanation); })

@@ -17,6 +17,19 @@ bool IsCountedByLengths(const Plan& plan) {
          std::ranges::any_of(node.inputs, IsCountedByLengths);
 }
 
+bool HasUncountedRows(const Plan& plan) {
+  const PlanNode& node = plan.root();
+  if (node.inputs.empty()) return node.step && node.step->info().runs_user_code;
+  return (node.step && node.step->properties().count > CountEffect::kComputable) ||
+         std::ranges::any_of(node.inputs, HasUncountedRows);
+}
+
+bool DrawsAnOrder(const Plan& plan) {
+  const PlanNode& node = plan.root();
+  return (node.step && node.step->properties().draws_order) ||
+         std::ranges::any_of(node.inputs, DrawsAnOrder);
+}
+
 }  // namespace
 
 std::string Outline(const Plan& plan) {
@@ -64,6 +77,18 @@ bool HasLimitPerRank(const Plan& plan) {
   const auto* limit = plan.root().as<LimitOptions>();
   return (limit != nullptr && limit->per_rank && plan.root().step) ||
          std::ranges::any_of(plan.root().inputs, HasLimitPerRank);
+}
+
+bool LimitsUncountedRows(const Plan& plan) {
+  const PlanNode& node = plan.root();
+  return (node.as<LimitOptions>() != nullptr && HasUncountedRows(plan) &&
+          !std::ranges::any_of(node.inputs, RepeatsWithoutLimit)) ||
+         std::ranges::any_of(node.inputs, LimitsUncountedRows);
+}
+
+bool ShardsFollowEachOther(const Plan& plan) {
+  return !HasSeveralRuns(plan) && !DrawsAnOrder(plan) && !IsCountedByLengths(plan) &&
+         !LimitsUncountedRows(plan);
 }
 
 bool IsDealtAtEnd(const Plan& plan) {

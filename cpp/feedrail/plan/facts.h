@@ -26,6 +26,13 @@ bool HasSeveralRuns(const Plan& plan);
 /// Whether a step takes the first rows of each rank, so that its rows depend on the world size.
 bool HasLimitPerRank(const Plan& plan);
 
+/// Whether shards could lack rows that it has unsharded: a limit is divided among the ranks, and
+/// one of them may have fewer rows than its part.
+bool LimitsUncountedRows(const Plan& plan);
+
+/// Whether its unequal shards, one after the other, are its rows in their order.
+bool ShardsFollowEachOther(const Plan& plan);
+
 /// Whether each rank runs all of it and is dealt its rows at the end. That is the only way to equal
 /// shards of rows whose number follows from the length of every document.
 bool IsDealtAtEnd(const Plan& plan);

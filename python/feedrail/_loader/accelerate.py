@@ -1,7 +1,9 @@
 """Finds out whether Accelerate is calling, which it tells neither a dataset nor a loader."""
 
 import sys
+from collections.abc import Iterator
 from types import FrameType
+from typing import Any
 
 _MODULE = "accelerate.data_loader"
 
@@ -19,3 +21,27 @@ def frames_of_accelerate() -> list[FrameType]:
 
 def is_skip_first_batches_asking() -> bool:
     return any(frame.f_code.co_name == "skip_first_batches" for frame in frames_of_accelerate())
+
+
+def no_attribute(owner: object, name: str) -> AttributeError:
+    message = f"{type(owner).__name__!r} object has no attribute {name!r}"
+    return AttributeError(message, name=name, obj=owner)
+
+
+def attribute_for_skipping(loader: Any, name: str) -> Any:
+    """What `skip_first_batches` builds a new DataLoader from.
+
+    Others do not see these, since they would take the loader for a DataLoader.
+    """
+    if not is_skip_first_batches_asking():
+        raise no_attribute(loader, name)
+    from torch.utils.data import DataLoader, IterableDataset
+
+    class Batches(IterableDataset[Any]):
+        def __iter__(self) -> Iterator[Any]:
+            return iter(loader)
+
+        def __len__(self) -> int:
+            return len(loader)
+
+    return getattr(DataLoader(Batches(), batch_size=None, collate_fn=lambda batch: batch), name)

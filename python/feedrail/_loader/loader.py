@@ -20,6 +20,7 @@ from .._plan.planned import Planned
 from .._plan.rank import rank_for
 from .._report.progress import Bar, is_wanted
 from .._report.stats import Stats
+from .accelerate import attribute_for_skipping
 from .functions import ARGUMENTS, INSTANCES, Functions
 from .gathering import gathered, states_in
 from .lightning import TrainingPass, is_fit_loop_calling
@@ -315,8 +316,9 @@ class Loader:
         group = self._dataset._preferences.group
         return gathered(own_state, group and group.processes)
 
-    def _own_state(self) -> dict[str, Any]:
-        state, training = self._position(), self._training
+    def _own_state(self, batches_ago: int = 0) -> dict[str, Any]:
+        state = self._state(batches_ago) if batches_ago else self._position()
+        training = self._training
         if not self._functions.has_any():
             return state
         state[ARGUMENTS] = self._functions.arguments()
@@ -352,9 +354,7 @@ class Loader:
         return fresh._state(0)
 
     def _state(self, batches_ago: int) -> dict[str, Any]:
-        state: dict[str, Any] = json.loads(
-            self._native.save(self._rank(), batches_ago)
-        )
+        state: dict[str, Any] = json.loads(self._native.save(self._rank(), batches_ago))
         return state
 
     def load_state_dict(
@@ -414,6 +414,9 @@ class Loader:
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a Loader cannot be pickled. Pickle its Dataset, or save its state_dict().")
+
+    def __getattr__(self, name: str) -> Any:
+        return attribute_for_skipping(self, name)
 
     def __repr__(self) -> str:
         return f"Loader({self._dataset!r}, batch_size={self._batching.batch_size})"

@@ -6,8 +6,9 @@ import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .. import _core
 from .._errors import UsageError
-from .._loader import Loader, epoch_of
+from .._loader import Delivery, Loader, epoch_of
 from .._loader.functions import INSTANCES
 from .._loader.gathering import gathered
 from ._peers import Peers
@@ -35,20 +36,35 @@ class _Place:
 class Lockstep:
     """Each rank reads one batch ahead. One that has run out is sent those that others hold."""
 
-    def __init__(self, loader: Loader, peers: Peers, *, reads: bool = True) -> None:
+    def __init__(self, loader: Loader, peers: Peers, *, has_one_reader: bool) -> None:
         self.loader = loader
         self.peers = peers
         self.epoch = loader._batching.epoch  # Of the next pass.
-        self._reads = reads
+        self._has_one_reader = has_one_reader
+        self._reads = peers.rank == 0 or not has_one_reader
         self._ahead: Read | None = None
         self._is_mid_epoch = False
         self._mark: _Place | UsageError | None = None
-        own = None
-        with contextlib.suppress(TypeError):
-            own = len(loader) if reads else 0
-        self.length = self.steps_for(own)
+        self.length = self._steps_for(loader._native.length(loader._rank()) if self._reads else 0)
 
-    def steps_for(self, batches: int | None) -> int | None:
+    def steps_left(self) -> int | None:
+        """Those of the next pass."""
+        return self._steps_for(self._batches_left())
+
+    def _batches_left(self) -> int | None:
+        return self.loader._native.remaining(self.loader._rank()) if self._reads else 0
+
+    def count(self) -> int | None:
+        """The steps of an epoch, by running the plan without the collator."""
+        like, batches = self.loader, 0
+        if self._reads:
+            blocks = Delivery(_core.BaseFormat.record_batch)
+            with Loader._of(like._dataset, like._batching, blocks, _core.StatsSlot()) as loader:
+                loader._trainer_rank = like._trainer_rank
+                batches = sum(1 for _ in loader)
+        return self._steps_for(batches)
+
+    def _steps_for(self, batches: int | None) -> int | None:
         """The steps that it takes if each rank reads so many batches."""
         counts = list(self.peers.exchange(batches).values())
         return None if None in counts else -(-sum(counts) // len(counts))
@@ -77,10 +93,9 @@ class Lockstep:
 
     def _certain_batches(self) -> float:
         """How many every rank is known to have. Up to there they need not talk."""
-        if self.loader._dataset._plan.is_endless:
+        if self.loader._dataset._plan.is_endless and not self._has_one_reader:
             return math.inf
-        own = self.loader._native.remaining(self.loader._rank()) if self._reads else 0
-        return float(min(self.peers.exchange(own or 0).values()))
+        return float(min(self.peers.exchange(self._batches_left() or 0).values()))
 
     def _read(self) -> Generator[Read, None, None]:
         if self._reads:
@@ -114,7 +129,8 @@ class Lockstep:
     def _place(self) -> _Place:
         state = self.loader._own_state(batches_ago=int(self._ahead is not None))
         is_counted = "origin" in (state["position"] or ())
-        return _Place(state, INSTANCES in state or (self._is_mid_epoch and not is_counted))
+        differs = INSTANCES in state or (self._is_mid_epoch and not is_counted)
+        return _Place(state, differs or self._has_one_reader)
 
     def mark(self) -> None:
         """Remembers this place, for a state that is saved before the optimizer has stepped."""
@@ -134,6 +150,8 @@ class Lockstep:
         if self.peers.group is None or not place.needs_all_ranks:
             return place.state
         self.peers.meet_to_save()
+        if self._has_one_reader:
+            return dict(self.peers.exchange(place.state)[0])
         return gathered(lambda: place.state, self.peers.group)
 
     def load(self, state: Mapping[str, Any], allow: Sequence[str] = ()) -> None:

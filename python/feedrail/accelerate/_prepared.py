@@ -12,7 +12,7 @@ from accelerate.utils import recursively_apply, send_to_device
 from .._errors import UsageError
 from .._integrations.torch.iterable import TorchDataset
 from .._loader import Loader
-from .._loader.accelerate import is_skip_first_batches_asking
+from .._loader.accelerate import is_skip_first_batches_asking, no_attribute
 from .._plan.rank import rank_for
 from .._report.stats import Stats
 from ._lockstep import Lockstep, Step
@@ -52,12 +52,12 @@ def lockstep_of(
                 f"size, which is {batching.batch_size}."
             )
         batching = dataclasses.replace(batching, batch_size=batching.batch_size // peers.world_size)
-    reads_all = has_one_reader and not is_sharded
+    has_one_reader = not is_sharded and (has_one_reader or dataset._plan.limits_uncounted_rows)
     loader = Loader._of(
-        dataset if reads_all else shares, batching, given._delivery, given._dataset_stats
+        dataset if has_one_reader else shares, batching, given._delivery, given._dataset_stats
     )
     loader._trainer_rank = rank
-    return Lockstep(loader, peers, reads=peers.rank == 0 or not reads_all)
+    return Lockstep(loader, peers, has_one_reader=has_one_reader)
 
 
 class PreparedLoader(DataLoaderStateMixin):  # type: ignore[misc]
@@ -88,7 +88,7 @@ class PreparedLoader(DataLoaderStateMixin):  # type: ignore[misc]
                         yield step.batch
                     self._before_step()
         finally:
-            if not self._has_unapplied_gradients():
+            if self._is_between_accumulations():
                 self._lockstep.unmark()
             self.end()
 
@@ -97,8 +97,11 @@ class PreparedLoader(DataLoaderStateMixin):  # type: ignore[misc]
         self._is_repeat, self._rows = step.is_repeat, rows_in(step.batch)
 
     def _before_step(self) -> None:
-        if self.gradient_state.num_steps > 1 and not self._has_unapplied_gradients():
+        if self._is_between_accumulations():
             self._lockstep.mark()
+
+    def _is_between_accumulations(self) -> bool:
+        return self.gradient_state.num_steps > 1 and not self._has_unapplied_gradients()
 
     def _has_unapplied_gradients(self) -> bool:
         return bool(self._accelerator.step % self.gradient_state.num_steps)
@@ -162,7 +165,7 @@ class PreparedLoader(DataLoaderStateMixin):  # type: ignore[misc]
                 "load_state has already put this loader at the first batch that was not trained "
                 "on. Leave out skip_first_batches, and start the loop at loader.epoch."
             )
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        raise no_attribute(self, name)
 
 
 def _gather_for_metrics(accelerator: Any, input_data: Any, use_gather_object: bool = False) -> Any:

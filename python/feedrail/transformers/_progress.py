@@ -15,9 +15,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from .. import _core
 from .._errors import UsageError
-from .._loader import Delivery, Loader
 from .._storage.saving import replace_file
 from ..accelerate._lockstep import Lockstep
 from ..accelerate._prepared import PreparedLoader
@@ -79,14 +77,13 @@ class Progress(TrainerCallback):  # type: ignore[misc]
         self._loader = loader
         self._lockstep = lockstep = loader._lockstep
         self._args = args
-        self._resumed_epoch: int | None = None
         self._has_fetched = False  # Batches that the optimizer has not yet stepped on.
         self._epoch, self._steps = lockstep.epoch, 0
         self._running = self._epoch
         self._first_epoch = lockstep.loader._batching.epoch
         batch_size = lockstep.loader._batching.batch_size or 1
-        accumulated = args.gradient_accumulation_steps
-        self.rows_per_step = batch_size * accumulated * lockstep.peers.world_size
+        self._accumulated: int = args.gradient_accumulation_steps
+        self.rows_per_step = batch_size * self._accumulated * lockstep.peers.world_size
 
         saved = None if checkpoint is None else Saved.read(checkpoint)
         if checkpoint is not None and saved is None and not args.ignore_data_skip:
@@ -100,17 +97,26 @@ class Progress(TrainerCallback):  # type: ignore[misc]
         self.steps_per_epoch = self._steps_per_epoch(saved)
         if saved is not None:
             lockstep.load(saved.loader)
-            self._epoch = self._resumed_epoch = lockstep.epoch
+            self._epoch = lockstep.epoch
             if saved.epoch == self._epoch:
-                self._steps = saved.steps * saved.rows_per_step // self.rows_per_step
+                self._steps = self._steps_done(saved)
+
+    def _steps_done(self, saved: Saved) -> int:
+        """What the saved part of the epoch amounts to in steps of this run's size."""
+        left = self._lockstep.steps_left()
+        if left is None or self.steps_per_epoch is None:
+            return saved.steps * saved.rows_per_step // self.rows_per_step
+        return max(0, self.steps_per_epoch - math.ceil(left / self._accumulated))
 
     def _steps_per_epoch(self, saved: Saved | None) -> int | None:
         batches = self._lockstep.length
         if batches is None and saved is not None and saved.steps_per_epoch is not None:
-            return -(-saved.steps_per_epoch * saved.rows_per_step // self.rows_per_step)
+            return math.ceil(saved.steps_per_epoch * saved.rows_per_step / self.rows_per_step)
         if batches is None and self._args.max_steps <= 0:
-            batches = self._lockstep.steps_for(_count_batches(self._lockstep.loader))
-        return None if batches is None else -(-batches // self._args.gradient_accumulation_steps)
+            if self._lockstep.loader._dataset._plan.is_endless:
+                raise UsageError("the training dataset is endless, so set max_steps.")
+            batches = self._lockstep.count()
+        return None if batches is None else math.ceil(batches / self._accumulated)
 
     @property
     def _epochs_done(self) -> int:
@@ -125,8 +131,8 @@ class Progress(TrainerCallback):  # type: ignore[misc]
 
     def epochs(self) -> int | None:
         if self._args.max_steps <= 0:
-            return int(math.ceil(self._args.num_train_epochs))
-        return self.steps_per_epoch and -(-self._args.max_steps // self.steps_per_epoch)
+            return math.ceil(float(self._args.num_train_epochs))
+        return self.steps_per_epoch and math.ceil(self._args.max_steps / self.steps_per_epoch)
 
     def before_fetch(self) -> None:
         self._lockstep.mark()
@@ -165,20 +171,7 @@ class Progress(TrainerCallback):  # type: ignore[misc]
         """Also after an epoch that a callback cut short, or that a resume left no batch of."""
         if self._running != self._epoch or control.should_training_stop:
             return
-        if self._loader.is_spent and self._steps == 0 and self._epoch != self._resumed_epoch:
-            raise UsageError("the training dataset gave no batch.")
         self._has_fetched = False
         self._next_epoch()
         if args.max_steps <= 0 and self._epochs_done >= args.num_train_epochs:
             control.should_training_stop = True
-
-
-def _count_batches(like: Loader) -> int:
-    """Runs the plan without the collator."""
-    if like._dataset._plan.is_endless:
-        raise UsageError("the training dataset is endless, so set max_steps.")
-    delivery = Delivery(_core.BaseFormat.record_batch)
-    loader = Loader._of(like._dataset, like._batching, delivery, _core.StatsSlot())
-    loader._trainer_rank = like._trainer_rank
-    with loader:
-        return sum(1 for _ in loader)

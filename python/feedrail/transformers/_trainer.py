@@ -133,12 +133,12 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """The first thing that every process does for a checkpoint."""
-        name = os.path.basename(output_dir or "")
-        if self._progress and output_dir and name.startswith(f"{PREFIX_CHECKPOINT_DIR}-"):
-            if _internal_call and not self.args.save_only_model:
-                saved = self._progress.saved()
-                if self.args.should_save:
-                    saved.write(output_dir)
+        folder = output_dir if _internal_call and output_dir else ""
+        is_checkpoint = os.path.basename(folder).startswith(f"{PREFIX_CHECKPOINT_DIR}-")
+        if self._progress and is_checkpoint and not self.args.save_only_model:
+            saved = self._progress.saved()
+            if self.args.should_save:
+                saved.write(folder)
         super().save_model(output_dir, _internal_call)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
@@ -156,17 +156,21 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def _evaluation_loader(self, data: Any, *, in_order: bool) -> EvaluationLoader:
         args = self.args
         loader = self._loader(data, args.eval_batch_size, drop_last=False)
-        if loader._dataset._plan.is_endless:
-            raise UsageError("the dataset to evaluate is endless. Add limit(), or drop repeat().")
         plan = loader._dataset._plan
-        can_sort = args.eval_do_concat_batches and not args.batch_eval_metrics
+        if plan.is_endless:
+            raise UsageError("the dataset to evaluate is endless. Add limit(), or drop repeat().")
         lockstep = lockstep_of(
             self.accelerator,
             loader,
             keeps_remainder=True,
-            has_one_reader=in_order and not (can_sort and plan.shares_follow_each_other),
+            has_one_reader=not plan.shards_follow_each_other or (in_order and not self._can_sort),
         )
         return EvaluationLoader(self.accelerator, lockstep, args.eval_batch_size)
+
+    @property
+    def _can_sort(self) -> bool:
+        """Whether an evaluation's results come as whole arrays."""
+        return bool(self.args.eval_do_concat_batches and not self.args.batch_eval_metrics)
 
     def num_examples(self, dataloader: Any) -> int:
         if not isinstance(dataloader, PreparedLoader):
@@ -178,7 +182,6 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if not isinstance(dataloader, EvaluationLoader):
             return super().evaluation_loop(dataloader, *others, **named)
         order = functools.cache(dataloader.order)
-        can_sort = self.args.eval_do_concat_batches and not self.args.batch_eval_metrics
         compute_metrics = self.compute_metrics
 
         def compute_in_order(results: Any) -> Any:
@@ -190,13 +193,13 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         )
         with contextlib.ExitStack() as changes:
             changes.enter_context(_replaced(self, "gather_function", gather))
-            if compute_metrics is not None and can_sort:
+            if compute_metrics is not None and self._can_sort:
                 changes.enter_context(_replaced(self, "compute_metrics", compute_in_order))
             if not dataloader._lockstep.peers.has_replicas:
                 # Each batch's loss is then its own, and can be weighed by its rows.
                 changes.enter_context(_replaced(self.args, "average_tokens_across_devices", False))
             output = super().evaluation_loop(dataloader, *others, **named)
-        if can_sort:
+        if self._can_sort:
             predictions, label_ids = reordered((output.predictions, output.label_ids), order())
             output = output._replace(predictions=predictions, label_ids=label_ids)
         return output._replace(num_samples=len(order()))

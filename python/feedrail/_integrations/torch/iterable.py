@@ -15,6 +15,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from ..._errors import UsageError
 from ..._loader import Loader, epoch_of
 from .delivery import needs_cuda
+from .wrappers import REMEDY, calling_wrapper
 
 
 class Batchable(Protocol):
@@ -51,6 +52,8 @@ class TorchDataset(IterableDataset[Any]):
         self._allow: Sequence[str] = ()
         self._states_loaded = 0
         self._rank: tuple[int, int] | None = None
+        self._reads_for_all = False
+        self._is_fetched_ahead = False  # By Accelerate, since the last call of `set_epoch`.
         self._share(_ResumePoint(options.get("epoch") or 0))
 
     def _share(self, point: _ResumePoint) -> None:
@@ -70,7 +73,15 @@ class TorchDataset(IterableDataset[Any]):
             self._loader = self._dataset.iter_torch_batches(**options)
             self._loader_pid = os.getpid()
             self._catch_up(self._loader)
+        if self._reads_for_all:
+            self._loader._trainer_rank = (0, 1)
         return self._loader
+
+    def _is_accelerate_starting(self) -> bool:
+        """Also adapts to it."""
+        wrapper = calling_wrapper(self._local())
+        self._reads_for_all |= wrapper is not None and wrapper.dispatches
+        return wrapper is not None and wrapper.is_starting_a_pass
 
     def _catch_up(self, loader: Loader) -> None:
         point = self._own_point()
@@ -109,6 +120,7 @@ class TorchDataset(IterableDataset[Any]):
 
     def __len__(self) -> int:
         """The batches in an epoch. Raises TypeError where only running could tell."""
+        self._is_accelerate_starting()
         return len(self._local())
 
     def __bool__(self) -> bool:
@@ -116,6 +128,9 @@ class TorchDataset(IterableDataset[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass that epoch, in persistent workers too."""
+        self._is_fetched_ahead = self._is_accelerate_starting()
+        if self._is_fetched_ahead:
+            return  # It counts from 0 in each run, which would drop a loaded state.
         self._local().set_epoch(epoch)
         if not _is_idle_worker():
             point = self._own_point()
@@ -135,6 +150,11 @@ class TorchDataset(IterableDataset[Any]):
         return self._local()._gathered(self._own_state) if gather else self._own_state()
 
     def _own_state(self) -> dict[str, Any]:
+        if self._is_fetched_ahead:
+            raise UsageError(
+                "Accelerate fetches batches ahead, so how many of them the loop has received is "
+                f"not known. Between epochs, call set_epoch with the next epoch first. {REMEDY}"
+            )
         if get_worker_info() is None and self._own_point().moved_by_worker:
             raise UsageError(
                 "the batches went through a DataLoader's worker, so how many of them the loop has "
@@ -152,6 +172,7 @@ class TorchDataset(IterableDataset[Any]):
         self._local().load_state_dict(state, allow=allow)
         self._state, self._allow = state, allow
         self._states_loaded += 1
+        self._is_fetched_ahead = False
         point = self._own_point()
         point.epoch, point.state = epoch_of(state), self._states_loaded
         point.moved_by_worker, point.sought = False, 0

@@ -1,0 +1,19 @@
+"""Runs every scenario under torchrun, since each process takes seconds to import the trainers."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import accelerate_scenarios
+import torch.distributed as dist
+import trainer_scenarios
+
+folder = Path(sys.argv[1])
+rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+for module in (accelerate_scenarios, trainer_scenarios):
+    for name, scenario in module.scenarios(folder, ranks):
+        (folder / f"{name}.{rank}.{ranks}.json").write_text(json.dumps(scenario()))
+if dist.is_initialized():
+    dist.barrier()
+    dist.destroy_process_group()

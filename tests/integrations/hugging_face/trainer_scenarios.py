@@ -1,0 +1,245 @@
+import os
+import shutil
+from functools import partial
+
+import numpy as np
+import torch
+import transformers
+from accelerate_scenarios import refusal
+from plans import PLANS, shuffled
+
+import feedrail as fr
+from feedrail.transformers import Trainer
+
+RANKS = int(os.environ["WORLD_SIZE"])
+
+
+class Model(torch.nn.Module):
+    """Its loss is the mean over a step's rows on all ranks, and its output each row's id."""
+
+    def __init__(self):
+        super().__init__()
+        self.weights = torch.nn.Parameter(torch.zeros(90))
+
+    def forward(self, id, labels=None, num_items_in_batch=None, **others):
+        losses = self.weights[id] * self.training + id
+        return {"loss": losses.sum() / (num_items_in_batch or len(id)), "logits": id}
+
+
+class Recorder(transformers.TrainerCallback):
+    """Each step's rows over all ranks, from which weights have a gradient."""
+
+    def __init__(self):
+        self.steps = []
+
+    def on_pre_optimizer_step(self, args, state, control, model, **others):
+        gradient = model.weights.grad
+        self.rows = gradient.nonzero().flatten().tolist()
+        self.is_mean = torch.allclose(gradient[self.rows], torch.tensor(1 / len(self.rows)))
+
+    def on_step_end(self, args, state, control, **others):
+        self.steps.append([state.global_step, state.epoch, self.rows, self.is_mean])
+
+
+def labelled(ds):
+    return ds.map(lambda row: {"id": row["id"], "label": row["id"], "unused": "text"})
+
+
+def trainer(folder, data=None, kind=Trainer, callbacks=(), named=None, **options):
+    defaults = {
+        "per_device_train_batch_size": 6 // RANKS,
+        "per_device_eval_batch_size": 4,
+        "gradient_accumulation_steps": 2,
+        "num_train_epochs": 3,
+        "save_strategy": "no",
+        "max_grad_norm": 0,
+        "logging_strategy": "no",
+    }
+    args = transformers.TrainingArguments(
+        folder, use_cpu=True, disable_tqdm=True, report_to="none", **defaults | options
+    )
+    recorder = Recorder()
+    made = kind(Model(), args, train_dataset=data, callbacks=[recorder, *callbacks], **named or {})
+    made.steps = recorder.steps
+    return made
+
+
+def train(folder, plan, resume=None):
+    folder = folder / f"trainer-{plan}"
+    saving = {} if resume else {"save_strategy": "steps", "save_steps": 1}
+    made = trainer(folder, labelled(PLANS[plan][0]()), **saving)
+    if resume == "boundary":
+        resume = len(PLANS[plan][1]) // -12 * -2
+    made.train(resume and str(folder / f"checkpoint-{resume}"))
+    made.accelerator.wait_for_everyone()
+    rate = made.lr_scheduler.get_last_lr()[0]
+    return {"steps": made.steps, "rate": rate, "weights": made.model.weights.tolist()}
+
+
+def without_replay(folder):
+    """An endless dataset, of which a resumed run has to read nothing from before."""
+    read = []
+
+    def run(max_steps, resume):
+        ds = fr.range(90, override_num_blocks=90).map(lambda row: read.append(row["id"]) or row)
+        made = trainer(
+            folder / "endless", labelled(ds).repeat(), max_steps=max_steps, save_strategy="steps"
+        )
+        made.train(resume)
+        made.accelerator.wait_for_everyone()
+        return made.steps
+
+    before = run(3, None)
+    read.clear()
+    after = run(5, True)
+    return {"steps": before + after, "read": read[:3]}
+
+
+class Interrupter(transformers.TrainerCallback):
+    """Saves as a signal makes the Trainer do: once the step's batches have been fetched."""
+
+    def on_pre_optimizer_step(self, args, state, control, **others):
+        if state.global_step == 5:
+            self.trainer._save_checkpoint(self.trainer.model, None)
+
+
+def saved_within_a_step(folder):
+    interrupter = Interrupter()
+    first = trainer(folder / "within", labelled(shuffled(65)), callbacks=[interrupter])
+    interrupter.trainer = first
+    first.train()
+    first.accelerator.wait_for_everyone()
+    second = trainer(folder / "within", labelled(shuffled(65)))
+    second.train(True)
+    return [first.steps, second.steps]
+
+
+def other_runs(folder):
+    def steps(data, resume=None, **options):
+        made = trainer(folder / "other", data, **options)
+        made.train(resume)
+        return made.steps
+
+    def resized(accumulate):
+        made = trainer(folder / "other", ds, gradient_accumulation_steps=accumulate)
+        made.train(str(folder / "trainer-unsharded/checkpoint-7"))
+        return made.steps, made.lr_scheduler.get_last_lr()[0]
+
+    checkpoint = folder / f"stock-{os.environ['RANK']}"
+    shutil.copytree(folder / "trainer-unsharded/checkpoint-2", checkpoint)
+    (checkpoint / "feedrail_loader.json").unlink()
+    ds = labelled(shuffled(65))
+    loader = ds.rename_columns({"label": "labels"}).iter_torch_batches(batch_size=3)
+    sampled = labelled(shuffled(90).filter(lambda row: fr.rng().random() < 0.6))
+    return {
+        "loader": steps(loader),
+        "larger": resized(5),
+        "smaller": resized(1),
+        "collator": steps(ds, named={"data_collator": transformers.DefaultDataCollator()}),
+        "max_steps": steps(ds, max_steps=8),
+        "half": steps(ds, num_train_epochs=1.5),
+        "varying": steps(sampled, num_train_epochs=5, gradient_accumulation_steps=1),
+        "sampled": [
+            [each for batch in shard.iter_batches(epoch=epoch) for each in batch["id"].tolist()]
+            for shard in [sampled.shard(remainder="keep")]
+            for epoch in range(5)
+        ],
+        "finished": steps(ds, str(folder / "trainer-unsharded/checkpoint-18")),
+        "no state": refusal(lambda: steps(ds, str(checkpoint))),
+        "ignored": steps(ds, str(checkpoint), ignore_data_skip=True),
+        "endless": refusal(lambda: steps(ds.repeat())),
+        "list": steps([{"id": each, "label": each} for each in range(12)]),
+    }
+
+
+def evaluate(folder):
+    datasets = {
+        "plain": fr.range(33),
+        "sharded": fr.range(33).shard(),
+        "padded": fr.range(33).shard(remainder="pad"),
+        "skewed": PLANS["skewed"][0](),
+        "limited": PLANS["limited"][0](),
+        "union": fr.range(20).union(fr.range(13)),
+        "shuffled": shuffled(33),
+        "one": fr.range(1),
+    }
+    found = {}
+    for name, ds in datasets.items():
+        seen = []
+
+        def compute_metrics(results, seen=seen):
+            seen.append([results.predictions.tolist(), results.label_ids.tolist()])
+            return {}
+
+        made = trainer(folder, named={"compute_metrics": compute_metrics})
+        found[name] = {
+            "loss": made.evaluate(labelled(ds))["eval_loss"],
+            "seen": seen[0],
+            "predicted": made.predict(labelled(ds)).predictions.tolist(),
+        }
+    found["order"] = [row["id"] for row in shuffled(33).take_all()]
+
+    both = {"a": labelled(fr.range(33)), "b": labelled(fr.range(7))}
+    made = trainer(
+        folder,
+        labelled(shuffled(65)),
+        named={"eval_dataset": both},
+        eval_strategy="steps",
+        eval_steps=4,
+    )
+    made.train()
+    found["during"] = [
+        made.steps,
+        [e["eval_a_loss"] for e in made.state.log_history if "eval_a_loss" in e],
+    ]
+    return found
+
+
+def stock(folder):
+    def steps(**named):
+        ds = labelled(shuffled(72)).select_columns(["id"]).shard().to_torch(batch_size=3)
+        made = trainer(
+            folder,
+            ds,
+            transformers.Trainer,
+            named=named,
+            per_device_train_batch_size=1,
+            num_train_epochs=1,
+        )
+        made.train()
+        return made.steps
+
+    return {"default": refusal(steps), "unwrapped": steps(data_collator=lambda batches: batches[0])}
+
+
+def default_collation(folder):
+    rows = [
+        {"id": [1, 2], "label": 0.5, "labels": None, "text": "a", "image": np.ones((2, 2, 3), "u1")}
+    ] * 6
+    ds = fr.from_items(rows).drop_columns("labels").cast({"label": "float64"})
+    (batch,) = trainer(folder, ds, remove_unused_columns=False).get_train_dataloader()
+    expected = transformers.default_data_collator(ds.take(6 // RANKS))
+    ragged = trainer(folder, fr.from_items([{"id": [1] * (n % 2)} for n in range(12)]))
+    try:
+        list(ragged.get_train_dataloader())
+    except fr.Error as error:
+        message = str(error)
+    return [
+        *({k: [str(v.dtype), v.tolist()] for k, v in b.items()} for b in (batch, expected)),
+        message,
+    ]
+
+
+def scenarios(folder, ranks):
+    yield "evaluation", partial(evaluate, folder)
+    for plan in PLANS:
+        if ranks == 2:
+            yield f"trainer-{plan}", partial(train, folder, plan)
+        for step in (2, 7, "boundary"):
+            yield f"trainer-{plan}-{step}", partial(train, folder, plan, step)
+    if ranks == 2:
+        yield "endless", partial(without_replay, folder)
+        yield "within", partial(saved_within_a_step, folder)
+        yield "other", partial(other_runs, folder)
+        yield "stock", partial(stock, folder)
+        yield "collation", partial(default_collation, folder)

@@ -39,7 +39,7 @@ def attribute_for_skipping(loader: Any, name: str) -> Any:
 
     class Batches(IterableDataset[Any]):
         def __iter__(self) -> Iterator[Any]:
-            return iter(loader)
+            yield from loader
 
         def __len__(self) -> int:
             return len(loader)

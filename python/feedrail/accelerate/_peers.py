@@ -79,7 +79,7 @@ class Peers:
     def meet_to_save(self) -> None:
         """Raises rather than hang where the main process saves alone."""
         try:
-            dist.monitored_barrier(self.group, _WAIT_FOR_OTHERS)  # type: ignore[no-untyped-call]
+            dist.monitored_barrier(self.group, _WAIT_FOR_OTHERS)
         except RuntimeError as error:
             raise UsageError(
                 "saving this loader in mid-epoch needs every process, and not all came. Call "

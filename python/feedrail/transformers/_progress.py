@@ -83,7 +83,7 @@ class Progress(TrainerCallback):  # type: ignore[misc]
         self._first_epoch = lockstep.loader._batching.epoch
         batch_size = lockstep.loader._batching.batch_size or 1
         self._accumulated: int = args.gradient_accumulation_steps
-        self.rows_per_step = batch_size * self._accumulated * lockstep.peers.world_size
+        self.rows_per_step: int = batch_size * self._accumulated * lockstep.peers.world_size
 
         saved = None if checkpoint is None else Saved.read(checkpoint)
         if checkpoint is not None and saved is None and not args.ignore_data_skip:
@@ -94,7 +94,7 @@ class Progress(TrainerCallback):  # type: ignore[misc]
         if saved is not None and args.ignore_data_skip:
             self._epoch, saved = saved.epoch, None
             lockstep.set_epoch(self._epoch)
-        self.steps_per_epoch = self._steps_per_epoch(saved)
+        self.steps_per_epoch: int | None = self._steps_per_epoch(saved)
         if saved is not None:
             lockstep.load(saved.loader)
             self._epoch = lockstep.epoch

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from support.torchrun import torchrun
+from system.manual.pages import examples_of
 
 
 class Jobs:
@@ -12,6 +13,8 @@ class Jobs:
     def __init__(self, folder):
         self.folder = folder
         self.runs = {}
+        examples = [each.text for each in examples_of("hugging-face.md")]
+        (folder / "examples.json").write_text(json.dumps(examples))
 
     def outcomes(self, scenario, ranks):
         for each in (2, ranks):

@@ -14,6 +14,14 @@ rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 for module in (accelerate_scenarios, trainer_scenarios):
     for name, scenario in module.scenarios(folder, ranks):
         (folder / f"{name}.{rank}.{ranks}.json").write_text(json.dumps(scenario()))
+if ranks == 2:
+    os.chdir(folder)
+    os.environ["ACCELERATE_USE_CPU"] = "1"
+    finished = []
+    for example in json.loads(Path("examples.json").read_text()):
+        exec(example, names := {})
+        finished.append((names.get("accelerator") or names["trainer"].accelerator).num_processes)
+    Path(f"manual.{rank}.2.json").write_text(json.dumps(finished))
 if dist.is_initialized():
     dist.barrier()
     dist.destroy_process_group()

@@ -132,3 +132,7 @@ def test_the_stock_trainer_gives_every_row_of_to_torch_or_names_the_remedy(ran):
 def test_without_a_collator_batches_are_those_of_the_default_one(ran):
     batch, expected, ragged = ran("collation")[0]
     assert batch == expected and "image" in batch and "data_collator that pads" in ragged
+
+
+def test_the_manuals_examples_run_on_two_processes(ran):
+    assert ran("manual") == [[2, 2]] * 2

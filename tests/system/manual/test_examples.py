@@ -20,7 +20,10 @@ CANNOT_RUN = {
     ("ray-training.md", "TorchTrainer("): "needs eight GPUs; examples/ray_train.py runs on CPUs",
     ("ray-training.md", "RAY_ADDRESS=http://head"): "needs another machine's cluster",
 }
-RUN_ELSEWHERE = ("migrating.md",)  # With the snippets in its tables, by test_migrating.py.
+RUN_ELSEWHERE = (
+    "migrating.md",  # With the snippets in its tables, by test_migrating.py.
+    "hugging-face.md",  # On two processes, by integrations/hugging_face.
+)
 ON_RAY = ("ray.md", "ray-training.md")
 FOR_A_SMALL_CLUSTER = {"num_workers=10": "num_workers=2", "cpus_per_worker=12": "cpus_per_worker=1"}
 

@@ -239,6 +239,11 @@ void BindLoader(nb::module_& m) {
              return Interruptibly(
                  [=](const CancellationPtr& stop) { return self->Length(ToRank(rank), stop); });
            })
+      .def("remaining",
+           [](const LoaderPtr& self, RankPair rank) {
+             return Interruptibly(
+                 [=](const CancellationPtr& stop) { return self->Remaining(ToRank(rank), stop); });
+           })
       .def("save",
            [](const LoaderPtr& self, RankPair rank, int batches_ago) {
              return Interruptibly([=](const CancellationPtr& stop) {

@@ -20,6 +20,11 @@ StreamContext ScratchContext(const Executable& plan, int64_t epoch, Rank rank,
   return context;
 }
 
+/// Whether `start` may come of a state that was saved after its epoch's last batch.
+bool MayBeSpent(const Checkpoint& start, const std::vector<Checkpoint>& loaded) {
+  return start.rows > 0 && loaded.size() == 1 && loaded[0].rank.world == start.rank.world;
+}
+
 }  // namespace
 
 Result<std::shared_ptr<Loader>> Loader::Make(Plan plan, const LoaderOptions& options) {
@@ -109,7 +114,7 @@ Result<Loader::Started> Loader::Start(Rank rank, Hooks hooks,
   Started started{
       Pass::Start(plan->root, start.cursor, static_cast<int>(plan->operators.size()) - 1, context,
                   options, std::move(hooks)),
-      may_move_on && start.rows > 0 && loaded.size() == 1 && loaded[0].rank.world == rank.world};
+      may_move_on && MayBeSpent(start, loaded)};
 
   Current replaced{started.pass, std::move(start), plan};
   lock.lock();
@@ -148,21 +153,53 @@ Status Loader::Seek(int64_t batches) {
   return {};
 }
 
-Result<std::optional<int64_t>> Loader::Length(Rank rank,
-                                              const std::shared_ptr<Cancellation>& cancellation) {
-  ARROW_ASSIGN_OR_RAISE(const auto plan, Compiled(*cancellation));
-  const int64_t batch_rows = plan->batches ? 1 : BatchRows(*plan, rank);
+Result<std::optional<int64_t>> Loader::CountBatches(
+    const Checkpoint& start, const Executable& plan,
+    const std::shared_ptr<Cancellation>& cancellation) const {
+  const int64_t batch_rows = plan.batches ? 1 : BatchRows(plan, start.rank);
   if (batch_rows == 0) return std::nullopt;
-  StreamContext context = ScratchContext(*plan, 0, rank, cancellation);
+  StreamContext context = ScratchContext(plan, start.epoch, start.rank, cancellation);
   // `list(loader)` asks too, and must not cost an extra pass over the files.
   context.may_scan = plan_.scope().sharding.has_value();
-  ARROW_ASSIGN_OR_RAISE(const CursorPtr start, plan->Start(rank, context));
+  ARROW_ASSIGN_OR_RAISE(const CursorPtr cursor,
+                        start.begun ? start.cursor : plan.Start(start.rank, context));
   context.counts_shares = true;
   ARROW_ASSIGN_OR_RAISE(const int64_t rows,
-                        (plan->batches ? plan->batches : plan->root)->Count(start, context));
+                        (plan.batches ? plan.batches : plan.root)->Count(cursor, context));
   if (rows == kUnknownCount || rows == kEndless) return std::nullopt;
   const bool short_batch = rows % batch_rows != 0 && !(options_.drop_last && options_.batch_size);
   return rows / batch_rows + (short_batch ? 1 : 0);
+}
+
+Result<std::optional<int64_t>> Loader::Length(Rank rank,
+                                              const std::shared_ptr<Cancellation>& cancellation) {
+  ARROW_ASSIGN_OR_RAISE(const auto plan, Compiled(*cancellation));
+  return CountBatches({0, rank}, *plan, cancellation);
+}
+
+Result<std::optional<int64_t>> Loader::Remaining(
+    Rank rank, const std::shared_ptr<Cancellation>& cancellation) {
+  std::unique_lock lock(mutex_);
+  const std::vector<Checkpoint> loaded = loaded_;
+  Checkpoint start{next_epoch_, rank};
+  const bool may_move_on = !epoch_was_set_;
+  const int64_t sought = sought_;
+  lock.unlock();
+  ARROW_ASSIGN_OR_RAISE(auto plan, PlanOf(loaded) ? PlanOf(loaded) : Compiled(*cancellation));
+
+  if (!loaded.empty()) {
+    ARROW_ASSIGN_OR_RAISE(
+        start, Resume(loaded, rank, *plan, ScratchContext(*plan, start.epoch, rank, cancellation)));
+  }
+  ARROW_ASSIGN_OR_RAISE(const std::optional<int64_t> batches,
+                        CountBatches(start, *plan, cancellation));
+  if (!batches) return batches;
+  if (*batches == 0 && may_move_on && MayBeSpent(start, loaded)) {
+    ARROW_ASSIGN_OR_RAISE(plan, Compiled(*cancellation));
+    return CountBatches({start.epoch + 1, rank}, *plan, cancellation);
+  }
+  if (sought > *batches) return SeekPastEnd(sought, *batches);
+  return *batches - sought;
 }
 
 Result<Checkpoint> Loader::Locate(const Current& current, int batches_ago, int64_t next_epoch,

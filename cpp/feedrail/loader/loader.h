@@ -50,6 +50,10 @@ class Loader {
   Result<std::optional<int64_t>> Length(Rank rank,
                                         const std::shared_ptr<Cancellation>& cancellation);
 
+  /// The batches that the next pass will give, after a loaded state or a seek; else as Length.
+  Result<std::optional<int64_t>> Remaining(Rank rank,
+                                           const std::shared_ptr<Cancellation>& cancellation);
+
   /// The state after the batches that the loop has received, less the last `batches_ago`.
   Result<std::string> Save(Rank rank, int batches_ago,
                            const std::shared_ptr<Cancellation>& cancellation);
@@ -70,6 +74,10 @@ class Loader {
   Result<std::shared_ptr<const Executable>> Compiled(const Cancellation& cancellation,
                                                      const OrderingPolicy* ordering = nullptr);
   int64_t BatchRows(const Executable& plan, Rank rank) const;
+  /// The batches that `start`'s epoch has from there on, if counts tell.
+  Result<std::optional<int64_t>> CountBatches(
+      const Checkpoint& start, const Executable& plan,
+      const std::shared_ptr<Cancellation>& cancellation) const;
   /// Sets the cursor at which `start`'s rank has had so many batches of its epoch.
   Status Begin(Checkpoint& start, int64_t batches, const Executable& plan,
                const StreamContext& context) const;

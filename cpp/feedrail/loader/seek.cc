@@ -28,6 +28,11 @@ Result<Advanced> RunPast(const Node& node, const CursorPtr& cursor, int64_t rows
   return DropRows(node, cursor, rows, blocks, context);
 }
 
+Status SeekPastEnd(int64_t sought, int64_t batches) {
+  return Status::Invalid("seek(", sought, ") is past the end: the epoch has ", batches,
+                         " batches.");
+}
+
 Status SeekBatch(Checkpoint& start, int64_t batches, int64_t batch_rows, bool drop_last,
                  const Executable& plan, const StreamContext& context) {
   const int64_t rows =
@@ -44,10 +49,7 @@ Status SeekBatch(Checkpoint& start, int64_t batches, int64_t batch_rows, bool dr
   const int64_t found = batch_rows > 0
                             ? (moved->rows + (drop_last ? 0 : batch_rows - 1)) / batch_rows
                             : batches - blocks;
-  if (found < batches) {
-    return Status::Invalid("seek(", batches, ") is past the end: the epoch has ", found,
-                           " batches.");
-  }
+  if (found < batches) return SeekPastEnd(batches, found);
   start.begun = true;
   start.cursor = moved->cursor;
   start.rows = moved->rows;

@@ -308,3 +308,33 @@ def test_an_endless_plan_completes_each_pass_through_changes_of_world_size(rng, 
     )
     phases.append(job.run([1] * world, state, (passes * each - delivered) // world))
     plan.endless(passes).check([row[0] for phase in phases for row in phase.rows])
+
+
+def test_the_batches_that_remain_are_those_that_the_next_pass_gives(plan, rng):
+    job = Job.choose(rng, plan, [None, None, 12])
+    state = None
+    if rng.random() < 0.8:
+        world = rng.choice(job.world_sizes)
+        size = rng.choice([1, 6]) * (job.streams or world) // world
+        most = (job.total_rows or plan.total[0]) // world // size + 1
+        steps = [rng.randint(0, most) for _ in range(world)]
+        state = job.state_after(
+            job.run(steps[:1] * world if job.is_equal else steps, None, size), rng
+        )
+    world = rng.choice(job.world_sizes)
+    place = rng.randrange(world), world
+    batching = {"batch_size": rng.choice([1, 6, 50]), "drop_last": rng.random() < 0.3}
+    with job.loader(*place, state, **batching) as loader:
+        before = loader.state_dict()
+        remaining, length = loader._native.remaining(place), loader._native.length(place)
+        assert loader.state_dict() == before
+        if remaining not in (None, len(list(loader))):
+            # A repeat() of what turns out to have no rows is counted as endless, as by len().
+            assert "repeat()" in plan.dataset.explain()
+            assert length != len(list(job.loader(*place, **batching)))
+            return
+        assert remaining is not None or length is None
+        if length is not None:
+            epoch = loader._native.remaining(place)
+            loader.seek(rng.randint(0, epoch))
+            assert loader._native.remaining(place) == len(list(loader))

@@ -28,11 +28,11 @@ bool MakesArrays(BaseFormat base) {
   return base == BaseFormat::kNumpy || base == BaseFormat::kNumpyOrArrow;
 }
 
-std::function<Result<Item>(const Item&)> Hook(const Callable& callable, const char* name) {
+Hooks::Step Hook(const Callable& callable, const char* name) {
   if (!callable) return nullptr;
-  return [call = WeakCallable(*callable), name](const Item& item) {
+  return [call = WeakCallable(*callable), name](const Item& item, uint64_t draw_key) {
     return InPython([&]() -> Result<Item> {
-      Result<nb::object> result = call({Peek(item)});
+      Result<nb::object> result = call({Peek(item), nb::int_(draw_key)});
       ARROW_RETURN_NOT_OK(WithContext(result.status(), name));
       return Keep(*std::move(result));
     });
@@ -231,7 +231,9 @@ void BindLoader(nb::module_& m) {
            "preserve_order"_a, "read_ahead"_a, "epoch"_a, "ranks_agree"_a)
       .def("start", Start, "rank"_a, "base"_a, "paddings"_a.none(), "convert"_a.none(),
            "convert_is_trivial"_a, "collate"_a.none(), "finalize"_a.none(),
-           "finalize_only_copies"_a, "The pass refers to the callables weakly.")
+           "finalize_only_copies"_a,
+           "The pass refers to the callables weakly. `collate` and `finalize` also get a key for "
+           "their random draws.")
       .def("set_epoch", [](Loader& self, int64_t epoch) { Unwrap(self.SetEpoch(epoch)); })
       .def("seek", [](Loader& self, int64_t batches) { Unwrap(self.Seek(batches)); })
       .def("length",

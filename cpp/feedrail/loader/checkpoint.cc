@@ -230,6 +230,8 @@ Result<Checkpoint> ParseState(const Json& state, const Executable& plan,
   ARROW_ASSIGN_OR_RAISE(checkpoint.cursor, cursors.Take(position.at("cursor")));
   checkpoint.rows = CountIn(position.at("rows"));
   if (!IsCount(checkpoint.rows)) return DamagedState("its row count is out of range");
+  checkpoint.phase = CountIn(position.value("leg", Json(0)));
+  if (!IsCount(checkpoint.phase)) return DamagedState("its leg is out of range");
   if (!position.contains("legs")) return checkpoint;
   History& history = checkpoint.history.emplace(History{.origin = {}});
   ARROW_RETURN_NOT_OK(cursors.AddRanks(checkpoint.rank.world));
@@ -287,6 +289,7 @@ std::string EncodeState(const Checkpoint& checkpoint, const Executable& plan,
   if (checkpoint.begun) {
     CursorTable table;
     position = {{"cursor", table.Add(checkpoint.cursor)}, {"rows", checkpoint.rows}};
+    if (checkpoint.phase > 0) position["leg"] = checkpoint.phase;
     if (checkpoint.history) {
       position["origin"] = position["legs"] = Json::array();
       for (const CursorPtr& cursor : checkpoint.history->origin)

@@ -32,7 +32,9 @@ struct Checkpoint {
   Rank rank;
   bool begun = false;  ///< If not, the epoch is whole and the rest means nothing.
   CursorPtr cursor;
-  int64_t rows = 0;  ///< Delivered in the current phase.
+  /// Delivered in the current phase. After `bucket` it counts batches, in which ranks keep step.
+  int64_t rows = 0;
+  int64_t phase = 0;  ///< How often `rows` has begun anew in this epoch.
   std::optional<History> history;
   /// Of a stored state. Null if its epoch has not begun, and so gets the current ordering.
   const OrderingPolicy* ordering = nullptr;

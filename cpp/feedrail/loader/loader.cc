@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "feedrail/core/random.h"
 #include "feedrail/loader/resume.h"
 #include "feedrail/loader/seek.h"
 
@@ -108,9 +109,13 @@ Result<Loader::Started> Loader::Start(Rank rank, Hooks hooks,
   ARROW_RETURN_NOT_OK(cancellation->Check());
   context.ordered = options_.preserve_order;
   context.read_ahead = options_.read_ahead;
-  const PassOptions options{BatchRows(*plan, rank),
-                            options_.drop_last && options_.batch_size.has_value(),
-                            options_.prefetch_batches};
+  const PassOptions options{
+      .batch_size = BatchRows(*plan, rank),
+      .drop_last = options_.drop_last && options_.batch_size.has_value(),
+      .prefetch_batches = options_.prefetch_batches,
+      .draw_key = Hash(plan->settings.seed, context.epoch_key, start.phase, rank.rank),
+      .first_place = start.rows,
+      .places_are_batches = plan->batches != nullptr};
   Started started{
       Pass::Start(plan->root, start.cursor, static_cast<int>(plan->operators.size()) - 1, context,
                   options, std::move(hooks)),
@@ -222,7 +227,7 @@ Result<Checkpoint> Loader::Locate(const Current& current, int batches_ago, int64
   Checkpoint checkpoint = current.start;
   checkpoint.begun = true;
   checkpoint.cursor = progress.cursor;
-  checkpoint.rows += progress.rows;
+  checkpoint.rows += plan.batches ? progress.batches : progress.rows;
   return checkpoint;
 }
 

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <utility>
 
+#include "feedrail/core/random.h"
 #include "feedrail/stats/attribution.h"
 #include "feedrail/stats/core_wait.h"
 #include "feedrail/stats/library_threads.h"
@@ -54,6 +55,7 @@ Pass::Pass(std::shared_ptr<Run> run, PassOptions options, Hooks hooks)
       finalizer_(run_->threads, "feedrail-final", 1),
       waiting_since_(run_->stats->started()),
       opening_{{waiting_since_, Now(), Activity::kWork, 0}},
+      next_place_(options.first_place),
       width_(std::min(options.prefetch_batches.value_or(tuner_.width()),
                       ConcurrencyTuner::kMostThreads)) {
   workers_.SetWidth(std::max(width_, 1));
@@ -152,6 +154,8 @@ Pass::Ticket Pass::Cut() {
   const int64_t total = slab.block.num_rows();
   ticket.rows = {slab.block.rows, cut_rows_, std::min(slab.batch_rows, total - cut_rows_),
                  slab.parts};
+  ticket.place = next_place_;
+  next_place_ += options_.places_are_batches ? 1 : ticket.rows.rows;
   const int64_t each = slab.bytes / total;
   cut_rows_ += ticket.rows.rows;
   ticket.bytes = each * ticket.rows.rows + (cut_rows_ == total ? slab.bytes - each * total : 0);
@@ -186,12 +190,12 @@ void Pass::Dispatch() {
 void Pass::RunHooks(Ticket& ticket, Activity first, Activity last) const {
   // Reading the processor's clock would be a good part of a plain batch's cost.
   const bool measured = hooks_.collate || hooks_.finalize || last == Activity::kCollate;
-  const auto run = [&](Activity activity, const auto& hook, const auto& input) {
+  const auto run = [&](Activity activity, const auto& hook, const auto&... input) {
     const Nanos begin = Now();
     const Nanos cpu_before = measured ? ThreadCpuTime() : 0;
     std::optional<WatchedCall> watched;
     if (activity != Activity::kFormat) watched.emplace(*run_->stats, -static_cast<int>(activity));
-    ticket.item = Guarded([&] { return hook(input); });
+    ticket.item = Guarded([&] { return hook(input...); });
     Nanos cpu = measured ? ThreadCpuTime() - cpu_before : 0;
     ticket.spans.push_back({begin, Now(), activity});
     if (!measured) return;
@@ -205,16 +209,19 @@ void Pass::RunHooks(Ticket& ticket, Activity first, Activity last) const {
       report.iterator.core_wait(StageOf(activity)) += core_wait;
     });
   };
+  const auto key = [&](uint64_t hook) { return Hash(options_.draw_key, hook, ticket.place); };
   if (first == Activity::kFormat) {
     const auto format = [&](const BatchRows& rows) -> Result<Item> {
       ARROW_RETURN_NOT_OK(ticket.slab->failure);
       return hooks_.format(rows);
     };
     run(Activity::kFormat, format, ticket.rows);
-    if (ticket.item.ok() && hooks_.collate) run(Activity::kCollate, hooks_.collate, *ticket.item);
+    if (ticket.item.ok() && hooks_.collate) {
+      run(Activity::kCollate, hooks_.collate, *ticket.item, key(HashText("collate")));
+    }
   }
   if (last == Activity::kFinalize && ticket.item.ok() && hooks_.finalize) {
-    run(Activity::kFinalize, hooks_.finalize, *ticket.item);
+    run(Activity::kFinalize, hooks_.finalize, *ticket.item, key(HashText("finalize")));
   }
 }
 

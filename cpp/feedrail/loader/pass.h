@@ -19,9 +19,12 @@ using Item = std::shared_ptr<void>;
 
 /// Turn rows into an item. Only `format` is required.
 struct Hooks {
+  /// Its random draws are to follow from `draw_key`, which differs for each batch and each hook.
+  using Step = std::function<Result<Item>(const Item&, uint64_t draw_key)>;
+
   std::function<Result<Item>(const BatchRows&)> format;  ///< These two are called concurrently.
-  std::function<Result<Item>(const Item&)> collate;
-  std::function<Result<Item>(const Item&)> finalize;  ///< On one thread, in delivery order.
+  Step collate;
+  Step finalize;  ///< On one thread, in delivery order.
   /// Whether formatting such rows takes less than handing them to another thread would.
   std::function<bool(const arrow::Schema&)> is_trivial;
   /// The bytes that `format` would copy of these rows. Trivial rows may still be too large.
@@ -34,6 +37,10 @@ struct PassOptions {
   int64_t batch_size = 0;  ///< 0 for whole blocks.
   bool drop_last = false;
   std::optional<int> prefetch_batches;
+  /// The hooks draw by this key and by a batch's place: the rows before it, or the batches.
+  uint64_t draw_key = 0;
+  int64_t first_place = 0;
+  bool places_are_batches = false;
 };
 
 /// One iteration over a stream: fetches and batches its blocks on a thread of its own, prepares
@@ -89,6 +96,7 @@ class Pass : public std::enable_shared_from_this<Pass> {
   struct Ticket {
     std::shared_ptr<const Slab> slab;
     BatchRows rows;
+    int64_t place = 0;
     int64_t bytes = 0;
     Timeline spans;
     BlockWork work;
@@ -150,7 +158,8 @@ class Pass : public std::enable_shared_from_this<Pass> {
   std::condition_variable fetcher_wake_;
   std::deque<std::shared_ptr<Arrival>> arrivals_;
   std::deque<std::shared_ptr<const Slab>> slabs_;
-  int64_t cut_rows_ = 0;                ///< Of the first slab.
+  int64_t cut_rows_ = 0;  ///< Of the first slab.
+  int64_t next_place_;
   std::deque<TicketPtr> preparing_;     ///< In stream order.
   std::deque<TicketPtr> outbox_;        ///< In delivery order.
   std::optional<bool> on_loop_thread_;  ///< Whether the hooks run there; decided by the first rows.

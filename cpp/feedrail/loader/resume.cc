@@ -164,6 +164,11 @@ Result<Checkpoint> Resume(const std::vector<Checkpoint>& states, Rank rank, cons
   const Checkpoint& first = is_reckoned ? *own : states[0];
   const History::Phase last{first.rank.world, first.rows, first.weighting};
   Checkpoint resumed{.epoch = epoch, .rank = rank, .begun = true};
+  resumed.phase = std::ranges::max(states, {}, &Checkpoint::phase).phase + 1;
+  const auto stay_in_phase = [&] {
+    resumed.rows = first.rows;
+    resumed.phase = first.phase;
+  };
   const Reckoner reckoner(plan, context);
   if (first.rank.world == rank.world && first.history) {
     ARROW_ASSIGN_OR_RAISE(const Cursors shares,
@@ -171,7 +176,7 @@ Result<Checkpoint> Resume(const std::vector<Checkpoint>& states, Rank rank, cons
     resumed.cursor = shares[0];
     resumed.history = first.history;
     if (last.weighting == plan.weighting()) {
-      resumed.rows = last.rows;
+      stay_in_phase();
     } else {
       resumed.history->phases.push_back(last);
     }
@@ -191,6 +196,7 @@ Result<Checkpoint> Resume(const std::vector<Checkpoint>& states, Rank rank, cons
   }
   ShardAssigner assigner{rank.rank, rank.world};
   ARROW_ASSIGN_OR_RAISE(resumed.cursor, plan.root->ShareOf(cursors, assigner, context));
+  if (plan.is_dealt_at_end && first.rank.world == rank.world) stay_in_phase();
   if (context.equal_counts) resumed.history = std::move(history);
   return resumed;
 }

@@ -52,7 +52,7 @@ Status SeekBatch(Checkpoint& start, int64_t batches, int64_t batch_rows, bool dr
   if (found < batches) return SeekPastEnd(batches, found);
   start.begun = true;
   start.cursor = moved->cursor;
-  start.rows = moved->rows;
+  start.rows = plan.batches ? batches : moved->rows;
   return {};
 }
 

@@ -42,17 +42,19 @@ def _own_bit_generator() -> "type[np.random.PCG64]":
 
 
 def rng() -> "np.random.Generator":
-    """The random generator of the running call of a dataset's function.
+    """The random generator of the running call of a dataset's function or a loader's hook.
 
     It is fixed by the seed, the epoch, the operator and the position of the rows in their source,
     so draws differ between blocks, ranks and epochs, and repeat in another run at any number of
-    threads or workers.
+    threads or workers. In `collate_fn` and `finalize_fn` it is fixed by the seed, the epoch, the
+    rank and the batch's place, so draws repeat after a resume or a seek as well.
     """
     scope: RandomScope | None = getattr(_local, "scope", None)
     if scope is None:
         raise RuntimeError(
             "feedrail.rng() works only inside a function given to map_batches, map, flat_map, "
-            "filter, from_generator or from_source, on the thread that called it."
+            "filter, from_generator or from_source, or as collate_fn or finalize_fn, on the thread "
+            "that called it."
         )
     if scope.generator is None:
         scope.generator = np.random.Generator(_own_bit_generator()([scope.row, scope.key]))

@@ -10,70 +10,18 @@ from typing import Any, Self
 import pyarrow as pa
 
 from .. import _core
-from .._arguments import choice, integer, optional_callable, optional_integer
+from .._arguments import choice, integer, optional_integer
 from .._backends import runnable
-from .._conversion.formats import reading_format_named, rows_of, to_pandas
-from .._conversion.padding import Paddings
-from .._conversion.stacking import finish_collated, finish_columns
 from .._errors import UsageError
+from .._functions.random import RandomScope
 from .._plan.planned import Planned
 from .._plan.rank import rank_for
 from .._report.progress import Bar, is_wanted
 from .._report.stats import Stats
+from .delivery import Delivery
 from .functions import ARGUMENTS, INSTANCES, Functions
 from .gathering import gathered, states_in
 from .lightning import TrainingPass, is_fit_loop_calling
-
-
-@dataclasses.dataclass(frozen=True)
-class Delivery:
-    """How rows become what the loop gets: `base`, then each function in turn."""
-
-    base: _core.BaseFormat
-    convert: Callable[[Any], Any] | None = None
-    convert_is_trivial: bool = False
-    paddings: Paddings | None = None  # What the engine does to the arrays of `base`.
-    collate: Callable[[Any], Any] | None = None
-    finalize: Callable[[Any], Any] | None = None
-    finalize_only_copies: bool = False  # to a device
-    on_prefetch: Callable[[int], object] | None = None
-    # Called as a pass starts. What it returns runs last on each batch, on the loop's thread.
-    receiver: Callable[[], Callable[[Any], Any]] | None = None
-
-    def __post_init__(self) -> None:
-        optional_callable("collate_fn", self.collate)
-        optional_callable("finalize_fn", self.finalize)
-        optional_callable("on_prefetch", self.on_prefetch)
-
-    @classmethod
-    def of_format(cls, batch_format: str, **hooks: Any) -> Self:
-        name = reading_format_named(batch_format)
-        if name != "rows" and callable(hooks.get("collate")):
-            hooks["collate"] = _suggesting_rows(hooks["collate"])
-        if name in ("pandas", "rows"):
-            convert = to_pandas if name == "pandas" else rows_of
-            return cls(_core.BaseFormat.record_batch, convert, **hooks)
-        return cls(_core.BaseFormat.numpy if name == "numpy" else _core.BaseFormat.table, **hooks)
-
-    def padded(self, paddings: Paddings) -> Self:
-        """For a delivery from `of_format`."""
-        if not paddings:
-            return self
-        if (collate := self.collate) is not None:
-            return dataclasses.replace(
-                self, collate=lambda batch: finish_collated(collate(batch), paddings)
-            )
-        if self.base != _core.BaseFormat.numpy:
-            raise UsageError(
-                "pad_value, mask_columns and ragged make NumPy arrays, so they need "
-                "batch_format='numpy', or a collate_fn whose result they apply to."
-            )
-        return dataclasses.replace(
-            self,
-            convert=lambda batch: finish_columns(batch, paddings),
-            convert_is_trivial=True,
-            paddings=paddings,
-        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,26 +37,21 @@ class Batching:
     ranks_agree: bool = True  # Whether equal shards must come in equally many batches.
 
 
-def _suggesting_rows(collate: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A collator that was written for a DataLoader begins with `batch[0]`, or fails obscurely."""
-
-    def collated(batch: Any) -> Any:
-        try:
-            return collate(batch)
-        except Exception as error:
-            asks_for_a_row = isinstance(error, KeyError) and error.args == (0,)
-            if asks_for_a_row or type(collate).__module__.startswith("transformers.data."):
-                error.add_note(
-                    "collate_fn was given columns. For a list of rows, pass batch_format='rows'."
-                )
-            raise
-
-    return collated
-
-
 def _referable(function: Callable[[Any], Any] | None) -> Callable[[Any], Any] | None:
     """The engine holds functions by weak references, which not every callable allows."""
     return None if function is None else lambda batch: function(batch)
+
+
+def _drawing(hook: Callable[[Any], Any] | None) -> Callable[[Any, int], Any] | None:
+    """Lets a hook call `rng()`. The engine gives the key of each batch."""
+    if hook is None:
+        return None
+
+    def call(batch: Any, key: int) -> Any:
+        with RandomScope(key):
+            return hook(batch)
+
+    return call
 
 
 def epoch_of(state: Any) -> int:
@@ -201,9 +144,8 @@ class Loader:
     def _pass(self) -> Generator[Any, None, None]:
         self._functions.check_streams()
         delivery = self._delivery
-        convert, collate, finalize = map(
-            _referable, (delivery.convert, delivery.collate, delivery.finalize)
-        )
+        convert = _referable(delivery.convert)
+        collate, finalize = _drawing(delivery.collate), _drawing(delivery.finalize)
         on_prefetch = delivery.on_prefetch
         while True:
             batches = self._native.start(

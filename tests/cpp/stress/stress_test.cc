@@ -52,7 +52,7 @@ class TrainingLoop {
     Hooks hooks{.format = [](const BatchRows& rows) -> Result<Item> {
       return Item(rows.block->Slice(rows.offset, rows.rows));
     }};
-    const auto pass_on = [](const Item& item) -> Result<Item> { return item; };
+    const auto pass_on = [](const Item& item, uint64_t) -> Result<Item> { return item; };
     if (options.epoch % 3 == 0) hooks.is_trivial = [](const arrow::Schema&) { return true; };
     if (options.epoch % 3 == 1) hooks.collate = hooks.finalize = pass_on;
     pass_ = Must(loader_->Start(rank, std::move(hooks), NewCancellation())).pass;

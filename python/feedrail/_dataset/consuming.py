@@ -73,7 +73,8 @@ class Consumable(Planned):
             local_shuffle_seed: For that shuffle; None means the plan's seed.
             preserve_order: False lets ready splits and batches overtake slow ones.
             collate_fn: Turns a batch into what the loop gets. Called concurrently. It and
-                `finalize_fn` may draw from `feedrail.rng()`.
+                `finalize_fn` may draw from `feedrail.rng()`. A collator of Hugging Face's gets
+                rows, and its masks follow from that generator.
             finalize_fn: Runs last, on one thread and in order: the place to copy to a device.
             on_prefetch: Told the bytes held ahead after each batch, and 0 at the end.
             epoch: The number of the first pass.

@@ -30,6 +30,11 @@ class RandomScope:
         _local.scope = self._outer
 
 
+def restart_draws() -> None:
+    """Has `rng()` give its draws again, to another attempt at the running call."""
+    _local.scope.restart(_local.scope.row)
+
+
 @functools.cache
 def _own_bit_generator() -> "type[np.random.PCG64]":
     """A worker reseeds NumPy's own as it loads a function, maybe during another one's call."""

@@ -10,6 +10,7 @@ from .._conversion.formats import reading_format_named, rows_of, to_pandas
 from .._conversion.padding import Paddings
 from .._conversion.stacking import finish_collated, finish_columns
 from .._errors import UsageError
+from .collators import RECORD_BATCH, fitted
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,8 +36,10 @@ class Delivery:
     @classmethod
     def of_format(cls, batch_format: str, **hooks: Any) -> Self:
         name = reading_format_named(batch_format)
-        if name != "rows" and callable(hooks.get("collate")):
-            hooks["collate"] = _suggesting_rows(hooks["collate"])
+        if callable(hooks.get("collate")):
+            name, hooks["collate"] = fitted(hooks["collate"], name)
+        if name == RECORD_BATCH:
+            return cls(_core.BaseFormat.record_batch, **hooks)
         if name in ("pandas", "rows"):
             convert = to_pandas if name == "pandas" else rows_of
             return cls(_core.BaseFormat.record_batch, convert, **hooks)
@@ -61,20 +64,3 @@ class Delivery:
             convert_is_trivial=True,
             paddings=paddings,
         )
-
-
-def _suggesting_rows(collate: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A collator that was written for a DataLoader begins with `batch[0]`, or fails obscurely."""
-
-    def collated(batch: Any) -> Any:
-        try:
-            return collate(batch)
-        except Exception as error:
-            asks_for_a_row = isinstance(error, KeyError) and error.args == (0,)
-            if asks_for_a_row or type(collate).__module__.startswith("transformers.data."):
-                error.add_note(
-                    "collate_fn was given columns. For a list of rows, pass batch_format='rows'."
-                )
-            raise
-
-    return collated

@@ -9,16 +9,19 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-import transformers as hf
-from tokenizers import Tokenizer, models
 from torch.testing import assert_close
-from transformers.trainer_utils import RemoveColumnsCollator
 
 import feedrail as fr
 
+hf = pytest.importorskip("transformers")
+tokenizers = pytest.importorskip("tokenizers")
+RemoveColumnsCollator = pytest.importorskip("transformers.trainer_utils").RemoveColumnsCollator
+
 WORDS = ["_", "?", *map(str, range(2, 50))]
 TOKENIZER = hf.PreTrainedTokenizerFast(
-    tokenizer_object=Tokenizer(models.WordLevel({word: n for n, word in enumerate(WORDS)}, "_")),
+    tokenizer_object=tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({word: n for n, word in enumerate(WORDS)}, "_")
+    ),
     pad_token="_",
     mask_token="?",
 )

@@ -20,8 +20,6 @@ from .._functions.random import restart_draws, rng
 
 Collate: TypeAlias = Callable[[Any], Any]
 
-RECORD_BATCH = "record batch"  # A format for `fitted` alone.
-
 _COLLATORS = "transformers.data.data_collator"
 _ENTRIES = ("__call__", "torch_call", "numpy_call")
 
@@ -39,8 +37,8 @@ def fitted(collate: Collate, batch_format: str) -> tuple[str, Collate]:
         return batch_format, _suggesting_rows(collate)
     seeded = _with_innermost(collate, _seeded(inner))
     if batch_format == "numpy" and _has_own_entry(inner):
-        return RECORD_BATCH, _RowsOrColumns(seeded, collate)
-    return RECORD_BATCH, lambda batch: seeded(_features(batch))
+        return "pyarrow", _RowsOrColumns(seeded, collate)
+    return "pyarrow", lambda table: seeded(_features(_batch_of(table)))
 
 
 def _removes_columns(collate: object) -> bool:
@@ -112,6 +110,11 @@ def _with_lists(columns: dict[str, Any]) -> dict[str, Any]:
     return {name: listed(column) for name, column in columns.items()}
 
 
+def _batch_of(table: pa.Table) -> pa.RecordBatch:
+    (batch,) = table.combine_chunks().to_batches()
+    return batch
+
+
 def _features(batch: pa.RecordBatch) -> list[Row]:
     """Rows whose tokens are lists and whose labels are numbers, whatever held them.
 
@@ -147,7 +150,7 @@ def _seeded(inner: Any) -> Callable[..., Any]:
         tensors = {"torch_call": "pt", "numpy_call": "np"}.get(entry) or (
             keywords.get("return_tensors") or getattr(collator, "return_tensors", "pt")
         )
-        twin = collator
+        twin: Any = collator
         if twin_kind is not None:
             twin = object.__new__(twin_kind)
             twin.__dict__ = vars(collator)
@@ -177,7 +180,8 @@ class _RowsOrColumns:
         self._on_columns = on_columns
         self._takes_rows: bool | None = None
 
-    def __call__(self, batch: pa.RecordBatch) -> Any:
+    def __call__(self, table: pa.Table) -> Any:
+        batch = _batch_of(table)
         if self._takes_rows is False:
             return self._on_columns(_core.to_numpy(batch))
         try:

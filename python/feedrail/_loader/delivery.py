@@ -10,7 +10,7 @@ from .._conversion.formats import reading_format_named, rows_of, to_pandas
 from .._conversion.padding import Paddings
 from .._conversion.stacking import finish_collated, finish_columns
 from .._errors import UsageError
-from .collators import RECORD_BATCH, fitted
+from .collators import fitted
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,8 +38,6 @@ class Delivery:
         name = reading_format_named(batch_format)
         if callable(hooks.get("collate")):
             name, hooks["collate"] = fitted(hooks["collate"], name)
-        if name == RECORD_BATCH:
-            return cls(_core.BaseFormat.record_batch, **hooks)
         if name in ("pandas", "rows"):
             convert = to_pandas if name == "pandas" else rows_of
             return cls(_core.BaseFormat.record_batch, convert, **hooks)

@@ -6,8 +6,11 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
+
+#include "feedrail/operators/list_column.h"
 
 namespace feedrail::internal {
 namespace {
@@ -23,22 +26,20 @@ std::shared_ptr<arrow::Array> AsTokenLists(std::shared_ptr<arrow::Array> column)
 }
 
 template <typename Integer>
-int64_t CountZeroSegments(const arrow::Array& values, int64_t first, int64_t count) {
-  return std::ranges::count(std::span(values.data()->GetValues<Integer>(1) + first, count), 0U);
+int64_t CountZeroSegments(const arrow::ArrayData& items, int64_t first, int64_t count) {
+  return std::ranges::count(std::span(items.GetValues<Integer>(1) + first, count), 0U);
 }
 
-template <typename Lists>
-std::vector<uint32_t> CountInLists(const arrow::Array& column, bool leaves_out_zeros) {
-  const auto& lists = static_cast<const Lists&>(column);
-  const int width = lists.value_type()->byte_width();
+std::vector<uint32_t> CountInLists(const ListColumn& lists, int64_t rows, bool leaves_out_zeros) {
+  const int width = lists.items()->type->byte_width();
   const auto zeros = width == 1   ? CountZeroSegments<uint8_t>
                      : width == 2 ? CountZeroSegments<uint16_t>
                      : width == 4 ? CountZeroSegments<uint32_t>
                                   : CountZeroSegments<uint64_t>;
-  std::vector<uint32_t> counts(lists.length());
-  for (int64_t row = 0; row < lists.length(); ++row) {
-    int64_t count = lists.IsNull(row) ? 0 : lists.value_length(row);
-    if (leaves_out_zeros) count -= zeros(*lists.values(), lists.value_offset(row), count);
+  std::vector<uint32_t> counts(rows);
+  for (int64_t row = 0; row < rows; ++row) {
+    int64_t count = lists.Length(row);
+    if (leaves_out_zeros) count -= zeros(*lists.items(), lists.Start(row), count);
     counts[row] = static_cast<uint32_t>(count);
   }
   return counts;
@@ -54,15 +55,8 @@ std::vector<uint32_t> CountTokens(const arrow::RecordBatch& rows) {
     // The pixels of an image are a tensor of integers too.
     if (arrow::is_list(rows.schema()->field(i)->type()->id())) lists = AsTokenLists(rows.column(i));
   }
-  if (!lists) return {};
-  switch (lists->type_id()) {
-    case arrow::Type::LIST:
-      return CountInLists<arrow::ListArray>(*lists, has_segments);
-    case arrow::Type::LARGE_LIST:
-      return CountInLists<arrow::LargeListArray>(*lists, has_segments);
-    default:
-      return CountInLists<arrow::FixedSizeListArray>(*lists, has_segments);
-  }
+  const std::optional<ListColumn> column = lists ? ListColumn::Of(*lists->data()) : std::nullopt;
+  return column ? CountInLists(*column, rows.num_rows(), has_segments) : std::vector<uint32_t>();
 }
 
 }  // namespace feedrail::internal

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "feedrail/core/batch_rows.h"
-#include "feedrail/core/wide_rows.h"
+#include "feedrail/exec/operators/taken_rows.h"
 #include "feedrail/exec/operators/virtual_ranks.h"
 
 namespace feedrail::internal {
@@ -43,12 +43,7 @@ struct DealtRounds {
   std::vector<Block> parts;
   std::vector<RowRef> rows;
 
-  void Add(Block part) {
-    for (uint32_t row = 0; row < part.num_rows(); ++row) {
-      rows.push_back({static_cast<uint32_t>(parts.size()), row});
-    }
-    parts.push_back(std::move(part));
-  }
+  void Add(Block part) { AddTakenPart(std::move(part), parts, rows); }
 };
 
 class DealStream final : public Stream {
@@ -79,7 +74,6 @@ class DealStream final : public Stream {
     }
     at_.input = input_.cursor();
     has_given_ = true;
-    const Nanos begin = Now();
     std::vector<RowRef> own;
     for (int64_t i = first; i < wanted; i += at_.world) own.push_back(rounds.rows[i]);
     at_.turns += std::ssize(own);
@@ -88,11 +82,7 @@ class DealStream final : public Stream {
       out.memory = rounds.parts[0].memory;
       return out;
     }
-    ARROW_RETURN_NOT_OK(
-        WithContext(GatherBlocks(rounds.parts, own, keeper_).Value(&out.rows), "shard"));
-    out.memory = context_.run->Reserve(kNoOperator, FootprintOf(*out.rows));
-    out.timeline.push_back({begin, Now(), Activity::kBatching});
-    context_.run->stats->RecordStage(out.timeline.back());
+    ARROW_RETURN_NOT_OK(GatherShard(rounds.parts, own, keeper_, *context_.run, out));
     return out;
   }
 
@@ -124,13 +114,7 @@ class DealStream final : public Stream {
   }
 
   Status TakeUpTo(int64_t rows, DealtRounds& rounds, Timeline& waits) {
-    while (std::ssize(rounds.rows) < rows) {
-      ARROW_ASSIGN_OR_RAISE(std::optional<Block> part,
-                            input_.Take(rows - std::ssize(rounds.rows), waits));
-      if (!part) break;
-      rounds.Add(*std::move(part));
-    }
-    return {};
+    return TakeRowsUpTo(rows, input_, rounds.parts, rounds.rows, waits);
   }
 
   /// Several rounds come of one block, so all but the last end within the first part.
@@ -220,10 +204,8 @@ class DealNode final : public Node {
 
   Result<Cursors> Reshard(const Cursors& cursors, ShardAssigner& assigner,
                           const StreamContext& context) const override {
-    if (options_.streams.value_or(assigner.world) % assigner.world != 0) {
-      return Status::Invalid("the world size must divide the streams, but it is ", assigner.world,
-                             " and there are ", *options_.streams, ".");
-    }
+    ARROW_RETURN_NOT_OK(
+        CheckWorldDivides(options_.streams.value_or(assigner.world), assigner.world));
     const StreamContext inner = AsOneRank(context, assigner.world);
     auto at = DecodeCursor<DealCursor>(cursors.empty() ? nullptr : cursors[0]);
     for (const CursorPtr& other : cursors) {

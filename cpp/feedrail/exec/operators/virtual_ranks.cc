@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "feedrail/core/gather.h"
-#include "feedrail/core/wide_rows.h"
+#include "feedrail/exec/operators/taken_rows.h"
 
 namespace feedrail::internal {
 namespace {
@@ -138,30 +138,16 @@ class StreamsInTurn final : public Stream {
     at_ = after(std::ssize(picks));
     out.resume_point =
         ResumePoint([after](int64_t consumed) { return EncodeCursor(after(consumed)); });
-    return Interleave(parts, picks, out);
+    return GatherShard(parts, picks, keeper_, *context_.run, out);
   }
 
   static Status TakeRun(Input& input, int64_t rows, StreamRun& run, std::vector<Block>& parts,
                         Timeline& waits) {
-    while (std::ssize(run.rows) < rows) {
-      ARROW_ASSIGN_OR_RAISE(std::optional<Block> part,
-                            input.Take(rows - std::ssize(run.rows), waits));
-      if (!part) break;
-      for (uint32_t row = 0; row < part->num_rows(); ++row) {
-        run.rows.push_back({static_cast<uint32_t>(parts.size()), row});
-      }
-      run.parts.emplace_back(part->resume_point, part->num_rows());
-      parts.push_back(*std::move(part));
+    const size_t first = parts.size();
+    ARROW_RETURN_NOT_OK(TakeRowsUpTo(rows, input, parts, run.rows, waits));
+    for (const Block& part : std::span(parts).subspan(first)) {
+      run.parts.emplace_back(part.resume_point, part.num_rows());
     }
-    return {};
-  }
-
-  Status Interleave(const std::vector<Block>& parts, const std::vector<RowRef>& picks, Block& out) {
-    const Nanos begin = Now();
-    ARROW_RETURN_NOT_OK(WithContext(GatherBlocks(parts, picks, keeper_).Value(&out.rows), "shard"));
-    out.memory = context_.run->Reserve(kNoOperator, FootprintOf(*out.rows));
-    out.timeline.push_back({begin, Now(), Activity::kBatching});
-    context_.run->stats->RecordStage(out.timeline.back());
     return {};
   }
 
@@ -214,10 +200,7 @@ class StreamsNode final : public Node {
 
   Result<Cursors> Reshard(const Cursors& cursors, ShardAssigner& assigner,
                           const StreamContext& context) const override {
-    if (streams_ % assigner.world != 0) {
-      return Status::Invalid("the world size must divide the streams, but it is ", assigner.world,
-                             " and there are ", streams_, ".");
-    }
+    ARROW_RETURN_NOT_OK(CheckWorldDivides(streams_, assigner.world));
     StreamContext inner = context;
     inner.ranks = assigner.world;
     ARROW_ASSIGN_OR_RAISE(const StreamsCursor all, Merge(cursors, inner));
@@ -343,6 +326,12 @@ NodePtr MakeStreamsNode(NodePtr input, int op, int64_t streams, EqualShardsOptio
 CursorPtr WholeStreams(int64_t rows_per_rank, int64_t world) {
   return EncodeCursor(
       StreamsCursor{.left = rows_per_rank > kFarthest / world ? kEndless : rows_per_rank * world});
+}
+
+Status CheckWorldDivides(int64_t streams, int64_t world) {
+  if (streams % world == 0) return {};
+  return Status::Invalid("the world size must divide the streams, but it is ", world,
+                         " and there are ", streams, ".");
 }
 
 Status UnevenLimit(int64_t rows, int64_t streams) {

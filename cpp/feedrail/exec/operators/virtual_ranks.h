@@ -11,6 +11,9 @@ NodePtr MakeStreamsNode(NodePtr input, int op, int64_t streams, EqualShardsOptio
 /// Like WholeEqualShards, for that node.
 CursorPtr WholeStreams(int64_t rows_per_rank, int64_t world);
 
+/// Fails unless each of so many ranks can run equally many of the streams.
+Status CheckWorldDivides(int64_t streams, int64_t world);
+
 /// The error for a limit of each rank that its `streams` do not divide.
 Status UnevenLimit(int64_t rows, int64_t streams);
 

@@ -10,6 +10,7 @@
 #include "feedrail/formats/ipc/ipc.h"
 #include "feedrail/formats/ipc/listing.h"
 #include "feedrail/formats/ipc/reader.h"
+#include "feedrail/formats/refined_splits.h"
 #include "feedrail/storage/content_stamp.h"
 
 namespace feedrail::internal {
@@ -113,9 +114,7 @@ class IpcSource final : public Source {
     if (request.columns) served->info_.schema = SelectFields(*info_.schema, *request.columns);
     if (request.block_bytes) served->block_bytes_ = BlockBytesFor(*request.block_bytes);
     if (request.split_rows && !info_.splits_are_chosen) {
-      const int64_t rows = std::max(
-          {*request.split_rows, info_.estimated_rows / ordering_->random_access.most_refined_splits,
-           int64_t{1}});
+      const int64_t rows = RefinedSplitRows(*request.split_rows, info_.estimated_rows, *ordering_);
       auto finer = CutAtBatches(*catalog_, split_bytes_, rows, kMostCostlyPieces);
       if (finer.size() > splits_->size()) served->SetSplits(std::move(finer));
     }

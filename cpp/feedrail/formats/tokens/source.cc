@@ -9,6 +9,7 @@
 
 #include "feedrail/core/portions.h"
 #include "feedrail/core/random.h"
+#include "feedrail/formats/refined_splits.h"
 #include "feedrail/formats/tokens/documents.h"
 #include "feedrail/formats/tokens/in_place.h"
 #include "feedrail/formats/tokens/listing.h"
@@ -142,9 +143,7 @@ class TokenSource final : public Source, public RowFinder {
     if (request.columns) served->info_.schema = SelectFields(*info_.schema, *request.columns);
     if (request.block_bytes) served->block_tokens_ = std::max<int64_t>(1, *request.block_bytes / 4);
     if (request.split_rows && !info_.splits_are_chosen) {
-      const int64_t rows = std::max(
-          {*request.split_rows, info_.estimated_rows / ordering_->random_access.most_refined_splits,
-           int64_t{1}});
+      const int64_t rows = RefinedSplitRows(*request.split_rows, info_.estimated_rows, *ordering_);
       std::vector<TokenSplit> finer = CutTokenFiles(*catalog_, [&](const TokenFile& file) {
         return std::max(CeilDiv(EstimateRowsOf(file), rows), CeilDiv(file.tokens, block_tokens_));
       });

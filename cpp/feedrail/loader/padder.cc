@@ -9,6 +9,7 @@
 
 #include "feedrail/core/marks.h"
 #include "feedrail/core/tensors.h"
+#include "feedrail/loader/flat_lists.h"
 
 namespace feedrail::internal {
 namespace {

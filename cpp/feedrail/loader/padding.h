@@ -51,14 +51,9 @@ Result<NdArray> PadColumn(const std::string& name, std::span<const ColumnPart> p
 /// The size of the buffer that PadColumn would fill: 0 for a view, and where it would fail.
 int64_t PaddedBytes(std::span<const ColumnPart> parts, const Padding& padding);
 
-struct FlatLists {
-  NdArray values;
-  NdArray offsets;  ///< int64, from 0, with one more than there are rows.
-};
-
-/// For parts as above that are lists of varying length. A null list counts as empty.
-Result<FlatLists> FlattenColumn(const std::string& name, std::span<const ColumnPart> parts,
-                                std::optional<NumberType> type);
+/// As PadColumn, for parts that are the items of lists and need no padding.
+Result<NdArray> JoinItems(const std::string& name, std::span<const ColumnPart> parts,
+                          std::optional<NumberType> type);
 
 /// A row in row-major order.
 struct ArrayRow {

@@ -14,6 +14,7 @@
 #include "feedrail/core/strings.h"
 #include "feedrail/formats/numpy/checksums.h"
 #include "feedrail/formats/numpy/numpy.h"
+#include "feedrail/formats/refined_splits.h"
 #include "feedrail/formats/row_access.h"
 #include "feedrail/storage/content_stamp.h"
 #include "feedrail/storage/scattered_read.h"
@@ -277,9 +278,7 @@ class NumPySource final : public Source, public RowAccess {
   }
 
   std::vector<ArrayRows> CutFiner(int64_t rows) const {
-    rows = std::max({rows,
-                     info_.estimated_rows / catalog_->ordering->random_access.most_refined_splits,
-                     int64_t{1}});
+    rows = RefinedSplitRows(rows, info_.estimated_rows, *catalog_->ordering);
     std::vector<ArrayRows> splits = CutArrays(*catalog_, [&](size_t file) {
       const int64_t block_rows = catalog_->BlockRows(file);
       const bool scattered = catalog_->AnyArray(file, std::mem_fn(&StoredArray::is_scattered));

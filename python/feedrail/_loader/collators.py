@@ -29,7 +29,7 @@ def fitted(collate: Collate, batch_format: str) -> tuple[str, Collate]:
     inner = _innermost(collate)
     if batch_format == "numpy" and _only_pads(collate):
         return "numpy", lambda columns: collate(_with_lists(columns))
-    if not _is_collator(inner):
+    if not is_collator(inner):
         if batch_format == "numpy" and _removes_columns(collate):
             return "rows", collate
         return batch_format, collate if batch_format == "rows" else _suggesting_rows(collate)
@@ -76,7 +76,7 @@ def _owner_and_entry(inner: Any) -> tuple[Any, str]:
     return inner, "__call__"
 
 
-def _is_collator(inner: Any) -> bool:
+def is_collator(inner: Any) -> bool:
     if inspect.isfunction(inner):
         return inner.__globals__.get("__name__") == _COLLATORS
     return _derives_from(_owner_and_entry(inner)[0], _COLLATORS)

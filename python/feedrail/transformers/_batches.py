@@ -9,7 +9,10 @@ from transformers import default_data_collator
 
 from .._dataset import Dataset
 from .._errors import SchemaError
+from .._functions.random import rng
 from .._loader import Loader
+from .._loader.collators import is_collator
+from .._loader.torch_draws import TorchDraws
 from ..accelerate._prepared import loader_in
 
 
@@ -27,12 +30,27 @@ def loader_for(trainer: Any, data: Any, batch_size: int, *, drop_last: bool) -> 
         collate = without_unused(lambda batches: _model_inputs(*batches))
         options = {"collate_fn": lambda columns: collate([columns])}
     else:
-        options = {"collate_fn": without_unused(trainer.data_collator), "batch_format": "rows"}
+        options = {
+            "collate_fn": without_unused(_repeatable(trainer.data_collator)),
+            "batch_format": "rows",
+        }
     if not data._plan.is_bucketed:
         options |= {"batch_size": batch_size, "drop_last": drop_last}
     pins = trainer.args.dataloader_pin_memory and trainer.args.device.type == "cuda"
     made: Loader = data.iter_torch_batches(pin_memory=pins, epoch=0, **options)
     return made
+
+
+def _repeatable(collate: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A collator runs on other threads, where torch's global generator is not its to use."""
+    if is_collator(collate):  # The loader sees to those of transformers.
+        return collate
+
+    def collated(rows: Any) -> Any:
+        with TorchDraws(int(rng().integers(2**63))):
+            return collate(rows)
+
+    return collated
 
 
 def _model_inputs(columns: dict[str, Any]) -> dict[str, Any]:

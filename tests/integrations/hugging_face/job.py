@@ -5,6 +5,8 @@ import os
 import sys
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).parents[2]))  # For the helpers that all tests share.
+
 import accelerate_scenarios
 import torch.distributed as dist
 import trainer_scenarios

@@ -136,3 +136,10 @@ def test_without_a_collator_batches_are_those_of_the_default_one(ran):
 
 def test_the_manuals_examples_run_on_two_processes(ran):
     assert ran("manual") == [[2, 2]] * 2
+
+
+def test_masks_and_dropout_repeat_after_a_resume(ran):
+    for found in ran("masks"):
+        for (whole, weights), (resumed, resumed_weights) in found:
+            assert len({str(batch) for batch in whole}) == 8
+            assert (resumed, resumed_weights) == (whole[6:], weights)

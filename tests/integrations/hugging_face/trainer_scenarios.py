@@ -10,6 +10,7 @@ from plans import PLANS, shuffled
 
 import feedrail as fr
 from feedrail.transformers import Trainer
+from support.sequences import word_tokenizer
 
 RANKS = int(os.environ["WORLD_SIZE"])
 
@@ -45,7 +46,7 @@ def labelled(ds):
     return ds.map(lambda row: {"id": row["id"], "label": row["id"], "unused": "text"})
 
 
-def trainer(folder, data=None, kind=Trainer, callbacks=(), named=None, **options):
+def trainer(folder, data=None, kind=Trainer, callbacks=(), named=None, model=None, **options):
     defaults = {
         "per_device_train_batch_size": 6 // RANKS,
         "per_device_eval_batch_size": 4,
@@ -59,7 +60,8 @@ def trainer(folder, data=None, kind=Trainer, callbacks=(), named=None, **options
         folder, use_cpu=True, disable_tqdm=True, report_to="none", **defaults | options
     )
     recorder = Recorder()
-    made = kind(Model(), args, train_dataset=data, callbacks=[recorder, *callbacks], **named or {})
+    callbacks = [*callbacks] if model else [recorder, *callbacks]
+    made = kind(model or Model(), args, train_dataset=data, callbacks=callbacks, **named or {})
     made.steps = recorder.steps
     return made
 
@@ -230,6 +232,38 @@ def default_collation(folder):
     ]
 
 
+def masks(folder):
+    """What a real model is given, in a whole run and in a resumed one."""
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=word_tokenizer(), pad_token="?", mask_token="b"
+    )
+    masking = transformers.DataCollatorForLanguageModeling(tokenizer, mlm_probability=0.5)
+    ds = fr.from_items([{"input_ids": [1] * (9 + n % 5)} for n in range(24)]).shuffle(seed=1)
+    sizes = {"hidden_size": 12, "num_hidden_layers": 1, "intermediate_size": 12}
+
+    def run(collator, resume):
+        transformers.set_seed(0)
+        model, given = (
+            transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=3, **sizes)),
+            [],
+        )
+        model.register_forward_pre_hook(
+            lambda _, args, inputs: given.append(inputs["labels"].tolist()), with_kwargs=True
+        )
+        options = {"save_strategy": "steps", "save_steps": 3, "num_train_epochs": 2}
+        made = trainer(
+            folder / "masks", ds, model=model, named={"data_collator": collator}, **options
+        )
+        made.train(resume)
+        made.accelerator.wait_for_everyone()
+        return given, sum(each.sum().item() for each in model.parameters())
+
+    return [
+        [run(collator, resume) for resume in (None, str(folder / "masks/checkpoint-3"))]
+        for collator in (masking, lambda rows: masking(rows))
+    ]
+
+
 def scenarios(folder, ranks):
     yield "evaluation", partial(evaluate, folder)
     for plan in PLANS:
@@ -241,5 +275,6 @@ def scenarios(folder, ranks):
         yield "endless", partial(without_replay, folder)
         yield "within", partial(saved_within_a_step, folder)
         yield "other", partial(other_runs, folder)
+        yield "masks", partial(masks, folder)
         yield "stock", partial(stock, folder)
         yield "collation", partial(default_collation, folder)

@@ -1,4 +1,9 @@
-"""Copies batches to a GPU while it computes: through pinned buffers, on a stream of their own."""
+"""Copies batches to a GPU while it computes: through pinned buffers, on a stream of their own.
+
+Torch gives freed memory back to the stream that allocated it, at once. So the side stream could
+overwrite a batch that the loop has dropped and that the loop's stream has yet to read. Each piece
+of a batch is therefore either recorded with the loop's stream, or allocated on it.
+"""
 
 import collections
 import contextlib
@@ -9,7 +14,9 @@ from typing import Any, Protocol
 
 import torch
 
-from ..._conversion.leaves import map_leaves
+from ..._functions import current_gpu
+from .moving import like, movable_in, moved
+from .reach import is_dense, reach
 
 # The loader finalizes two batches ahead, and the copy of the loop's own may still be running.
 _MOST_BUFFERS = 3
@@ -21,20 +28,56 @@ class Event(Protocol):
     def synchronize(self) -> None: ...
 
 
+def has_context(index: int) -> bool:
+    """Whether this process has used that GPU. A context takes hundreds of MB of its memory."""
+    ask = getattr(torch._C, "_cuda_hasPrimaryContext", None)
+    return ask is None or bool(ask(index))
+
+
 class Gpu:
-    """Every call into CUDA."""
+    """Every call into CUDA. It is made on the loop's thread."""
 
     def __init__(self, device: torch.device) -> None:
-        index = torch.cuda.current_device() if device.index is None else device.index
-        self._device = torch.device("cuda", index)
-        self._side = torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call]
+        """`device` has an index."""
+        current_gpu.note_start()
+        self._index = device.index
+        self._device = device
+        self._side = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        self._loop = torch.cuda.current_stream(device)
+        self._is_aside = True
+
+    @property
+    def device(self) -> torch.device:
+        return self._device
+
+    def follow_loop(self) -> None:
+        """On the loop's thread: what it has computed so far may be read on the side stream."""
+        self._loop = torch.cuda.current_stream(self._device)
+        self._side.wait_event(self._loop.record_event())
+
+    def leave_side_stream(self) -> None:
+        """Works on the loop's stream from now on, so what the side one allocated stays unused."""
+        self._is_aside = False
 
     @contextlib.contextmanager
-    def side_stream(self) -> Iterator[None]:
-        # A new thread's device is 0, on which anything else would create a context.
-        torch.cuda.set_device(self._device)
-        with torch.cuda.stream(self._side):
-            yield
+    def side_stream(self, inputs: list[torch.Tensor]) -> Iterator[None]:
+        """Any of `inputs` that a function has put on the GPU came from this thread's stream."""
+        if not self._is_aside and (loop := self._loop) != self._side:
+            loop.wait_event(self._side.record_event())
+            self._side = loop
+        if any(map(self._holds, inputs)):
+            self._side.wait_event(torch.cuda.current_stream(self._device).record_event())
+            self._keep_for(self._side, inputs)
+        previous = torch.cuda.current_device()
+        torch.cuda.set_device(self._index)
+        try:
+            with torch.cuda.stream(self._side):
+                yield
+        finally:
+            if has_context(previous):
+                torch.cuda.set_device(previous)
+            else:
+                torch.cuda._maybe_exchange_device(previous)  # As set_device, but makes none.
 
     def pinned(self, size: int) -> torch.Tensor:
         return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
@@ -49,11 +92,16 @@ class Gpu:
 
     def hand_over(self, tensors: list[torch.Tensor], ready: Any) -> None:
         """Has the caller's stream wait for `ready`, and keeps the memory until it is done too."""
-        stream = torch.cuda.current_stream(self._device)
+        self._loop = stream = torch.cuda.current_stream(self._device)
         stream.wait_event(ready)
-        for tensor in tensors:
-            if tensor.device == self._device and tensor.layout == torch.strided:
-                tensor.record_stream(stream)
+        self._keep_for(stream, tensors)
+
+    def _keep_for(self, stream: Any, tensors: list[torch.Tensor]) -> None:
+        for tensor in filter(self._holds, tensors):
+            tensor.record_stream(stream)
+
+    def _holds(self, tensor: torch.Tensor) -> bool:
+        return tensor.device == self._device
 
 
 class PinnedPool:
@@ -73,7 +121,8 @@ class PinnedPool:
             buffer = self._used.popleft()[0]
         if buffer is None or len(buffer) < size:
             # Pinning is slow, and padded batches vary in size.
-            buffer = self._gpu.pinned(1 << max(size - 1, _ALIGNMENT).bit_length())
+            with torch.inference_mode(False):  # Else no later pass outside it could write to it.
+                buffer = self._gpu.pinned(1 << max(size - 1, _ALIGNMENT).bit_length())
         try:
             yield buffer
         finally:
@@ -83,52 +132,71 @@ class PinnedPool:
 @dataclasses.dataclass(frozen=True)
 class InFlight:
     batch: Any
+    memory: list[torch.Tensor]  # What the batch holds of the side stream's.
     ready: Event
+    gpu: Gpu
+
+    def receive(self) -> Any:
+        """On the loop's thread."""
+        self.gpu.hand_over(self.memory, self.ready)
+        return self.batch
 
 
-def _tensors_in(batch: Any) -> list[torch.Tensor]:
-    found: list[torch.Tensor] = []
-    map_leaves(batch, torch.Tensor, lambda tensor: found.append(tensor) or tensor)  # type: ignore[func-returns-value]
-    return found
-
-
-def _can_stage(tensor: torch.Tensor) -> bool:
-    return tensor.is_cpu and tensor.layout == torch.strided and not tensor.requires_grad
+def _can_stage(item: Any) -> bool:
+    if not isinstance(item, torch.Tensor):
+        return False
+    return item.is_cpu and is_dense(item) and not item.requires_grad
 
 
 def _room(tensor: torch.Tensor) -> int:
     return -(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT
 
 
+def _staged(tensor: torch.Tensor, place: torch.Tensor) -> torch.Tensor:
+    """A copy in `place`, with the strides that `Tensor.to` would give it."""
+    with torch._C.DisableTorchFunctionSubclass():
+        model = tensor if tensor.is_contiguous() else torch.empty_like(tensor)
+        staged = place.view(tensor.dtype).as_strided(tensor.shape, model.stride()).copy_(tensor)
+    return like(tensor, staged)  # Its class may have its own way to a device.
+
+
 class Uploader:
-    """`send` runs as a loader's last stage, and `receive` on the loop's thread."""
+    """`send` runs as a loader's last stage."""
 
     def __init__(self, gpu: Gpu, finalize: Callable[[Any], Any] | None) -> None:
-        self._gpu = gpu
+        self.gpu = gpu
         self._finalize = finalize
         self._pool = PinnedPool(gpu)
         self._lock = threading.Lock()  # Two passes over one loader may overlap.
 
     def send(self, batch: Any) -> InFlight:
-        size = sum(_room(tensor) for tensor in _tensors_in(batch) if _can_stage(tensor))
-        with self._lock, self._gpu.side_stream():
-            with self._pool.lend(size) as buffer:
-                offset = 0
+        gpu, items = self.gpu, movable_in(batch)
+        are_plain = all(type(item) is torch.Tensor and _can_stage(item) for item in items)
+        sees_all = are_plain and self._finalize is None  # No code of the user's runs here.
+        with self._lock, gpu.side_stream([] if sees_all else reach(batch).tensors):
+            batch, memory = self._upload(batch, sum(map(_room, filter(_can_stage, items))))
+            if self._finalize is not None:
+                memory = []
+                batch = self._finalize(batch)
+            if not sees_all:
+                memory, is_complete = reach(batch)
+                if not is_complete:
+                    gpu.leave_side_stream()
+            return InFlight(batch, memory, gpu.record(), gpu)
 
-                def copy(tensor: torch.Tensor) -> torch.Tensor:
-                    nonlocal offset
-                    if not _can_stage(tensor):
-                        return self._gpu.start_copy(tensor)
+    def _upload(self, batch: Any, size: int) -> tuple[Any, list[torch.Tensor]]:
+        """The batch on the device, and the copies in it."""
+        copies: list[torch.Tensor] = []
+        offset = 0
+        with self._pool.lend(size) as buffer:
+
+            def copy(tensor: torch.Tensor) -> torch.Tensor:
+                nonlocal offset
+                if _can_stage(tensor):
                     place = buffer[offset : offset + tensor.nbytes]
                     offset += _room(tensor)
-                    staged = place.view(tensor.dtype).view(tensor.shape).copy_(tensor)
-                    return self._gpu.start_copy(staged)
+                    tensor = _staged(tensor, place)
+                copies.append(self.gpu.start_copy(tensor))
+                return copies[-1]
 
-                batch = map_leaves(batch, torch.Tensor, copy)
-            if self._finalize is not None:
-                batch = self._finalize(batch)
-            return InFlight(batch, self._gpu.record())
-
-    def receive(self, sent: InFlight) -> Any:
-        self._gpu.hand_over(_tensors_in(sent.batch), sent.ready)
-        return sent.batch
+            return moved(batch, copy, self.gpu.device), copies

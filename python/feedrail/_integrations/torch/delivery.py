@@ -9,67 +9,108 @@ import torch
 
 from ... import _core
 from ..._conversion.formats import reading_format_named
-from ..._conversion.leaves import map_leaves
 from ..._errors import UsageError, warn
 from ..._loader import Delivery
 from . import cuda
+from .moving import movable_in, moved, pinned
+from .reach import reach
 from .tensors import Converter
 
 
+def _gpus() -> int:
+    """Unlike `is_available`, this asks NVML, and so leaves the process able to fork."""
+    return torch.cuda.device_count()
+
+
+def _is_auto(device: Any) -> bool:
+    return isinstance(device, str) and device == "auto"
+
+
 def choose_device(device: Any) -> torch.device | None:
-    """None for the CPU."""
+    """None for the CPU. Which GPU it is may stay open until a pass starts."""
     if device is None:
         return None
-    if isinstance(device, str) and device == "auto":
-        if not torch.cuda.is_available():
-            return None
-        local_rank = os.environ.get("LOCAL_RANK", "")
-        if not local_rank.isdecimal():
-            return torch.device("cuda")
-        # A launcher may show each rank only its own GPU.
-        return torch.device("cuda", int(local_rank) % torch.cuda.device_count())
+    if _is_auto(device):
+        return torch.device("cuda") if _gpus() else None
     try:
         chosen = torch.device("cuda", device) if type(device) is int else torch.device(device)
     except RuntimeError as error:
         raise UsageError(f"device must be 'auto' or a torch device: {error}") from None
-    if chosen.type == "cuda":
-        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        if (chosen.index or 0) >= count:
-            raise UsageError(
-                f"device is {device!r}, but torch finds {count} CUDA devices. "
-                "device='auto' takes a GPU only where there is one."
-            )
+    if chosen.type == "cuda" and (chosen.index or 0) >= (count := _gpus()):
+        raise UsageError(
+            f"device is {device!r}, but torch finds {count} CUDA devices. "
+            "device='auto' takes a GPU only where there is one."
+        )
     return None if chosen.type == "cpu" else chosen
+
+
+def _automatic_gpu() -> int:
+    """The current one if the loop has chosen it, and else the local rank's."""
+    current, local_rank = torch.cuda.current_device(), os.environ.get("LOCAL_RANK", "")
+    if current != 0 or not local_rank.isdecimal():
+        return current
+    own = int(local_rank) % _gpus()  # A launcher may show each rank only its own GPU.
+    # GPU 0 is also current where nothing was chosen.
+    return 0 if cuda.has_context(0) and not cuda.has_context(own) else own
 
 
 def needs_cuda(device: Any, pin_memory: bool) -> bool:
     target = choose_device(device)
-    return pin_memory and torch.cuda.is_available() if target is None else target.type == "cuda"
+    return pin_memory and _gpus() > 0 if target is None else target.type == "cuda"
 
 
 def _pinning(make: Callable[[Any], Any]) -> Callable[[Any], Any]:
     # Only torch's own pinned allocator learns of the copies that the loop starts from a tensor.
-    def pin(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.pin_memory() if tensor.is_cpu else tensor
-
-    return lambda batch: map_leaves(make(batch), torch.Tensor, pin)
+    return lambda batch: pinned(make(batch)) if torch.cuda.is_available() else make(batch)
 
 
 class _CudaStages:
-    """Made when the first pass starts, by when a rank has chosen its current device."""
+    """CUDA is first touched as a pass starts, by when a rank has chosen its current device."""
 
-    def __init__(self, device: torch.device, finalize: Callable[[Any], Any] | None) -> None:
+    def __init__(
+        self, device: torch.device, is_auto: bool, finalize: Callable[[Any], Any] | None
+    ) -> None:
         self._device = device
+        self._is_auto = is_auto
         self._finalize = finalize
+        self._index: int | None = None
         self._uploader: cuda.Uploader | None = None
 
     def start(self) -> Callable[[Any], Any]:
-        self._uploader = self._uploader or cuda.Uploader(cuda.Gpu(self._device), self._finalize)
-        return self._uploader.receive
+        if self._is_auto and not torch.cuda.is_available():  # Its driver may be too old.
+            return lambda batch: batch
+        index = self._device.index
+        if index is None:
+            index = _automatic_gpu() if self._is_auto else torch.cuda.current_device()
+        if self._uploader is None or index != self._index:
+            gpu = cuda.Gpu(torch.device("cuda", index))
+            self._index, self._uploader = index, cuda.Uploader(gpu, self._finalize)
+        self._uploader.gpu.follow_loop()
+        return cuda.InFlight.receive
 
-    def send(self, batch: Any) -> cuda.InFlight:
-        assert self._uploader is not None
-        return self._uploader.send(batch)
+    def send(self, batch: Any) -> Any:
+        if self._uploader is not None:
+            return self._uploader.send(batch)
+        return batch if self._finalize is None else self._finalize(batch)
+
+
+def _warning_if_immovable(collate: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    is_first = True
+
+    def collated(columns: Any) -> Any:
+        nonlocal is_first
+        batch = collate(columns)
+        if is_first:
+            is_first = False
+            if not movable_in(batch) and reach(batch).tensors:
+                warn(
+                    f"device does nothing to the tensors in the {type(batch).__name__} that "
+                    "collate_fn returns. Give their class a to(device) method, or make it a "
+                    "dataclass."
+                )
+        return batch
+
+    return collated
 
 
 def torch_delivery(
@@ -77,7 +118,7 @@ def torch_delivery(
 ) -> Delivery:
     """`plain` is what `iter_batches` would deliver for the same format and functions."""
     target = choose_device(device)
-    if pin_memory and target is None and not torch.cuda.is_available():
+    if pin_memory and target is None and not _gpus():
         warn("pin_memory=True does nothing here, since torch finds no GPU.")
         pin_memory = False
     pins = pin_memory and target is None
@@ -104,13 +145,15 @@ def torch_delivery(
 
     if target is None:
         return delivery
+    if delivery.collate is not None and finalize is None:
+        delivery = dataclasses.replace(delivery, collate=_warning_if_immovable(delivery.collate))
     delivery = dataclasses.replace(delivery, finalize_only_copies=finalize is None)
     if target.type == "cuda":
-        stages = _CudaStages(target, finalize)
+        stages = _CudaStages(target, _is_auto(device), finalize)
         return dataclasses.replace(delivery, finalize=stages.send, receiver=stages.start)
 
     def move(batch: Any) -> Any:
-        batch = map_leaves(batch, torch.Tensor, lambda tensor: tensor.to(target))
+        batch = moved(batch, lambda tensor: tensor.to(target), target)
         return batch if finalize is None else finalize(batch)
 
     return dataclasses.replace(delivery, finalize=move)

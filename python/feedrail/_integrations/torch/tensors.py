@@ -37,6 +37,7 @@ from ..._conversion.stacking import (
     without_mask,
 )
 from ..._errors import SchemaError, UsageError
+from . import moving
 
 # The engine casts to these: unlike torch, it starts no pool of threads under each of ours.
 _ENGINE_TYPES = {
@@ -113,12 +114,16 @@ class Converter:
             if not array.dtype.isnative:
                 array = array.astype(array.dtype.newbyteorder("="))
             usable = array.flags.writeable and min(array.strides, default=0) >= 0
-            array = without_mask(name, array if usable else array.copy())
-            return self._wrap(name, fit_array(name, array, cast))
+            array = without_mask(name, array if usable else array.copy("K"))
+            return self._wrap(name, _laid_out_as(array, fit_array(name, array, cast)))
 
         item = map_leaves(item, np.ndarray, from_array)
         dtype = self._dtypes.of(name)
-        return item if dtype is None else map_leaves(item, torch.Tensor, lambda t: t.to(dtype))
+        return (
+            item
+            if dtype is None
+            else map_leaves(item, torch.Tensor, lambda t: moving.cast(t, dtype))
+        )
 
     def _from_column(self, name: str, column: Any) -> Any:
         if isinstance(column, np.ndarray | tuple):
@@ -217,6 +222,15 @@ class Converter:
         padding = self.paddings.of(name)
         is_padded = padding.mask or (style == b"list" and padding.value is not None)
         return 0 if is_padded or len(lengths) != 1 else lengths.pop() or 0
+
+
+def _laid_out_as(original: Array, cast: Array) -> Array:
+    """A checked cast gives its rows in C's order."""
+    if cast is original or original.flags.c_contiguous or not cast.flags.c_contiguous:
+        return cast
+    alike = np.empty_like(original, cast.dtype)
+    alike[...] = cast
+    return alike
 
 
 def _narrowed(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

@@ -15,6 +15,7 @@ from feedrail._functions.workers.context import THREAD_VARIABLES
 from feedrail._functions.workers.pickling import pack
 from feedrail.xgboost import _actor
 from feedrail.xgboost._driver import Driver
+from feedrail.xgboost._gpus import is_on_gpu
 from feedrail.xgboost._placement import Request, reserved
 from feedrail.xgboost._shard import Tracker, start_tracker
 from feedrail.xgboost._trainer import Job, Result
@@ -38,8 +39,7 @@ class RayTrainers:
 
     def __init__(self, job: Job, workers: int, cpus: float) -> None:
         """With `cpus` 0, the trainers divide the cluster's."""
-        on_gpu = str(job.params.get("device", "")).startswith(("cuda", "gpu"))
-        self._wanted = Request(workers, cpus, int(on_gpu))
+        self._wanted = Request(workers, cpus, int(is_on_gpu(job.params)))
         self._temp_dir = job.quantising.temp_dir
         self._driver = Driver(job.checkpoint_dir)
         pickled = pack(job, "The XGBoost job", {"ds": job.ds, "evals": job.evals, **job.options})

@@ -14,7 +14,7 @@ from xgboost.callback import EarlyStopping, EvaluationMonitor, TrainingCallback
 
 from feedrail._dataset import Dataset
 from feedrail._errors import UsageError
-from feedrail.xgboost import _engine
+from feedrail.xgboost import _engine, _gpus
 from feedrail.xgboost._collective import gather
 from feedrail.xgboost._digest import MODULUS
 from feedrail.xgboost._driver import Driver
@@ -89,6 +89,7 @@ def run_trainer(
     `leave_collective` is not called after a failure: it would wait for the other trainers, who are
     waiting for this one's data.
     """
+    _gpus.rehearse(job.params)
     with contextlib.ExitStack() as stack:
 
         def read(ds: Dataset, name: str, features: Features | None) -> Rows:

@@ -12,7 +12,7 @@ from feedrail._dataset import Dataset
 from feedrail._errors import UsageError
 from feedrail._functions.workers.resources import Needs, thread_share
 from feedrail._report.progress import is_wanted
-from feedrail.xgboost import _engine
+from feedrail.xgboost import _engine, _gpus
 from feedrail.xgboost._driver import Driver
 from feedrail.xgboost._local_group import local_group
 from feedrail.xgboost._matrix import Quantising
@@ -63,7 +63,8 @@ def train(
         params: XGBoost's parameters.
         evals: Datasets to evaluate after each round, by name. Early stopping watches the last.
         num_workers: Above 1, that many processes each read a shard and train together. If the
-            back end of `ds` is "ray", they are Ray actors, even a single one.
+            back end of `ds` is "ray", they are Ray actors, even a single one. With
+            `"device": "cuda"` in `params`, each gets a GPU of its own.
         cpus_per_worker: Each one's threads. By default the workers divide the cores, of this
             machine or of the cluster.
         checkpoint_dir: A folder on this machine. The model is saved there every
@@ -93,6 +94,9 @@ def train(
         raise UsageError(f"cpus_per_worker must be a number above 0, not {cpus_per_worker}.")
 
     on_ray = ds._backend() == "ray"
+    _gpus.check_request(params, num_workers, on_ray, external_memory)
+    if external_memory == "auto" and _gpus.is_on_gpu(params):
+        external_memory = False
     nthread = _whole_number(params, "nthread" if "nthread" in params else "n_jobs")
     folder = os.fspath(temp_dir) if temp_dir else None
     max_bin = _whole_number(params, "max_bin")
@@ -127,7 +131,7 @@ def train(
 
 
 def _train_here(job: Job, workers: int, cpus: float, retries: int) -> Result:
-    needs, cores = Needs(num_cpus=cpus), _core.cores()
+    needs, cores = Needs(cpus, int(_gpus.is_on_gpu(job.params))), _core.cores()
     if cpus * workers > cores:
         raise UsageError(
             f"num_workers={workers} with cpus_per_worker={cpus} can never be "

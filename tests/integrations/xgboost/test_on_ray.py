@@ -187,7 +187,6 @@ def test_a_killed_actor_resumes_from_the_drivers_memory_until_retries_run_out(ds
             cpus_per_worker=1,
             max_retries=1,
             callbacks=[witness(tmp_path / "notes", die)],
-            external_memory=True,
             temp_dir=tmp_path / "temporary",
         )
     seen = notes(tmp_path / "notes")

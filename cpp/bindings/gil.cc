@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "bindings/current_gpu.h"
 #include "bindings/errors.h"
 #include "feedrail/core/buffer_pool.h"
 #include "feedrail/core/thread_group.h"
@@ -78,7 +79,9 @@ void KeepThreadState() {
     const Gil gil;
     if (gil.Check().ok()) PyGILState_Release(PyGILState_LOCKED);
   });
-  if (is_ours) PyGILState_Ensure();
+  if (!is_ours) return;
+  PyGILState_Ensure();
+  AdoptInheritedGpu();
 }
 
 struct Stopper {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "bindings/current_gpu.h"
 #include "bindings/gil_watch.h"
 #include "bindings/module.h"
 #include "bindings/padding.h"
@@ -108,6 +109,7 @@ class Batches {
           "this iteration began before the process forked, and its threads stayed in the "
           "parent. Iterate over the loader anew in the child."));
     }
+    const ThreadGpu gpu(gpu_);  // Taking a batch may start threads.
     Pass& pass = *started_.pass;
     const bool was_ready = pass.Await(0);
     for (bool ready = was_ready; !ready;) {
@@ -149,6 +151,7 @@ class Batches {
   StopAtExit at_exit_;
   GilWatch watch_;
   int generation_ = ForkGeneration();
+  int gpu_ = ThreadGpu::Index();
   int64_t prefetched_bytes_ = 0;
   bool closed_ = false;
 };
@@ -157,6 +160,7 @@ std::shared_ptr<Batches> Start(const LoaderPtr& loader, RankPair rank, BaseForma
                                nb::handle paddings, const Callable& convert,
                                bool convert_is_trivial, const Callable& collate,
                                const Callable& finalize, bool finalize_only_copies) {
+  const ThreadGpu gpu(CurrentGpu());
   const auto numpy = std::make_shared<NumpyFormatter>(
       NumpyOptions{.keeps_arrow = base == BaseFormat::kNumpyOrArrow,
                    .plain_masks = base == BaseFormat::kNumpyOrArrow});

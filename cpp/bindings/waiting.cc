@@ -3,6 +3,7 @@
 #include <list>
 #include <utility>
 
+#include "bindings/current_gpu.h"
 #include "bindings/gil_watch.h"
 #include "feedrail/core/thread_group.h"
 
@@ -34,6 +35,7 @@ void AwaitCleaningAtExit(std::shared_ptr<ThreadGroup> threads, Nanos deadline) {
 
 void RunInterruptibly(std::function<void(const CancellationPtr&)> work, const WatchedRun& watched,
                       Nanos cleaning_takes) {
+  const ThreadGpu gpu(CurrentGpu());
   const auto cancellation = std::make_shared<Cancellation>();
   const auto threads = std::make_shared<ThreadGroup>();
   const auto stop = [cancellation, threads] {

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "feedrail/core/thread_gpu.h"
+
 namespace feedrail::internal {
 
 namespace {
@@ -29,19 +31,21 @@ void ThreadGroup::Spawn(std::string name, std::function<void()> body) {
   {
     const std::scoped_lock lock(mutex_);
     std::list<std::thread> fresh(1);
-    fresh.front() = std::thread([self = shared_from_this(), slot = fresh.begin(),
-                                 name = std::move(name), body = std::move(body)]() mutable {
-      pthread_setname_np(pthread_self(), name.substr(0, 15).c_str());
-      std::vector<std::function<void()>> cleanups;
-      thread_cleanups = &cleanups;
-      body();
-      body = nullptr;
-      thread_cleanups = nullptr;
-      for (const auto& cleanup : cleanups) cleanup();
-      const std::scoped_lock ending(self->mutex_);
-      self->finished_.splice(self->finished_.end(), self->running_, slot);
-      self->ended_.notify_all();
-    });
+    fresh.front() =
+        std::thread([self = shared_from_this(), slot = fresh.begin(), gpu = ThreadGpu::Index(),
+                     name = std::move(name), body = std::move(body)]() mutable {
+          pthread_setname_np(pthread_self(), name.substr(0, 15).c_str());
+          const ThreadGpu inherited(gpu);
+          std::vector<std::function<void()>> cleanups;
+          thread_cleanups = &cleanups;
+          body();
+          body = nullptr;
+          thread_cleanups = nullptr;
+          for (const auto& cleanup : cleanups) cleanup();
+          const std::scoped_lock ending(self->mutex_);
+          self->finished_.splice(self->finished_.end(), self->running_, slot);
+          self->ended_.notify_all();
+        });
     running_.splice(running_.end(), fresh);
     finished.swap(finished_);
   }

@@ -24,8 +24,9 @@ class Sharding(Planned):
         """This rank's share of the rows. It applies at the source, wherever it is written.
 
         Args:
-            rank, world_size: By default looked up when iteration starts, in torch.distributed
-                or else in RANK and WORLD_SIZE.
+            rank, world_size: By default looked up when iteration starts: in the framework's
+                data-parallel group, torch.distributed, JAX or Ray Train, or else in the variables
+                of torchrun, Lightning, MPI or srun.
             remainder: "drop" and "pad" give every rank the same number of rows, by leaving out or
                 repeating fewer than `world_size`. "keep" delivers every row once.
             rows_per_rank: Each rank stops there, or wraps around to get there. Equal shards need

@@ -1,11 +1,12 @@
 """Which rank this process is."""
 
-import os
-import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _core
 from .._errors import UsageError, warn
+from . import before_launch, frameworks
+from .frameworks import running_distributed as running_distributed
+from .share import Hints, refresh_hints, set_hints
 
 
 class Group:
@@ -44,29 +45,69 @@ class Group:
         return Group, ()
 
 
-def running_distributed() -> Any:
-    """`torch.distributed`, or None unless this process has joined a group."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        return distributed
-    return None
+class Place(NamedTuple):
+    """What a process hands to one that loads for it, and in which no framework runs."""
+
+    rank: tuple[int, int] | None
+    hints: Hints
+
+    @classmethod
+    def here(cls, trainer_rank: tuple[int, int] | None = None) -> "Place":
+        return cls(trainer_rank or _framework_rank(), refresh_hints())
+
+    def adopt(self) -> None:
+        global _adopted_rank
+        _adopted_rank = self.rank
+        set_hints(self.hints)
 
 
-def rank_for(plan: _core.Plan) -> tuple[int, int]:
-    """The rank and world size at which to run `plan` now."""
-    if (given := plan.given_rank) is not None:
-        return given
-    if (distributed := running_distributed()) is not None:
-        return distributed.get_rank(), distributed.get_world_size()
-    rank, world = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
-    if rank is None and world is None:
-        warn(
-            "shard() found neither a torch.distributed process group nor RANK and WORLD_SIZE, so "
-            "this process reads every row. Pass rank and world_size to say otherwise."
-        )
-        return 0, 1
-    if not (rank and world and rank.isdecimal() and world.isdecimal() and int(rank) < int(world)):
+_adopted_rank: tuple[int, int] | None = None
+
+
+def _framework_rank() -> tuple[int, int] | None:
+    if rank := _adopted_rank or frameworks.torch_rank() or frameworks.jax_rank():
+        return rank
+    worker = frameworks.ray_train_worker()
+    return worker and (worker.rank, worker.world)
+
+
+def local_rank() -> int | None:
+    """Among the ranks on this machine. None if no launcher tells."""
+    worker = frameworks.ray_train_worker()
+    return _core.find_launch().local_rank if worker is None else worker.local_rank
+
+
+def rank_for(
+    plan: _core.Plan, trainer_rank: tuple[int, int] | None = None, *, for_length: bool = False
+) -> tuple[int, int]:
+    """The rank and world size at which to run `plan` now. Also brings the engine's share of the
+    machine up to date.
+
+    Args:
+        for_length: No rows are read at this rank, so it may be one that is only planned.
+    """
+    hints = refresh_hints()
+    if known := plan.given_rank or trainer_rank or _framework_rank():
+        return known
+    launch = _core.find_launch(hints.local_ranks)
+    own = (-1, -1) if launch.problem else (launch.rank, launch.world)
+    rank, world = before_launch.agreed(own)
+    if world < 0:
         raise UsageError(
-            f"RANK must be a number below WORLD_SIZE, but they are {rank!r} and {world!r}."
+            f"shard() cannot find its rank. {launch.problem} Set the variables right, or pass "
+            "rank and world_size."
         )
-    return int(rank), int(world)
+    if world > 0:
+        return rank, world
+    if for_length and (planned := before_launch.planned_rank()):
+        return planned
+    remedy = "Pass rank and world_size to say otherwise."
+    if frameworks.has_lightning():
+        remedy += (
+            " Lightning starts its ranks in fit(): until a Trainer is made, len(loader) counts the "
+            "batches of all ranks. For a schedule, use trainer.estimated_stepping_batches."
+        )
+    warn(
+        f"shard() found no process group and no launcher, so this process reads every row. {remedy}"
+    )
+    return 0, 1

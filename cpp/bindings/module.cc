@@ -19,7 +19,9 @@ void BindMachine(nb::module_& m) {
   m.def("memory_share", [share] { return share().memory_bytes; });
   m.def(
       "refresh_hints_with",
-      [module](const nb::callable& function) { module.attr("_refresh_hints") = function; },
+      [module](const nb::typed<nb::callable, nb::object()>& function) {
+        module.attr("_refresh_hints") = function;
+      },
       "function"_a);
   m.def(
       "set_machine_hints",

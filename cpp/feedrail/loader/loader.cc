@@ -48,7 +48,11 @@ Loader::Loader(Plan plan, const LoaderOptions& options)
 
 Result<std::shared_ptr<const Executable>> Loader::Compiled(const Cancellation& cancellation,
                                                            const OrderingPolicy* ordering) {
+  ARROW_ASSIGN_OR_RAISE(const Settings now, Resolve(plan_.scope().options));
   std::unique_lock lock(mutex_);
+  // A function's threads are settled by compiling.
+  std::erase_if(executables_,
+                [&](const auto& each) { return each.second->settings.threads != now.threads; });
   if (executables_.contains(ordering)) return executables_.at(ordering);
   lock.unlock();
   ARROW_ASSIGN_OR_RAISE(auto executable, Compile(plan_, cancellation, Purpose::kRows, ordering));
@@ -88,7 +92,12 @@ Result<Loader::Started> Loader::Start(Rank rank, Hooks hooks,
     ARROW_ASSIGN_OR_RAISE(
         start, Resume(loaded, rank, *plan, ScratchContext(*plan, start.epoch, rank, cancellation)));
   }
-  const auto run = std::make_shared<Run>(plan->settings, plan->operators, began);
+  // The share of the machine may have shrunk since, as when a trainer has started its ranks.
+  ARROW_ASSIGN_OR_RAISE(const Settings now, Resolve(plan_.scope().options));
+  Settings settings = plan->settings;
+  settings.threads = now.threads;
+  settings.memory_limit = now.memory_limit;
+  const auto run = std::make_shared<Run>(settings, plan->operators, began);
   StreamContext context = plan->Context(run, start.epoch, rank);
   if (!start.begun) {
     StreamContext counting = context;

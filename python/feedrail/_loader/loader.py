@@ -167,9 +167,8 @@ class Loader:
             batching.ranks_agree,
         )
 
-    def _rank(self) -> tuple[int, int]:
-        plan = self._dataset._plan
-        return plan.given_rank or self._trainer_rank or rank_for(plan)
+    def _rank(self, *, for_length: bool = False) -> tuple[int, int]:
+        return rank_for(self._dataset._plan, self._trainer_rank, for_length=for_length)
 
     def __iter__(self) -> Generator[Any, None, None]:
         training = TrainingPass.of_caller(self)
@@ -256,7 +255,7 @@ class Loader:
 
     def __len__(self) -> int:
         """The batches in an epoch. Raises TypeError where only running could tell."""
-        length = self._native.length(self._rank())
+        length = self._native.length(self._rank(for_length=True))
         if length is None:
             raise TypeError(
                 "this loader has no length: it is endless, gives whole blocks, or its row count is "

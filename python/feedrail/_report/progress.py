@@ -31,7 +31,7 @@ def is_wanted(preference: bool | None) -> bool:
         raise UsageError(f"FEEDRAIL_PROGRESS must be 1, 0 or auto, not {setting!r}.")
     multiprocessing = sys.modules.get("multiprocessing")
     is_worker = multiprocessing is not None and multiprocessing.parent_process() is not None
-    if is_worker or os.environ.get("RANK", "0") != "0":
+    if is_worker or os.environ.get("RANK", "0") != "0" or _core.find_launch().rank > 0:
         return False
     try:
         return sys.stderr.isatty()

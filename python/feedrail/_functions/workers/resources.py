@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ... import _core
 from ..._errors import UsageError
+from ..._plan.rank import local_rank
 from .context import DEVICES, RuntimeEnv
 from .fitting import check_num_gpus, fit_in, fit_on_gpus, sharers_of_a_gpu
 
@@ -77,8 +78,7 @@ def assign_gpus(
     if not needs.num_gpus:
         return [()] * workers
     gpus = visible_gpus(needs.runtime)
-    rank = os.environ.get("LOCAL_RANK", "")
-    first = int(rank) % len(gpus) if rank.isdecimal() else 0
+    first = (local_rank() or 0) % len(gpus)
     gpus = gpus[first:] + gpus[:first]  # so that the ranks do not all begin on one device
     load: dict[str, float] = collections.defaultdict(float)
     for gpu, fraction in in_use:

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import cloudpickle
-import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from ..._errors import UsageError
 from ..._loader import Loader, epoch_of
+from ..._plan.rank import Place
 from .delivery import needs_cuda
 
 
@@ -50,7 +50,7 @@ class TorchDataset(IterableDataset[Any]):
         self._state: Any = None
         self._allow: Sequence[str] = ()
         self._states_loaded = 0
-        self._rank: tuple[int, int] | None = None
+        self._place: Place | None = None
         self._share(_ResumePoint(options.get("epoch") or 0))
 
     def _share(self, point: _ResumePoint) -> None:
@@ -104,8 +104,8 @@ class TorchDataset(IterableDataset[Any]):
                 "a DataLoader's worker cannot use the GPU for to_torch's device or pin_memory. Use "
                 "num_workers=0, which loads in parallel too, or the DataLoader's own pin_memory."
             )
-        if self._rank is not None:
-            os.environ["RANK"], os.environ["WORLD_SIZE"] = map(str, self._rank)
+        if self._place is not None:
+            self._place.adopt()
 
     def __len__(self) -> int:
         """The batches in an epoch. Raises TypeError where only running could tell."""
@@ -162,10 +162,7 @@ class TorchDataset(IterableDataset[Any]):
         if multiprocessing.context.get_spawning_popen() is None:
             return state | {"_point": _values_of(point)}
         # A worker that is not forked belongs to no process group.
-        group = torch.distributed
-        if group.is_available() and group.is_initialized():
-            state["_rank"] = group.get_rank(), group.get_world_size()
-        return state
+        return state | {"_place": Place.here()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _options=cloudpickle.loads(state["_options"]))
@@ -190,6 +187,8 @@ _ALL: weakref.WeakSet[TorchDataset] = weakref.WeakSet()
 
 
 def _before_fork() -> None:
+    if _ALL:
+        Place.here()  # A forked worker inherits the share of the machine, and cannot ask Ray.
     for dataset in list(_ALL):
         dataset._own_point()
 

@@ -42,7 +42,7 @@ def lockstep_of(
     else:
         shares = dataset._with_arguments("shard", remainder="keep") if keeps_remainder else dataset
     alone = (0, 1) if accelerator.num_processes == 1 else None
-    rank = shares._plan.given_rank or alone or rank_for(shares._plan)
+    rank = rank_for(shares._plan, alone)
     peers = Peers(rank[0], accelerator.num_processes)
 
     if accelerator.split_batches and batching.batch_size and not is_sharded:

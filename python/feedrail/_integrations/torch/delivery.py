@@ -1,7 +1,6 @@
 """Puts the stages of a torch loader in order: convert or collate, pin, copy, finalize."""
 
 import dataclasses
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ from ... import _core
 from ..._conversion.formats import reading_format_named
 from ..._errors import UsageError, warn
 from ..._loader import Delivery
+from ..._plan.rank import local_rank
 from . import cuda
 from .moving import movable_in, moved, pinned
 from .reach import reach
@@ -46,10 +46,10 @@ def choose_device(device: Any) -> torch.device | None:
 
 def _automatic_gpu() -> int:
     """The current one if the loop has chosen it, and else the local rank's."""
-    current, local_rank = torch.cuda.current_device(), os.environ.get("LOCAL_RANK", "")
-    if current != 0 or not local_rank.isdecimal():
+    current = torch.cuda.current_device()
+    if current != 0 or (rank := local_rank()) is None:
         return current
-    own = int(local_rank) % _gpus()  # A launcher may show each rank only its own GPU.
+    own = rank % _gpus()  # A launcher may show each rank only its own GPU.
     # GPU 0 is also current where nothing was chosen.
     return 0 if cuda.has_context(0) and not cuda.has_context(own) else own
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -83,7 +83,7 @@ def _mask_name(name: str, value: Any) -> str:
 
 
 class Paddings:
-    """With `casts`, the batches are for torch, where every column of numbers is one array."""
+    """With `casts`, the batches are for a framework, where every column of numbers is one array."""
 
     def __init__(
         self,
@@ -163,6 +163,16 @@ class Paddings:
 
     def of(self, column: str) -> Padding:
         return self.named.get(column, self.common)
+
+    def keep_to(self, columns: Iterable[str]) -> None:
+        """Leaves the columns that neither this nor an argument names as they are."""
+        self.named |= {name: self.of(name) for name in columns}
+        self.common = Padding()
+
+    def has_free_length(self, column: str | None = None) -> bool:
+        """Whether that column, or any, is padded to a length that depends on the batch."""
+        asked = [self.common, *self.named.values()] if column is None else [self.of(column)]
+        return any(each.as_offsets or (each.value is not None and not each.to) for each in asked)
 
     def option_naming(self, column: str) -> str | None:
         return next((option.name for option in self._options if column in option.named), None)

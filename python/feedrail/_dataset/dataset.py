@@ -27,6 +27,7 @@ from .._report.progress import showing_job
 from .._storage import Path
 from .choosing import Choosing
 from .decoding import Decoding
+from .feeding import Feeding
 from .mapping import Mappable, expression
 from .picking import Picking
 from .sequences import Sequences
@@ -40,7 +41,16 @@ if TYPE_CHECKING:
 
 
 class Dataset(
-    Mappable, Decoding, Tokenizing, Sequences, Choosing, Shuffling, Sharding, Picking, Writable
+    Mappable,
+    Decoding,
+    Tokenizing,
+    Sequences,
+    Choosing,
+    Shuffling,
+    Feeding,
+    Sharding,
+    Picking,
+    Writable,
 ):
     """A lazy, immutable, picklable plan for rows. Nothing is read until they are asked for."""
 

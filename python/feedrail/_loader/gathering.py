@@ -1,7 +1,12 @@
 """The states of all ranks as one."""
 
+import functools
+import json
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
+
+import numpy as np
 
 from .._errors import UsageError
 from .._plan.rank import running_distributed
@@ -12,8 +17,12 @@ _VERSION = 1
 
 def gathered(own_state: Callable[[], dict[str, Any]], group: Any) -> dict[str, Any]:
     """Every process of `group`, or of the default group for None, has to call it."""
-    distributed = running_distributed()
-    states = [own_state()] if distributed is None else _exchange(own_state, distributed, group)
+    if (distributed := running_distributed()) is not None:
+        states = _exchange(own_state, functools.partial(_through_torch, distributed, group))
+    elif (jax := sys.modules.get("jax")) is not None and jax.distributed.is_initialized():
+        states = _exchange(own_state, _through_jax)
+    else:
+        states = [own_state()]
     by_rank: dict[int, dict[str, Any]] = {}
     for state in states:
         first = by_rank.setdefault(state["rank"], state)
@@ -27,23 +36,38 @@ def gathered(own_state: Callable[[], dict[str, Any]], group: Any) -> dict[str, A
     if sorted(by_rank) != list(range(world)):
         raise UsageError(
             f"state_dict(gather=True) reached {len(by_rank)} of {world} ranks. It needs a "
-            "torch.distributed group of them all; without one, save each rank's state_dict() and "
-            "load the list."
+            "torch.distributed group of them all, or jax.distributed; without one, save each "
+            "rank's state_dict() and load the list."
         )
     return {"format": _FORMAT, "version": _VERSION, "states": [by_rank[r] for r in range(world)]}
 
 
+def _through_torch(distributed: Any, group: Any, own: Any) -> list[Any]:
+    replies: list[Any] = [None] * distributed.get_world_size(group)
+    distributed.all_gather_object(replies, own, group=group)
+    return replies
+
+
+def _through_jax(own: Any) -> list[Any]:
+    from jax.experimental.multihost_utils import process_allgather
+
+    text = json.dumps(own).encode()
+    longest = int(process_allgather(np.int32(len(text))).max())
+    # Each new length is compiled anew.
+    padded = np.frombuffer(text.ljust(1 << longest.bit_length()), np.uint8)
+    return [json.loads(row.tobytes()) for row in process_allgather(padded)]
+
+
 def _exchange(
-    own_state: Callable[[], dict[str, Any]], distributed: Any, group: Any
+    own_state: Callable[[], dict[str, Any]], all_gather: Callable[[Any], list[Any]]
 ) -> list[dict[str, Any]]:
     """A rank that has no state still takes part, or the others would wait for it for ever."""
-    replies: list[Any] = [None] * distributed.get_world_size(group)
     try:
         own = own_state()
     except Exception as error:
-        distributed.all_gather_object(replies, f"{type(error).__name__}: {error}", group=group)
+        all_gather(f"{type(error).__name__}: {error}")
         raise
-    distributed.all_gather_object(replies, own, group=group)
+    replies = all_gather(own)
     for rank, reply in enumerate(replies):
         if isinstance(reply, str):
             raise UsageError(f"rank {rank} could not save its loader state: {reply}")

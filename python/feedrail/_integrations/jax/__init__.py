@@ -1,0 +1,1 @@
+"""Batches as JAX arrays. Importing this package does not import JAX."""

@@ -1,0 +1,1 @@
+"""Batches for Keras. Importing this package does not import Keras."""

@@ -1,0 +1,213 @@
+"""The data adapters that serve one call of `fit`, `evaluate` or `predict`.
+
+A `PyDataset` cannot serve: Keras takes one without a length for endless, so that it has no way
+to end an epoch.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+from keras.src.trainers.data_adapters import data_adapter_utils
+from keras.src.trainers.data_adapters.data_adapter import DataAdapter
+
+from ..._conversion.kinds import fixed_shape
+from ..._conversion.narrowing import is_numeric
+from ..._errors import SchemaError, UsageError
+from ..._loader import Loader
+from ..arrays import ArrayFeed
+from ..spread import SameShapes, Spread, indivisible
+from .backends import tf_dataset
+from .calls import Call, training_epoch
+from .course import Course, length_of
+from .roles import Roles
+
+
+class Arranger:
+    """Makes what a step takes of what the loader gives."""
+
+    def __init__(self, feed: ArrayFeed, roles: Roles, spread: Spread, mask: str | None) -> None:
+        self.feed, self._roles, self._spread, self._mask = feed, roles, spread, mask
+
+    def all(self, batches: Iterator[Any], call: Call | None = None) -> Iterator[Any]:
+        shapes = SameShapes()
+        for batch in batches:
+            arranged = self._one(batch, call)
+            shapes.next_batch()
+            for array in keras.tree.flatten(arranged):
+                if array is not None and len(array) % self._spread.parts:
+                    raise indivisible("this batch", len(array), self._spread.parts)
+                if array is not None and self._spread.is_global and self._spread.world > 1:
+                    shapes.check("an array of this batch", (1, *array.shape[1:]))
+            yield arranged
+
+    def _one(self, batch: Any, call: Call | None) -> Any:
+        arranged = _with_text(self._roles.arranged(batch, self._mask), batch)
+        if call is None:
+            return arranged
+        x, y, weights = keras.utils.unpack_x_y_sample_weight(arranged)
+        if y is None and (call.needs_labels or call.class_weight is not None):
+            columns = f" Its columns are {list(batch)}." if isinstance(batch, Mapping) else ""
+            raise UsageError(
+                "the batch has no labels. Name them with to_keras(x=..., y=...), or pass a "
+                f"collate_fn that returns (x, y).{columns}"
+            )
+        if call.class_weight is None:
+            return arranged
+        if weights is not None:
+            raise UsageError("fit takes class_weight, or batches with a sample_weight, not both.")
+        return x, y, data_adapter_utils.class_weight_to_sample_weights(y, call.class_weight)
+
+    def free_lengths(self, batch: Any, arranged: Any) -> Any:
+        """For each array of `arranged`, whether it is padded to its batch's longest row."""
+        paddings = self.feed.dense.paddings
+        if not isinstance(batch, Mapping):
+            return keras.tree.map_structure(lambda _: paddings.has_free_length(), arranged)
+        schema = self.feed.dataset._plan.schema()
+        fixed = {field.name for field in schema or () if fixed_shape(field.type)}
+        free = {
+            id(array)
+            for name, item in batch.items()
+            if paddings.has_free_length(name) and name not in fixed
+            for array in keras.tree.flatten(item)
+        }
+        return keras.tree.map_structure(lambda array: id(array) in free, arranged)
+
+
+def _with_text(value: Any, batch: Any) -> Any:
+    """Lists of strings become arrays, which only TensorFlow takes."""
+    if isinstance(value, Mapping):
+        return {key: _with_text(item, batch) for key, item in value.items()}
+    is_array = isinstance(value, np.ndarray)
+    if isinstance(value, list) and all(isinstance(item, str | bytes | None) for item in value):
+        text = np.array(value, object)
+    elif isinstance(value, list | tuple):
+        return tuple(_with_text(item, batch) for item in value)
+    elif is_array and not is_numeric(value.dtype):
+        text = value.astype(object)
+    else:
+        return value
+    takes_text = keras.backend.backend() == "tensorflow"
+    if takes_text and all(isinstance(item, str | bytes) for item in text.flat):
+        return text
+    items = batch.items() if isinstance(batch, Mapping) else ()
+    what = next((f"column '{name}'" for name, item in items if item is value), "the batch")
+    raise SchemaError(
+        f"{what} holds {next(iter(text.flat), None)!r:.40} and the like, of which Keras on "
+        f"{keras.backend.backend()} makes no tensor. Turn them into numbers, pad rows of numbers "
+        "with pad_value, or name the model's columns with to_keras(x=...)."
+    )
+
+
+class _Adapter(DataAdapter):  # type: ignore[misc]
+    def __init__(self, call: Call, arranger: Arranger, length: int | None) -> None:
+        self._call, self._arranger, self._length = call, arranger, length
+
+    def _batches(self) -> Iterator[Any]:
+        """A generator, since Keras also makes iterators that it never uses."""
+        raise NotImplementedError
+
+    def _samples(self) -> list[Any]:
+        raise NotImplementedError
+
+    @property
+    def num_batches(self) -> int | None:
+        return self._length
+
+    @property
+    def batch_size(self) -> None:
+        return None
+
+    def on_epoch_begin(self) -> None:
+        if self._length is None:
+            self._call.forget_length()
+
+    def _arranged(self) -> Iterator[Any]:
+        return self._arranger.all(self._batches(), self._call)
+
+    def get_numpy_iterator(self) -> Any:
+        return data_adapter_utils.get_numpy_iterator(self._arranged())
+
+    def get_jax_iterator(self, super_batch: int | None = None) -> Any:
+        batches = data_adapter_utils.get_jax_iterator(self._arranged())
+        if not super_batch:
+            return batches
+        return data_adapter_utils.super_batch_iterator(batches, super_batch)
+
+    def get_torch_dataloader(self) -> Any:
+        return data_adapter_utils.get_torch_dataloader(self._arranged())
+
+    def get_tf_dataset(self) -> Any:
+        samples = self._samples()
+        if not samples:
+            raise UsageError("the dataset gives no batch.")
+        arranged = list(self._arranger.all(iter(samples), self._call))
+        free = self._arranger.free_lengths(samples[0], arranged[0])
+        is_sharded = self._arranger.feed.dataset._plan.is_sharded
+        return tf_dataset(self._arranged, arranged, free, is_sharded)
+
+
+class Training(_Adapter):
+    def __init__(self, call: Call, arranger: Arranger, course: Course) -> None:
+        super().__init__(call, arranger, call.steps or length_of(course.loader))
+        self._course = course
+        self._has_begun = False
+
+    def on_epoch_begin(self) -> None:
+        super().on_epoch_begin()
+        if (now := training_epoch()) is None:
+            return
+        epoch, callbacks = now
+        if not self._has_begun:
+            self._has_begun = True
+            self._course.line_up(epoch, self._call.steps)
+            others = [each for each in callbacks.callbacks if not isinstance(each, _Counter)]
+            callbacks.callbacks[:] = [_Counter(self._course), *others]
+        self._course.begin(epoch)
+
+    def _batches(self) -> Iterator[Any]:
+        yield from self._course.batches() if self._has_begun else self._peek(1)
+
+    def _samples(self) -> list[Any]:
+        return self._peek(2)
+
+    def _peek(self, count: int) -> list[Any]:
+        return self._course.peek(self._call.initial_epoch, self._call.steps, count)
+
+
+class _Counter(keras.callbacks.Callback):  # type: ignore[misc]
+    """Keras takes batches ahead of its steps. This comes first, so that others save what is so."""
+
+    def __init__(self, course: Course) -> None:
+        super().__init__()
+        self._course = course
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._course.trained(batch + 1)
+
+
+class Evaluation(_Adapter):
+    """Reads the first epoch each time, with a loader of its own, so training is not disturbed."""
+
+    def __init__(self, call: Call, arranger: Arranger, loader: Loader) -> None:
+        dataset = loader._dataset
+        if call.steps is None and dataset._plan.is_endless:
+            raise UsageError("the dataset is endless. Pass steps, or validation_steps to fit.")
+        self._loader = Loader._of(dataset, loader._batching, loader._delivery, dataset._stats)
+        self._loader._trainer_rank = loader._trainer_rank
+        limits = [each for each in (call.steps, length_of(self._loader)) if each is not None]
+        super().__init__(call, arranger, min(limits, default=None))
+
+    def _batches(self) -> Iterator[Any]:
+        self._loader.set_epoch(self._loader._batching.epoch)
+        with contextlib.closing(iter(self._loader)) as batches:
+            yield from itertools.islice(batches, self._call.steps)
+
+    def _samples(self) -> list[Any]:
+        return list(itertools.islice(self._batches(), 2))
+
+    def on_epoch_end(self) -> None:
+        self._loader.close()

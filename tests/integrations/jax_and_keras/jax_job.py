@@ -1,11 +1,9 @@
-"""`iter_jax_batches` on two devices of one process, which cannot import torch."""
+"""`iter_jax_batches` on two devices of one process, without torch."""
 
 import collections
 import datetime
 import sys
 import threading
-
-sys.modules["torch"] = None
 
 import jax
 import jax.numpy as jnp
@@ -254,6 +252,10 @@ def check_arrays_that_are_kept_or_donated_change_nothing_else():
 def check_the_manuals_example():
     names = run_examples("jax.md")
     assert np.allclose(names["w"], [1, -2, 3], atol=0.05) and names["count"] == 33
+
+
+def check_torch_was_not_imported():
+    assert "torch" not in sys.modules
 
 
 run_checks(globals())

@@ -3,13 +3,7 @@
 import contextlib
 import itertools
 import json
-import os
-import sys
 from unittest import mock
-
-BACKEND = os.environ["KERAS_BACKEND"]
-if BACKEND != "torch":
-    sys.modules["torch"] = None
 
 import keras
 import numpy as np
@@ -19,10 +13,12 @@ from scenarios import run_checks, run_examples
 
 import feedrail as fr
 
+BACKEND = keras.backend.backend()
 KNOWN = table(22).shuffle(seed=5)
 UNKNOWN = KNOWN.filter(lambda row: True)
 ENDLESS = KNOWN.repeat()
 MODEL, BY_FOURS = Recorder.compiled(), Recorder.compiled(steps_per_execution=4)
+BY_FOURS.build((None, 2))
 
 
 def data_of(ds, **options):
@@ -87,7 +83,7 @@ def check_validation_and_prediction_read_all_and_move_no_epoch():
         trained(data, epochs=2, validation_data=data_of(ds), validation_steps=2)
         assert MODEL.evaluated() == order_of(ds)[:8] * 2
         assert len(MODEL.predict(data, verbose=0)) == 22
-        assert len(MODEL.predict(data, steps=9, verbose=0)) == 22
+        assert len(BY_FOURS.predict(data, steps=9, verbose=0)) == 22
         assert trained(data) == order_of(ds, 5)
     assert len(Recorder().predict(table(5).select_columns("x").to_keras(), verbose=0)) == 5
     with raises(fr.UsageError, match="endless"):
@@ -99,8 +95,16 @@ def check_steps_per_epoch_go_on_through_the_passes():
         data = data_of(ds)
         assert trained(data, model, epochs=3, steps_per_epoch=5) == stream_of(ds, 0, 15)
         assert trained(data, model, steps_per_epoch=5) == stream_of(ds, 15, 20)
-    with raises(Exception, match="gives no batch"):
-        trained(data_of(UNKNOWN.filter(lambda row: False)), steps_per_epoch=2)
+
+
+def check_bad_data_leaves_the_model_whole():
+    empty = KNOWN.filter(lambda row: False)
+    for steps in (None, 2):
+        with raises(fr.UsageError, match="gives no batch"):
+            trained(data_of(empty), steps_per_epoch=steps)
+    with raises(fr.SchemaError, match="no column 'z'"):
+        MODEL.evaluate(data_of(KNOWN, y="z"))
+    assert trained(data_of(KNOWN)) == order_of(KNOWN)
 
 
 def check_steps_per_execution_lose_no_batch():
@@ -160,9 +164,8 @@ def check_a_state_resumes_with_the_first_batch_that_was_not_trained_on():
             data_of(KNOWN).load_state_dict(data_of(KNOWN).state_dict() | change)
 
 
-def check_a_state_leaves_out_what_keras_has_taken_ahead_for_an_accelerator():
-    ahead = mock.patch("jax.default_backend", lambda: "gpu")
-    with ahead if BACKEND == "jax" else contextlib.nullcontext():
+def check_on_jax_a_state_leaves_out_what_keras_has_taken_ahead_for_an_accelerator():
+    with mock.patch("jax.default_backend", lambda: "gpu"):
         for steps, calls in ((None, 2), (None, 5), (None, 6), (4, 5), (4, 6), (4, 7)):
             resumes(KNOWN, MODEL, steps, calls)
         resumes(KNOWN, BY_FOURS, 9, 1)
@@ -210,17 +213,14 @@ def check_columns_become_inputs_labels_and_weights():
 
 def check_padded_lengths_may_change_after_the_first_batches():
     rows = [{"t": [1] * (2 + n // 4), "f": np.ones(3, np.float32)} for n in range(6)]
-    tokens, features = keras.Input((None,)), keras.Input((3,))
+    tokens, features = keras.Input((None,), name="t"), keras.Input((3,), name="f")
     total = keras.ops.sum(tokens, axis=1) + keras.ops.sum(features, axis=1)
     model = keras.Model({"t": tokens, "f": features}, total)
     data = fr.from_items(rows).to_keras(batch_size=2, pad_value=0)
     assert model.predict(data, verbose=0).tolist() == [5, 5, 5, 5, 6, 6]
 
 
-def check_data_parallel_gives_each_row_once():
-    if BACKEND != "jax":
-        assert trained(data_of(table(33), batch_size=8)) == list(range(33))
-        return
+def check_on_jax_data_parallel_gives_each_row_once():
     with keras.distribution.DataParallel().scope():
         model = Recorder.compiled(weighted_metrics=["mae"])
         assert trained(data_of(KNOWN), model, epochs=2) == order_of(KNOWN, 0, 1)

@@ -38,10 +38,10 @@ class Recorder(keras.Model):
     def call(self, x, training=False):
         log = self.training_log if training else self.other_log
         log.assign(keras.ops.concatenate([log.value, x[:, 0] + 1])[-_ROOM:])
-        return x[:, 0] * self.scale
+        return x[:, :1] * self.scale
 
     def compute_output_shape(self, shape):
-        return shape[:1]
+        return shape[0], 1
 
     def trained(self):
         return _taken(self.training_log)

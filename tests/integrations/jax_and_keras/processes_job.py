@@ -2,8 +2,6 @@
 
 import sys
 
-sys.modules["torch"] = None
-
 import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
@@ -19,9 +17,6 @@ EARLY = fr.range(8).iter_jax_batches()
 jax.distributed.initialize(
     ADDRESS, 2, RANK, cluster_detection_method="deactivate", coordinator_bind_address=ADDRESS
 )
-
-import keras
-from models import Recorder, order_of, table
 
 DEVICES = np.array(jax.devices())
 SPLIT = NamedSharding(Mesh(DEVICES, ("data",)), P("data"))
@@ -113,6 +108,7 @@ def check_a_gathered_state_resumes_on_any_number_of_processes():
     batches = iter(loader)
     (seen,) = whole([next(batches)])
     state = loader.state_dict(gather=True)
+    assert "torch" not in sys.modules
     assert [each["rank"] for each in state["states"]] == [0, 1]
     again = ds.iter_jax_batches(sharding=SPLIT, batch_size=4, epoch=0)
     again.load_state_dict(state)
@@ -131,6 +127,9 @@ def check_all_raise_if_one_cannot_save():
 
 
 def check_keras_shards_once_under_data_parallel():
+    import keras
+    from models import Recorder, order_of, table
+
     ds = table(32).shuffle(seed=4)
     made_before = ds.to_keras(x="x", y="y", batch_size=4)
     with keras.distribution.DataParallel().scope():

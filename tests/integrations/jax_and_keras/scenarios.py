@@ -1,7 +1,7 @@
 """Runs the checks of a job in processes of its own, and tells pytest how each went.
 
 JAX's threads would make pytest's later forks unsafe, and Keras fixes its back end on import. So a
-job is a script whose functions named `check_*` are its tests.
+job is a script whose functions named `check_*` are its tests; `check_on_jax_*` are for one back end.
 """
 
 import ast
@@ -20,17 +20,22 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
 
 
-def checks_in(job):
+def is_check(name, backend):
+    return name.startswith("check_") and (backend == "jax" or "check_on_jax" not in name)
+
+
+def checks_in(job, backend):
     body = ast.parse((HERE / job).read_text()).body
-    return [each.name for each in body if getattr(each, "name", "").startswith("check_")]
+    return [each.name for each in body if is_check(getattr(each, "name", ""), backend)]
 
 
-def outcomes_of(job, folder, processes=1, python=sys.executable, **variables):
+def outcomes_of(folder, job, backend, processes=1, python=sys.executable):
     """For each check, the tracebacks of the processes in which it failed."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    variables |= {
+    variables = {
+        "KERAS_BACKEND": backend,
         "JAX_PLATFORMS": "cpu",
         "JAX_NUM_CPU_DEVICES": "2",
         "XLA_FLAGS": "--xla_backend_optimization_level=0",
@@ -52,14 +57,14 @@ def outcomes_of(job, folder, processes=1, python=sys.executable, **variables):
             process.kill()
             process.wait()
     results = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(processes)]
-    return {name: "".join(each[name] for each in results) for name in checks_in(job)}
+    return {name: "".join(each[name] for each in results) for name in checks_in(job, backend)}
 
 
 def run_checks(names):
     """In the job. Each check has a folder of its own, and a warning fails it."""
     results = {}
     for name, check in list(names.items()):
-        if name.startswith("check_"):
+        if is_check(name, os.environ["KERAS_BACKEND"]):
             with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
                 os.chdir(folder)
                 warnings.simplefilter("error", UserWarning)

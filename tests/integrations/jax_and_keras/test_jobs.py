@@ -9,29 +9,36 @@ from integrations.jax_and_keras.scenarios import checks_in, outcomes_of
 
 TENSORFLOW = os.environ.get("FEEDRAIL_TENSORFLOW_PYTHON")
 JOBS = {
-    "jax": ("jax_job.py", {}),
-    "processes": ("processes_job.py", {"processes": 2, "KERAS_BACKEND": "jax"}),
-    "keras-jax": ("keras_job.py", {"KERAS_BACKEND": "jax"}),
-    "keras-torch": ("keras_job.py", {"KERAS_BACKEND": "torch"}),
+    "jax": ("jax_job.py", "jax"),
+    "processes": ("processes_job.py", "jax", 2),
+    "keras-jax": ("keras_job.py", "jax"),
+    "keras-torch": ("keras_job.py", "torch"),
 }
 if TENSORFLOW:
-    JOBS["keras-tf"] = "keras_job.py", {"KERAS_BACKEND": "tensorflow", "python": TENSORFLOW}
+    JOBS["keras-tf"] = "keras_job.py", "tensorflow", 1, TENSORFLOW
 
 
 @pytest.fixture(scope="module")
-def outcomes(request, tmp_path_factory):
-    job, options = JOBS[request.param]
-    return outcomes_of(job, tmp_path_factory.mktemp(request.param), **options)
+def outcomes(tmp_path_factory):
+    """Runs each job once, also if it breaks."""
+    known = {}
+
+    def of(name):
+        if name not in known:
+            known[name] = None
+            known[name] = outcomes_of(tmp_path_factory.mktemp(name), *JOBS[name])
+        assert known[name], "the job broke in an earlier test"
+        return known[name]
+
+    return of
 
 
 @pytest.mark.parametrize(
-    ("outcomes", "check"),
-    [(name, check) for name, (job, _) in JOBS.items() for check in checks_in(job)],
-    indirect=["outcomes"],
-    scope="module",
+    ("job", "check"), [(name, check) for name in JOBS for check in checks_in(*JOBS[name][:2])]
 )
-def test_in_a_job(outcomes, check):
-    assert not outcomes[check], outcomes[check]
+def test_in_a_job(outcomes, job, check):
+    failure = outcomes(job)[check]
+    assert not failure, failure
 
 
 def test_neither_framework_is_imported_with_feedrail():

@@ -4,6 +4,7 @@ A `PyDataset` cannot serve: Keras takes one without a length for endless, so tha
 to end an epoch.
 """
 
+import collections
 import contextlib
 import itertools
 from collections.abc import Iterator, Mapping
@@ -102,15 +103,17 @@ def _with_text(value: Any, batch: Any) -> Any:
     )
 
 
+def _no_batch() -> UsageError:
+    return UsageError("the dataset gives no batch: it has no rows, or drop_last leaves them out.")
+
+
 class _Adapter(DataAdapter):  # type: ignore[misc]
     def __init__(self, call: Call, arranger: Arranger, length: int | None) -> None:
         self._call, self._arranger, self._length = call, arranger, length
+        self._epoch: Iterator[Any] | None = None
 
-    def _batches(self) -> Iterator[Any]:
-        """A generator, since Keras also makes iterators that it never uses."""
-        raise NotImplementedError
-
-    def _samples(self) -> list[Any]:
+    def _samples(self, count: int) -> list[Any]:
+        """The first batches, for Keras to see their shapes."""
         raise NotImplementedError
 
     @property
@@ -121,12 +124,26 @@ class _Adapter(DataAdapter):  # type: ignore[misc]
     def batch_size(self) -> None:
         return None
 
-    def on_epoch_begin(self) -> None:
-        if self._length is None:
-            self._call.forget_length()
+    def _begin(self, batches: Iterator[Any], is_whole: bool = True) -> None:
+        """Takes the first batch now: on JAX, a model loses its weights if its first step fails."""
+        arranged = self._arranger.all(batches, self._call)
+        first = collections.deque(itertools.islice(arranged, 1))
+        if is_whole and not first:
+            raise _no_batch()
+        self._epoch = itertools.chain((first.pop() for _ in range(len(first))), arranged)
+        self._call.expect(self._length if is_whole else None)
+
+    def on_epoch_end(self) -> None:
+        self._epoch = None
 
     def _arranged(self) -> Iterator[Any]:
-        return self._arranger.all(self._batches(), self._call)
+        """A generator, since Keras also makes iterators that it never uses."""
+        yield from self._epoch or self._arranger.all(iter(self._some(1)), self._call)
+
+    def _some(self, count: int) -> list[Any]:
+        if not (samples := self._samples(count)):
+            raise _no_batch()
+        return samples
 
     def get_numpy_iterator(self) -> Any:
         return data_adapter_utils.get_numpy_iterator(self._arranged())
@@ -141,9 +158,7 @@ class _Adapter(DataAdapter):  # type: ignore[misc]
         return data_adapter_utils.get_torch_dataloader(self._arranged())
 
     def get_tf_dataset(self) -> Any:
-        samples = self._samples()
-        if not samples:
-            raise UsageError("the dataset gives no batch.")
+        samples = self._some(2)
         arranged = list(self._arranger.all(iter(samples), self._call))
         free = self._arranger.free_lengths(samples[0], arranged[0])
         is_sharded = self._arranger.feed.dataset._plan.is_sharded
@@ -157,8 +172,8 @@ class Training(_Adapter):
         self._has_begun = False
 
     def on_epoch_begin(self) -> None:
-        super().on_epoch_begin()
         if (now := training_epoch()) is None:
+            self._call.expect(None)  # There may be fewer samples than `steps_per_execution`.
             return
         epoch, callbacks = now
         if not self._has_begun:
@@ -166,15 +181,11 @@ class Training(_Adapter):
             self._course.line_up(epoch, self._call.steps)
             others = [each for each in callbacks.callbacks if not isinstance(each, _Counter)]
             callbacks.callbacks[:] = [_Counter(self._course), *others]
+        is_resumed = self._course.is_placed
         self._course.begin(epoch)
+        self._begin(self._course.batches(), is_whole=not is_resumed)
 
-    def _batches(self) -> Iterator[Any]:
-        yield from self._course.batches() if self._has_begun else self._peek(1)
-
-    def _samples(self) -> list[Any]:
-        return self._peek(2)
-
-    def _peek(self, count: int) -> list[Any]:
+    def _samples(self, count: int) -> list[Any]:
         return self._course.peek(self._call.initial_epoch, self._call.steps, count)
 
 
@@ -198,16 +209,20 @@ class Evaluation(_Adapter):
             raise UsageError("the dataset is endless. Pass steps, or validation_steps to fit.")
         self._loader = Loader._of(dataset, loader._batching, loader._delivery, dataset._stats)
         self._loader._trainer_rank = loader._trainer_rank
-        limits = [each for each in (call.steps, length_of(self._loader)) if each is not None]
-        super().__init__(call, arranger, min(limits, default=None))
+        length = call.steps if dataset._plan.is_endless else length_of(self._loader)
+        super().__init__(call, arranger, length and min(length, call.steps or length))
 
     def _batches(self) -> Iterator[Any]:
         self._loader.set_epoch(self._loader._batching.epoch)
         with contextlib.closing(iter(self._loader)) as batches:
             yield from itertools.islice(batches, self._call.steps)
 
-    def _samples(self) -> list[Any]:
-        return list(itertools.islice(self._batches(), 2))
+    def _samples(self, count: int) -> list[Any]:
+        return list(itertools.islice(self._batches(), count))
+
+    def on_epoch_begin(self) -> None:
+        self._begin(self._batches())
 
     def on_epoch_end(self) -> None:
+        super().on_epoch_end()
         self._loader.close()

@@ -63,9 +63,9 @@ class Call:
         self.iterator.data_adapter = adapter
         self.iterator.steps_per_epoch = None
 
-    def forget_length(self) -> None:
-        """Keras would cut each later epoch to the length that it found the first to have."""
-        self.iterator._num_batches = None
+    def expect(self, batches: int | None) -> None:
+        """In the epoch that is beginning. Keras would cut it to the length of an earlier one."""
+        self.iterator._num_batches = batches
 
 
 def training_epoch() -> tuple[int, Any] | None:

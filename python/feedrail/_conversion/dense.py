@@ -1,5 +1,6 @@
 """Makes each column of a batch one plain NumPy array, in a type that JAX and Keras take."""
 
+import sys
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -36,6 +37,7 @@ from .stacking import (
     without_mask,
 )
 
+_SCALAR: Any = np.generic
 _TEXT = {"string", "large_string", "string_view", "binary", "large_binary", "binary_view", "null"}
 
 
@@ -98,10 +100,12 @@ class Dense:
         def from_scalar(scalar: np.generic) -> Any:
             return np.asarray(scalar) if is_numeric(scalar.dtype) else scalar
 
+        if (torch := sys.modules.get("torch")) is not None:  # Hugging Face's collators make these.
+            value = map_leaves(value, torch.Tensor, _from_torch)
         return finish_collated(
             value,
             self.paddings,
-            lambda name, item: self._typed(name, map_leaves(item, np.generic, from_scalar)),
+            lambda name, item: self._typed(name, map_leaves(item, _SCALAR, from_scalar)),
         )
 
     def _typed(self, name: str, item: Any) -> Any:
@@ -191,6 +195,13 @@ class Dense:
         if small is None or self._dtypes.of(name) is not None:
             return batch
         return map_leaves(batch, np.ndarray, lambda array: _as_it_was(array, small))
+
+
+def _from_torch(tensor: Any) -> Any:
+    name = str(tensor.dtype).removeprefix("torch.")
+    if (small := small_float(name)) is None:
+        return tensor.numpy(force=True)
+    return tensor.float().numpy(force=True).astype(small)
 
 
 def _makes_arrays(member: pa.Field) -> bool:

@@ -64,8 +64,10 @@ class ArrayFeed:
         self._whole = dataset
         self._mask = options["pad_last_batch"]
         self._batching = Batching(
-            *(options[name] for name in ("batch_size", "drop_last", "prefetch_batches")),
-            preserve_order=options["preserve_order"],
+            *(
+                options[name]
+                for name in ("batch_size", "drop_last", "prefetch_batches", "preserve_order")
+            )
         )
         self.dense = Dense(options["dtypes"], only, **{name: options[name] for name in _PADDING})
         self._check_filling()

@@ -19,7 +19,7 @@ def gathered(own_state: Callable[[], dict[str, Any]], group: Any) -> dict[str, A
     """Every process of `group`, or of the default group for None, has to call it."""
     if (distributed := running_distributed()) is not None:
         states = _exchange(own_state, functools.partial(_through_torch, distributed, group))
-    elif (jax := sys.modules.get("jax")) is not None and jax.distributed.is_initialized():
+    elif getattr(sys.modules.get("jax.distributed"), "is_initialized", bool)():
         states = _exchange(own_state, _through_jax)
     else:
         states = [own_state()]

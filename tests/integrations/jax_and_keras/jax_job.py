@@ -174,6 +174,10 @@ def check_padding_masks_and_offsets():
         assert (values.tolist(), offsets.tolist()) == ([5, 6, 7, 8], [0, 3, 4])
 
 
+def check_a_mapping_of_another_class_becomes_a_dict_that_jit_takes():
+    assert jax.jit(lambda b: b["n"] + 1)(only({"n": [1]}, collate_fn=collections.UserDict)) == 2
+
+
 def check_nested_results_become_trees_of_arrays():
     ds = fr.range(3).map(lambda row: {"r": {"pair": (np.full(2, row["id"]), 1.5), "s": "a"}})
     (batch,) = ds.iter_jax_batches(sharding=SPLIT, batch_size=4, pad_last_batch="valid")

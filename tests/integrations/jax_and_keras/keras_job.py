@@ -56,7 +56,7 @@ def check_three_epochs_have_every_row_in_their_own_order():
         collated = []
         data = ds.to_keras(
             batch_size=4, collate_fn=lambda b: collated.append(1) or (b["x"], b["y"])
-        )  # noqa: B023
+        )
         model = Recorder.compiled()  # Keras peeks at a batch to build it.
         assert trained(data, model, epochs=3, verbose=1) == order_of(ds, 0, 1, 2)
         assert len(collated) == 18
@@ -209,6 +209,15 @@ def check_columns_become_inputs_labels_and_weights():
         MODEL.fit(table(4).to_keras(), verbose=0)
     with raises(fr.UsageError, match="labels and weights are columns"):
         MODEL.fit(data_of(KNOWN), np.zeros(22))
+
+
+def check_a_collator_may_return_tensors_of_the_back_end():
+    def collate(batch):
+        return keras.ops.convert_to_tensor(batch["x"]), keras.ops.cast(batch["y"], "bfloat16")
+
+    data = KNOWN.to_keras(batch_size=4, collate_fn=collate, epoch=0)
+    assert "bfloat16" in str(next(iter(data))[1].dtype)
+    assert trained(data) == order_of(KNOWN, 1)
 
 
 def check_padded_lengths_may_change_after_the_first_batches():

@@ -18,6 +18,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
+_PATIENCE = 600  # Seconds, after which a process that waits for a failed one is ended.
 
 
 def is_check(name, backend):
@@ -51,7 +52,7 @@ def outcomes_of(folder, job, backend, processes=1, python=sys.executable):
                 env = os.environ | variables
                 started.append(subprocess.Popen(command, env=env, stdout=log, stderr=log))
         for rank, process in enumerate(started):
-            assert process.wait() == 0, (folder / f"{rank}.log").read_text()[-4000:]
+            assert process.wait(_PATIENCE) == 0, (folder / f"{rank}.log").read_text()[-4000:]
     finally:
         for process in started:
             process.kill()

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -19,25 +20,21 @@ if TENSORFLOW:
 
 
 @pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
-    """Runs each job once, also if it breaks."""
-    known = {}
-
-    def of(name):
-        if name not in known:
-            known[name] = None
-            known[name] = outcomes_of(tmp_path_factory.mktemp(name), *JOBS[name])
-        assert known[name], "the job broke in an earlier test"
-        return known[name]
-
-    return of
+def outcomes(request, tmp_path_factory):
+    """Starts the jobs that the selected tests need, two at a time."""
+    tests = [each for each in request.session.items if each.originalname == "test_in_a_job"]
+    with ThreadPoolExecutor(2) as pool:
+        yield {
+            name: pool.submit(outcomes_of, tmp_path_factory.mktemp(name), *JOBS[name])
+            for name in dict.fromkeys(each.callspec.params["job"] for each in tests)
+        }
 
 
 @pytest.mark.parametrize(
     ("job", "check"), [(name, check) for name in JOBS for check in checks_in(*JOBS[name][:2])]
 )
 def test_in_a_job(outcomes, job, check):
-    failure = outcomes(job)[check]
+    failure = outcomes[job].result()[check]
     assert not failure, failure
 
 

@@ -11,7 +11,7 @@ from jax.sharding import NamedSharding, Sharding, SingleDeviceSharding
 from ..._errors import UsageError
 from ..spread import Spread
 
-Target: TypeAlias = "jax.Device | Sharding | None"  # type: ignore[valid-type]
+Target: TypeAlias = "jax.Device | Sharding | None"
 Shardings: TypeAlias = "Target | Mapping[str, Target]"
 
 
@@ -29,7 +29,7 @@ def sharding_of(given: Any) -> Sharding | None:
 def for_axes(sharding: Sharding, axes: int) -> Sharding:
     """One sharding serves arrays of all ranks, such as tokens and their labels."""
     if isinstance(sharding, NamedSharding) and len(sharding.spec) > axes:
-        spec = jax.sharding.PartitionSpec(*sharding.spec[:axes])
+        spec = jax.sharding.PartitionSpec(*sharding.spec[:axes])  # type: ignore[no-untyped-call]
         return NamedSharding(sharding.mesh, spec, memory_kind=sharding.memory_kind)
     return sharding
 
@@ -38,7 +38,8 @@ def share_of(sharding: Sharding) -> tuple[int, tuple[int, int]]:
     """Into how many parts this process's rows are split, and its rank among those that differ."""
     axes = max(len(getattr(sharding, "spec", ())), 1)
     starts = collections.defaultdict(set)
-    for device, index in sharding.devices_indices_map((sharding.num_devices,) * axes).items():
+    indices: Mapping[Any, Any] = sharding.devices_indices_map((sharding.num_devices,) * axes)
+    for device, index in indices.items():
         starts[device.process_index].add(index[0].start or 0)
     if (own := starts.get(jax.process_index())) is None:
         raise UsageError(

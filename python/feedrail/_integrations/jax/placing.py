@@ -60,8 +60,8 @@ class _Stages:
 
     def start(self) -> Callable[[Any], Any]:
         """On the loop's thread, whose settings the other threads then take."""
-        is_alone = self._spread.is_global or jax.process_count() == 1
-        if not is_alone and not self._feed.dataset._plan.is_sharded:
+        is_one_of_many = not self._spread.is_global and jax.process_count() > 1
+        if is_one_of_many and not self._feed.dataset._plan.is_sharded:
             raise UsageError(
                 f"each of the {jax.process_count()} JAX processes would get the same rows. Pass a "
                 "sharding over all their devices, or add shard(). If this process is to read the "
@@ -101,7 +101,7 @@ class _Stages:
             return self._put_all("collate_fn's result", batch, self._shardings.common)
         for name in named.keys() - batch.keys():
             raise SchemaError(f"sharding names the column '{name}', but the batch has {[*batch]}.")
-        placed = copy.copy(batch)
+        placed = copy.copy(batch) if isinstance(batch, dict) else {}  # jax.jit takes no others.
         for name, item in batch.items():
             placed[name] = self._put_all(f"column '{name}'", item, self._shardings.of(name))
         return placed
@@ -123,4 +123,5 @@ class _Stages:
         if world > 1:
             self._shapes.check(what, shape)
             shape = (len(array) * world, *shape[1:])
-        return jax.make_array_from_process_local_data(sharding, np.asarray(array), shape)
+        join: Callable[..., jax.Array] = jax.make_array_from_process_local_data
+        return join(sharding, np.asarray(array), shape)

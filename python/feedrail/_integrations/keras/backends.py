@@ -60,7 +60,8 @@ def tf_dataset(
 
     signature = keras.tree.map_structure(spec, free, *samples)
     options = tf.data.Options()
-    options.experimental_optimization.inject_prefetch = False  # The loader works ahead itself.
+    # The loader works ahead itself, and the tuner's thread can hang the interpreter's exit.
+    options.autotune.enabled = False
     if is_sharded:
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return tf.data.Dataset.from_generator(batches, output_signature=signature).with_options(options)

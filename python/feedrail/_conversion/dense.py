@@ -1,5 +1,6 @@
 """Makes each column of a batch one plain NumPy array, in a type that JAX and Keras take."""
 
+import dataclasses
 import sys
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -54,10 +55,17 @@ def _dtype(name: str, value: Any) -> DType:
 
 
 def _type_to_pad_in(name: str, value: Any) -> Cast:
-    """None is final, since the engine does not check a column of plain numbers."""
+    """The engine's casts are not all checked, so it only widens, to make room for a pad_value."""
     dtype = _dtype(name, value)
-    is_arrows = dtype.kind in "iu" or dtype in (np.float32, np.float64)
-    return Cast(pa.from_numpy_dtype(dtype) if is_arrows else pa.float64(), is_final=False)
+    is_wide = dtype.kind in "iu" and dtype.itemsize == 8
+    return Cast(pa.from_numpy_dtype(dtype) if is_wide else pa.float64(), is_final=False)
+
+
+def _widened_if_needed(padding: Padding) -> Padding:
+    fits_any_type = padding.value in (None, 0, 1)
+    if padding.kind is None or not fits_any_type:
+        return padding
+    return dataclasses.replace(padding, kind=pa.bool_() if padding.is_mask else None)
 
 
 def _unsupported(name: str, kind: object, is_time: bool) -> SchemaError:
@@ -78,6 +86,9 @@ class Dense:
         self._dtypes = PerColumn("dtypes", dtypes, _dtype)
         self._only = only
         self.paddings = Paddings(**padding, casts=PerColumn("dtypes", dtypes, _type_to_pad_in))
+        self.paddings.common = _widened_if_needed(self.paddings.common)
+        for name, each in self.paddings.named.items():
+            self.paddings.named[name] = _widened_if_needed(each)
         if only is not None:
             self.paddings.keep_to(only)
         # What to tell one whose numbers need 64 bits; None while the framework keeps them.

@@ -101,6 +101,12 @@ def check_computations_across_devices_are_launched_by_the_loops_thread_alone():
     assert batch == (6, threading.current_thread())
 
 
+def check_finalize_fn_draws_the_same_on_either_thread():
+    options = {"finalize_fn": lambda _: fr.rng().random(), "batch_size": 2}
+    draws = [list(fr.range(4).iter_jax_batches(sharding=s, **options)) for s in (None, SPLIT)]
+    assert draws[0] == draws[1] and len(set(draws[0])) == 2
+
+
 def check_a_number_that_32_bits_cannot_hold_is_an_error():
     for values in ([1, 2**31], [-(2**31) - 1], [[1], [2, 2**40]], [1.7e9 + 30.5], [1e300]):
         for options in ({}, {"collate_fn": lambda batch: (batch["n"],)}):
@@ -125,12 +131,15 @@ def check_dtypes_round_floats_and_change_no_other_value():
         ([-1], jnp.uint32),
         ([[1], [2, 300]], jnp.int8),
         ([1.5], jnp.int32),
+        ([[1.0], [2.0, 1e300]], jnp.int32),
+        ([[1.0], [2.0, 1e300]], jnp.float32),
         ([None, 1.0], jnp.int32),
         ([1e6], jnp.float16),
         ([2**40], np.int64),
     ):
-        with raises(fr.SchemaError, match="column 'n'"):
-            only({"n": values}, dtypes=dtype, pad_value=0)
+        for pad_value in (0, 9):
+            with raises(fr.SchemaError, match="column 'n'"):
+                only({"n": values}, dtypes=dtype, pad_value=pad_value)
     with raises(fr.UsageError, match="64-bit types are off"):
         only({"n": [0.5]}, dtypes=np.float64)
     with raises(TypeError, match="dtypes must be"):
@@ -169,6 +178,7 @@ def check_padding_masks_and_offsets():
         batch = only(columns, dtypes={"t": jnp.int32}, collate_fn=collate, **options)
         assert batch["t"].tolist() == [[5, 6, 7, -100], [8, -100, -100, -100]]
         assert batch["m"].tolist() == [[True, True, True, False], [True, False, False, False]]
+        assert only(columns, dtypes="i4", collate_fn=collate, **options)["m"].dtype == jnp.int32
         values, offsets = only(columns, ragged="offsets", dtypes="f2", collate_fn=collate)["t"]
         assert (values.dtype, offsets.dtype) == (jnp.float16, jnp.int32)
         assert (values.tolist(), offsets.tolist()) == ([5, 6, 7, 8], [0, 3, 4])

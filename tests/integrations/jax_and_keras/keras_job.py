@@ -53,13 +53,11 @@ class Crash(keras.callbacks.Callback):
 
 def check_three_epochs_have_every_row_in_their_own_order():
     for ds in (KNOWN, UNKNOWN):
-        collated = []
-        data = ds.to_keras(
-            batch_size=4, collate_fn=lambda b: collated.append(1) or (b["x"], b["y"])
-        )
+        collate = mock.Mock(side_effect=lambda batch: (batch["x"], batch["y"]))
+        data = ds.to_keras(batch_size=4, collate_fn=collate)
         model = Recorder.compiled()  # Keras peeks at a batch to build it.
         assert trained(data, model, epochs=3, verbose=1) == order_of(ds, 0, 1, 2)
-        assert len(collated) == 18
+        assert len(collate.call_args_list) == 18
         assert trained(data, model) == order_of(ds, 3)
     assert order_of(KNOWN, 0) != order_of(KNOWN, 1) and sorted(order_of(KNOWN)) == list(range(22))
     assert len(data_of(KNOWN)) == 6 and data_of(UNKNOWN).num_batches is None

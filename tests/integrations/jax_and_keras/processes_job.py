@@ -8,7 +8,7 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from pytest import raises
-from scenarios import run_checks
+from scenarios import run_checks, run_examples
 
 import feedrail as fr
 
@@ -124,6 +124,11 @@ def check_all_raise_if_one_cannot_save():
     next(batches)
     with raises(fr.UsageError, match="preserve_order=False"):
         loader.state_dict(gather=True)
+
+
+def check_the_manuals_example():
+    names = run_examples("jax.md")
+    assert names["count"] == 33 and np.allclose(names["w"], [1, -2, 3], atol=0.1)
 
 
 def check_keras_shards_once_under_data_parallel():

@@ -1,7 +1,8 @@
 """Runs the checks of a job in processes of its own, and tells pytest how each went.
 
 JAX's threads would make pytest's later forks unsafe, and Keras fixes its back end on import. So a
-job is a script whose functions named `check_*` are its tests; `check_on_jax_*` are for one back end.
+job is a script whose functions named `check_*` are its tests. Those named `check_on_jax_*` are
+for that back end alone.
 """
 
 import ast
@@ -79,9 +80,8 @@ def run_checks(names):
 
 
 def run_examples(page):
-    """Runs the page's blocks that are marked `py`, except those for several processes."""
+    """Runs the page's blocks that are marked `py`."""
     names = {"__name__": "example"}
     for text in re.findall(r"^```py\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.S | re.M):
-        if "distributed.initialize" not in text:
-            exec(compile(text, page, "exec"), names)
+        exec(compile(text, page, "exec"), names)
     return names

@@ -18,6 +18,7 @@ from ..._conversion.leaves import map_leaves
 from ..._conversion.narrowing import is_numeric
 from ..._conversion.padding import PerColumn
 from ..._errors import SchemaError, UsageError
+from ..._functions import random
 from ..._loader import Loader
 from ..arrays import ArrayFeed
 from ..spread import SameShapes, Spread, indivisible
@@ -72,7 +73,14 @@ class _Stages:
         self._has_x64 = jax.dtypes.canonicalize_dtype(np.int64) == np.int64
         self._feed.dense.how_to_widen = None if self._has_x64 else _HOW_TO_WIDEN
         self._shapes = SameShapes()
-        return self._finalize_in_loop or (lambda batch: batch)
+        return self._receive
+
+    def _receive(self, sent: tuple[Any, random.RandomScope | None]) -> Any:
+        batch, draws = sent
+        if self._finalize_in_loop is None:
+            return batch
+        with draws or contextlib.nullcontext():
+            return self._finalize_in_loop(batch)
 
     @contextlib.contextmanager
     def _as_in_the_loop(self) -> Iterator[None]:
@@ -84,10 +92,13 @@ class _Stages:
         with self._as_in_the_loop():
             return self._feed.delivery.collate(batch)
 
-    def send(self, batch: Any) -> Any:
+    def send(self, batch: Any) -> tuple[Any, random.RandomScope | None]:
         with self._as_in_the_loop():
             placed = self._placed(batch)
-            return placed if self.finalize_ahead is None else self.finalize_ahead(placed)
+            if self.finalize_ahead is not None:
+                return self.finalize_ahead(placed), None
+        scope = getattr(random._local, "scope", None)
+        return placed, scope and random.RandomScope(scope.key)
 
     def _placed(self, batch: Any) -> Any:
         named = self._shardings.named

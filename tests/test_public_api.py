@@ -15,13 +15,15 @@ from pathlib import Path
 import pytest
 
 import feedrail as fr
+import feedrail.accelerate
+import feedrail.transformers
 import feedrail.xgboost
 from feedrail._cli import _make_parser
 
 PIN = Path(__file__).with_name("public_api.txt")
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "docs/api.md"
-MODULES = (fr, feedrail.xgboost)
+MODULES = (fr, feedrail.accelerate, feedrail.transformers, feedrail.xgboost)
 PROTOCOLS = ("__arrow_c_stream__", "__enter__", "__exit__", "__iter__", "__len__", "_repr_html_")
 
 
@@ -51,7 +53,7 @@ def definitions():
     found["to_torch()"] = type(fr.range(1).to_torch())
     for name, value in found.items():
         yield name, value
-        if inspect.isclass(value):
+        if inspect.isclass(value) and name != "feedrail.transformers.Trainer":  # It only overrides.
             yield from ((f"{name}.{key}", member) for key, member in members(value).items())
 
 
@@ -110,7 +112,8 @@ def test_names_signatures_statistics_flags_and_variables_are_those_pinned():
 def test_a_module_shows_nothing_that_it_does_not_export(module):
     files = [each.name for each in pkgutil.iter_modules(module.__path__)]
     shown = {name for name in [*vars(module), *files] if not name.startswith("_")}
-    assert shown - {"xgboost" if module is fr else None} == set(module.__all__)
+    inner = {each.__name__.removeprefix(f"{module.__name__}.") for each in MODULES}
+    assert shown - inner == set(module.__all__)
 
 
 def test_objects_gain_no_public_attribute_by_being_used():
@@ -146,10 +149,11 @@ def split(text):
 def test_the_reference_has_every_name_with_its_signature():
     page = REFERENCE.read_text()
     groups = dict(re.findall(r"`(\*\*\w+)` is `([^`]*)`", page.replace("\n", " ")))
-    documented = [
-        (name, sorted(item for each in split(text) for item in split(groups.get(each, each))))
-        for name, text in re.findall(r"`(\w+)\(([^`]*)\)`", page)
-    ]
+
+    def expanded(text):
+        return sorted(item for each in split(text) for item in split(groups.get(each, each)))
+
+    documented = [(name, expanded(text)) for name, text in re.findall(r"`(\w+)\(([^`]*)\)`", page)]
     missing = []
     for path, value in definitions():
         name = path.rpartition(".")[2].removesuffix("()")
@@ -157,7 +161,7 @@ def test_the_reference_has_every_name_with_its_signature():
             continue
         if not inspect.isfunction(value):
             missing += [] if re.search(rf"`{name}\b", page) else [path]
-        elif (name, sorted(split(parameters(value)[1:-1]))) not in documented:
+        elif (name, expanded(parameters(value)[1:-1])) not in documented:
             missing.append(path + parameters(value))
     assert missing == []
 

@@ -1,5 +1,6 @@
 """Trains a small classifier from Parquet files under Lightning, stops in mid-epoch, and resumes
-from a checkpoint with the very next batch. Needs lightning and scikit-learn.
+from a checkpoint with the very next batch. On several devices, the loaders shard themselves.
+Needs lightning and scikit-learn.
 
 The data is scikit-learn's copy of "Optical Recognition of Handwritten Digits", by E. Alpaydin and
 C. Kaynak (UCI Machine Learning Repository): 1,797 images of 8 by 8 pixels.
@@ -28,7 +29,7 @@ class Classifier(lightning.LightningModule):
 
     def validation_step(self, batch):
         right = self.layers(batch["pixels"]).argmax(1) == batch["label"]
-        self.log("accuracy", right.float().mean(), batch_size=len(right))
+        self.log("accuracy", right.float().mean(), batch_size=len(right), sync_dist=True)
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), lr=0.005)
@@ -40,7 +41,7 @@ def fit(folder, checkpoint=None, **length):
     trainer = lightning.Trainer(devices=1, logger=False, callbacks=[saver], **length)
     trainer.fit(
         Classifier(),
-        train.shuffle(seed=0).iter_torch_batches(batch_size=64),  # add .shard() for several devices
+        train.shuffle(seed=0).iter_torch_batches(batch_size=64),
         test.iter_torch_batches(),
         ckpt_path=checkpoint,
     )

@@ -72,6 +72,7 @@ PYTHON_LAYERS = [
     "_report",
     "_backends",
     "_loader",
+    "_torch",
     "_integrations",
     "_dataset",
     "_readers",

@@ -133,8 +133,8 @@ class Consumable(Planned):
                 numbers in what it returns become tensors.
             finalize_fn: Gets the batch once it is on `device`.
             dtypes: One type for all tensors, or a dict for some columns.
-            device: Where to copy the tensors ahead of the loop. "auto" is the local rank's GPU,
-                if there is one.
+            device: Where to copy the tensors ahead of the loop. "auto" is the GPU that the loop
+                chose, else the local rank's, if there is one.
             pin_memory: Pins tensors that stay on the CPU, for a loop that copies them itself.
         """
         require_torch("iter_torch_batches")

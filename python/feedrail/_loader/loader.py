@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, Self
 
+import cloudpickle
 import pyarrow as pa
 
 from .. import _core
@@ -22,7 +23,7 @@ from .accelerate import attribute_for_skipping
 from .delivery import Delivery
 from .functions import ARGUMENTS, INSTANCES, Functions
 from .gathering import gathered, states_in
-from .lightning import TrainingPass, is_fit_loop_calling
+from .lightning import feed_for, is_launching, refuse_if_fit_is_fetching
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Loader:
     __module__ = "feedrail"
 
     def __init__(self, *arguments: object) -> None:
-        raise TypeError("a Loader comes from Dataset.iter_batches() or iter_torch_batches().")
+        raise TypeError("a Loader comes from Dataset.iter_batches() and the like.")
 
     @classmethod
     def _of(
@@ -92,12 +93,13 @@ class Loader:
         self._dataset_stats = stats
         self._run: _core.RunStats | None = None
         self._trainer_rank: tuple[int, int] | None = None  # Among those that get different rows.
-        self._passes: weakref.WeakSet[_core.Batches | Bar] = weakref.WeakSet()
+        self._passes: weakref.WeakSet[_core.Batches | Bar | Loader] = weakref.WeakSet()
         self._planned: tuple[int, Any] | None = None  # The next pass's epoch and state, if given.
         self._sought: int | None = None  # The batch at which the next pass starts, if given.
-        self._training: TrainingPass | None = None  # The last pass, if Lightning began it.
+        self._driver: Any = (
+            None  # What runs copies of this loader for a trainer, and knows the state.
+        )
         self._functions = Functions(dataset, _first_block)
-        self._instances_before: list[str | None] | None = None  # As Lightning's pass found them.
         self._empty_schema: Any = None  # The columns of the last pass's blocks without rows.
         self._buffers = _core.BufferLease()
         self._native = _core.Loader(
@@ -114,32 +116,49 @@ class Loader:
     def _rank(self, *, for_length: bool = False) -> tuple[int, int]:
         return rank_for(self._dataset._plan, self._trainer_rank, for_length=for_length)
 
+    def _copy(self, dataset: Planned | None = None, is_counted: bool = True) -> Self:
+        """At its first epoch. If it `is_counted`, the dataset's statistics show its passes."""
+        stats = self._dataset_stats if is_counted else _core.StatsSlot()
+        dataset = self._dataset if dataset is None else dataset
+        copy = self._of(dataset, self._batching, self._delivery, stats)
+        copy._trainer_rank = self._trainer_rank
+        return copy
+
+    def _take_planned(self, epoch: int | None = None) -> tuple[int, Any, int | None] | None:
+        """The epoch, states and batch at which the next pass was told to start, for a copy."""
+        if self._planned is None and self._sought is None:
+            return None
+        default = self._batching.epoch if epoch is None else epoch
+        (first, states), sought = self._planned or (default, None), self._sought
+        self._planned = self._sought = None
+        return first, states, sought
+
+    def _aim(self, epoch: int, states: Any, sought: int | None) -> None:
+        if states is not None:
+            self._load(states)
+        self.set_epoch(epoch)
+        if sought is not None:
+            self.seek(sought)
+
+    def _show(self, copy: "Loader", epoch: int) -> Generator[Any, None, None]:
+        """A copy's pass over that epoch, which `stats` and `close` treat as this loader's own."""
+        self._passes.add(copy)
+        if self._planned is None:
+            self._native.set_epoch(epoch + 1)
+        with contextlib.closing(copy._received()) as batches:
+            for batch in batches:
+                self._run = copy._run
+                yield batch
+
     def __iter__(self) -> Generator[Any, None, None]:
-        training = TrainingPass.of_caller(self)
-        if training is not None:
-            self._line_up(training)
-        self._planned, self._sought, self._training = None, None, training
+        refuse_if_fit_is_fetching()
+        yield from self._received()
+
+    def _received(self) -> Generator[Any, None, None]:
+        self._planned = self._sought = self._driver = None
         receive = self._delivery.receiver and self._delivery.receiver()
         with contextlib.closing(self._pass()) as batches:
-            received = batches if receive is None else map(receive, batches)
-            yield from received if training is None else training.watch(received)
-
-    def _line_up(self, training: TrainingPass) -> None:
-        sought = self._sought
-        training.epoch += self._batching.epoch
-        if self._planned is not None:
-            training.epoch, training.state = self._planned
-        elif self._training is not None:
-            training.follow(self._training)
-        if training.state is not None:
-            self._load(training.state)
-            self._restore_instances(training.state)
-        self.set_epoch(training.epoch)
-        if sought is not None:
-            self._native.seek(sought)
-        self._instances_before = None
-        with contextlib.suppress(UsageError):  # It matters only to one who saves a state.
-            self._instances_before = self._functions.instances()
+            yield from batches if receive is None else map(receive, batches)
 
     def _pass(self) -> Generator[Any, None, None]:
         self._functions.check_streams()
@@ -198,7 +217,8 @@ class Loader:
 
     def __len__(self) -> int:
         """The batches in an epoch. Raises TypeError where only running could tell."""
-        length = self._native.length(self._rank(for_length=True))
+        feed = feed_for(self)
+        length = self._native.length(self._rank(for_length=True)) if feed is None else feed.length
         if length is None:
             raise TypeError(
                 "this loader has no length: it is endless, gives whole blocks, or its row count is "
@@ -213,11 +233,13 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass that epoch. A loaded state stays in force if it is of that epoch."""
         self._native.set_epoch(integer("epoch", epoch))
-        begun = self._training
-        if self._planned is None and begun and begun.is_untouched and begun.epoch == epoch:
-            return  # From a hook of Lightning's, which has begun this epoch's pass already.
         if self._planned is None or self._planned[0] != epoch:
             self._planned, self._sought = (int(epoch), None), None
+        self._tell_driver()
+
+    def _tell_driver(self) -> None:
+        if self._driver is not None:
+            self._driver.replan()
 
     def seek(self, batches: int) -> None:
         """Makes the next pass start at that batch of its epoch, counted from 0.
@@ -233,12 +255,12 @@ class Loader:
         self._sought = int(batches)
         if self._planned is not None:
             self._planned = self._planned[0], None
+        self._tell_driver()
 
     @property
     def sampler(self) -> "_Sampler":
         """For code that calls `loader.sampler.set_epoch(n)`."""
-        # Lightning calls it too late for the first pass, so its passes look their epoch up.
-        return _Sampler(lambda epoch: None if is_fit_loop_calling() else self.set_epoch(epoch))
+        return _Sampler(self.set_epoch)
 
     @property
     def batch_sampler(self) -> None:
@@ -249,7 +271,7 @@ class Loader:
 
         Args:
             gather: Gives the states of all ranks as one, which resumes any plan on any ranks. Every
-                rank must make this call, which goes through torch.distributed.
+                rank must make this call, which goes through torch.distributed or jax.distributed.
         """
         return self._gathered(self._own_state) if gather else self._own_state()
 
@@ -257,9 +279,15 @@ class Loader:
         group = self._dataset._preferences.group
         return gathered(own_state, group and group.processes)
 
-    def _own_state(self, batches_ago: int = 0) -> dict[str, Any]:
-        state = self._state(batches_ago) if batches_ago else self._position()
-        training = self._training
+    def _own_state(self) -> dict[str, Any]:
+        if self._driver is None or self._planned is not None or self._sought is not None:
+            return self._full_state(0)
+        state: dict[str, Any] = self._driver.own_state()
+        return state
+
+    def _full_state(self, batches_ago: int) -> dict[str, Any]:
+        """The engine's state, with that of the functions."""
+        state = self._state(batches_ago)
         if not self._functions.has_any():
             return state
         state[ARGUMENTS] = self._functions.arguments()
@@ -269,30 +297,9 @@ class Loader:
                 "It runs ahead of the loop, so save between epochs.",
             )
             return state
-        is_begun = training is not None and self._planned is None and training.is_untouched
-        instances = self._instances_before if is_begun else None
-        if instances := self._functions.instances() if instances is None else instances:
+        if instances := self._functions.instances():
             state[INSTANCES] = instances
         return state
-
-    def _position(self) -> dict[str, Any]:
-        """The engine's part of the state."""
-        training = self._training
-        if training is None or self._planned is not None:
-            return self._state(0)
-        if training.is_untouched:
-            return self._state_before(training.epoch, training.state)
-        if training.is_over:
-            return self._state_before(training.epoch + 1, None)
-        return self._state(training.batches_not_trained_on)
-
-    def _state_before(self, epoch: int, resumed: Any) -> dict[str, Any]:
-        batching = dataclasses.replace(self._batching, epoch=epoch)
-        fresh = Loader._of(self._dataset, batching, self._delivery, _core.StatsSlot())
-        fresh._trainer_rank = self._trainer_rank
-        if resumed is not None:
-            fresh._load(resumed)
-        return fresh._state(0)
 
     def _state(self, batches_ago: int) -> dict[str, Any]:
         state: dict[str, Any] = json.loads(self._native.save(self._rank(), batches_ago))
@@ -315,6 +322,7 @@ class Loader:
         for each in allowed:
             choice("each of allow", each, ["weights"])
         self._restore_instances(self._load(state, "weights" in allowed))
+        self._tell_driver()
 
     def _load(self, given: Any, allows_weights: bool = True) -> list[dict[str, Any]]:
         """The default is for a state that `load_state_dict` has accepted before."""
@@ -354,13 +362,30 @@ class Loader:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError("a Loader cannot be pickled. Pickle its Dataset, or save its state_dict().")
+        if not is_launching():
+            raise TypeError(
+                "a Loader cannot be pickled. Pickle its Dataset, or save its state_dict()."
+            )
+        delivery = cloudpickle.dumps(self._delivery)
+        return _launched, (self._dataset, self._batching, delivery, self._planned, self._sought)
 
     def __getattr__(self, name: str) -> Any:
         return attribute_for_skipping(self, name)
 
     def __repr__(self) -> str:
         return f"Loader({self._dataset!r}, batch_size={self._batching.batch_size})"
+
+
+def _launched(
+    dataset: Planned, batching: Batching, delivery: bytes, planned: Any, sought: int | None
+) -> Loader:
+    """A loader in a process that Lightning has started."""
+    loader = Loader._of(dataset, batching, cloudpickle.loads(delivery), dataset._stats)
+    if planned is not None:
+        loader._aim(planned[0], planned[1], None)
+    if sought is not None:
+        loader.seek(sought)
+    return loader
 
 
 @dataclasses.dataclass(frozen=True)

@@ -127,7 +127,7 @@ class Lockstep:
         return None if own is None else Step(*own, not donors, peers.rank in idle)
 
     def _place(self) -> _Place:
-        state = self.loader._own_state(batches_ago=int(self._ahead is not None))
+        state = self.loader._full_state(int(self._ahead is not None))
         is_counted = "origin" in (state["position"] or ())
         differs = INSTANCES in state or (self._is_mid_epoch and not is_counted)
         return _Place(state, differs or self._has_one_reader)

@@ -78,30 +78,11 @@ def parquet():
 
 
 def pytorch():
-    import lightning
-
-    class Model(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.layer = torch.nn.Linear(4, 1)
-
-        def training_step(self, batch):
-            return self.layer(batch["x"]).mean()
-
-        validation_step = training_step
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters())
-
     rows().write_parquet("train")
     return {
         "rank": 0,
-        "model": Model(),
+        "model": torch.nn.Linear(4, 1),
         "path": "checkpoint.pt",
-        "trainer": lightning.Trainer(accelerator="cpu", max_epochs=1, barebones=True),
-        "train": rows(),
-        "validation": rows(),
-        "last": None,
         "DataLoader": torch.utils.data.DataLoader,
     }
 

@@ -13,7 +13,7 @@ from unittest import mock
 import torch
 
 from feedrail._functions import current_gpu
-from feedrail._integrations.torch import cuda
+from feedrail._torch import cuda
 
 _ticks = itertools.count(1)
 

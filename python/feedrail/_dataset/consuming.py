@@ -18,18 +18,18 @@ from .._conversion.padding import Paddings, PadSide
 from .._conversion.results import Results
 from .._errors import SchemaError, UsageError, warn
 from .._functions.placement import Placed
-from .._integrations.torch import require_torch
 from .._loader import Batching, Delivery, Loader
 from .._plan.planned import Planned
 from .._plan.rank import rank_for
 from .._report.progress import showing_job
 from .._report.stats import Stats
+from .._torch import require_torch
 
 if TYPE_CHECKING:
     import pandas as pd
     import torch
 
-    from .._integrations.torch.iterable import TorchDataset
+    from .._torch.iterable import TorchDataset
 
 # Up to this many rows are taken without reading ahead of them.
 _FEW_ROWS = 1024
@@ -138,8 +138,8 @@ class Consumable(Planned):
             pin_memory: Pins tensors that stay on the CPU, for a loop that copies them itself.
         """
         require_torch("iter_torch_batches")
-        from .._integrations.torch.delivery import torch_delivery
-        from .._integrations.torch.tensors import Converter
+        from .._torch.delivery import torch_delivery
+        from .._torch.tensors import Converter
 
         plain = Delivery.of_format(
             batch_format, collate=collate_fn, finalize=finalize_fn, on_prefetch=on_prefetch
@@ -168,7 +168,7 @@ class Consumable(Planned):
         `load_state_dict`. Unlike a `Loader`, it can be pickled.
         """
         require_torch("to_torch")
-        from .._integrations.torch.iterable import TorchDataset
+        from .._torch.iterable import TorchDataset
 
         return TorchDataset(self, options)
 

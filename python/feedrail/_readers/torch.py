@@ -12,7 +12,7 @@ from .._conversion.snapshots import is_image
 from .._dataset import Dataset
 from .._errors import SchemaError
 from .._functions.options import Compute, apply_function
-from .._integrations.torch import require_torch
+from .._torch import require_torch
 from .memory import _from_tables
 
 

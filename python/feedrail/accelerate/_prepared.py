@@ -10,11 +10,11 @@ from accelerate.data_loader import DataLoaderStateMixin
 from accelerate.utils import recursively_apply, send_to_device
 
 from .._errors import UsageError
-from .._integrations.torch.iterable import TorchDataset
 from .._loader import Loader
 from .._loader.accelerate import is_skip_first_batches_asking, no_attribute
 from .._plan.rank import rank_for
 from .._report.stats import Stats
+from .._torch.iterable import TorchDataset
 from ._lockstep import Lockstep, Step
 from ._metrics import are_tensors, fitted_to_rows, gather_items, gather_rows, rows_in
 from ._peers import Peers
@@ -190,11 +190,9 @@ def prepare(accelerator: Any, loader: Loader | TorchDataset) -> PreparedLoader:
             f"{type(loader).__name__}. Pass models and optimizers to accelerator.prepare."
         )
     prepared = PreparedLoader(accelerator, lockstep_of(accelerator, given))
-    if given._planned is not None:
-        epoch, state = given._planned
-        prepared.set_epoch(epoch)
-        if state is not None:
-            prepared.load_state_dict(state, allow=["weights"])
+    if (planned := given._take_planned()) is not None:
+        prepared.set_epoch(planned[0])
+        prepared._lockstep.loader._aim(*planned)
     accelerator.register_for_checkpointing(prepared)
     accelerator.gather_for_metrics = functools.partial(_gather_for_metrics, accelerator)
     return prepared

@@ -6,7 +6,7 @@ import threading
 import pytest
 import torch
 
-from feedrail._integrations.torch import cuda
+from feedrail._torch import cuda
 
 
 class FakeEvent:

@@ -148,8 +148,7 @@ class Course:
         return self._earlier.get(ago - self._in_pass) or self._state(ago)
 
     def _state(self, ago: int) -> dict[str, Any]:
-        state = self.loader._own_state()
-        return state | self.loader._state(ago) if ago else state
+        return self.loader._full_state(ago)
 
     def next_step(self, state: dict[str, Any]) -> tuple[int, int]:
         """Keras's epoch and step for the `loader_state` of now."""

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 import torch
 
-from ..._functions import current_gpu
+from .._functions import current_gpu
 from .moving import like, movable_in, moved
 from .reach import is_dense, reach
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._conversion.leaves import map_leaves
+from .._conversion.leaves import map_leaves
 from .reach import attributes_of, is_dense, reach
 
 

@@ -11,9 +11,9 @@ from typing import Any, Protocol
 import cloudpickle
 from torch.utils.data import IterableDataset, get_worker_info
 
-from ..._errors import UsageError
-from ..._loader import Loader, epoch_of
-from ..._plan.rank import Place
+from .._errors import UsageError
+from .._loader import Loader, epoch_of
+from .._plan.rank import Place
 from .delivery import needs_cuda
 from .wrappers import REMEDY, calling_wrapper
 

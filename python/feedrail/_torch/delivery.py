@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from ... import _core
-from ..._conversion.formats import reading_format_named
-from ..._errors import UsageError, warn
-from ..._loader import Delivery
-from ..._plan.rank import local_rank
+from .. import _core
+from .._conversion.formats import reading_format_named
+from .._errors import UsageError, warn
+from .._loader import Delivery
+from .._plan.rank import local_rank
 from . import cuda
 from .moving import movable_in, moved, pinned
 from .reach import reach

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
-from ..._errors import UsageError
-from ..._loader import Loader
-from ..._loader.accelerate import frames_of_accelerate
+from .._errors import UsageError
+from .._loader import Loader
+from .._loader.accelerate import frames_of_accelerate
 
 REMEDY = (
     "Use feedrail.accelerate.prepare(accelerator, ds.iter_torch_batches(...)), or give the dataset "

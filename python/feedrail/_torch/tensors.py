@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from ..._conversion.arrays import take
-from ..._conversion.formats import to_numpy, to_python
-from ..._conversion.kinds import (
+from .._conversion.arrays import take
+from .._conversion.formats import to_numpy, to_python
+from .._conversion.kinds import (
     DTYPE,
     VALUE,
     Array,
@@ -24,10 +24,10 @@ from ..._conversion.kinds import (
     mark,
     value_type,
 )
-from ..._conversion.leaves import map_leaves
-from ..._conversion.masked import MaskedIntegers
-from ..._conversion.padding import Cast, Padding, Paddings, PerColumn
-from ..._conversion.stacking import (
+from .._conversion.leaves import map_leaves
+from .._conversion.masked import MaskedIntegers
+from .._conversion.padding import Cast, Padding, Paddings, PerColumn
+from .._conversion.stacking import (
     Stacked,
     finish_collated,
     fit_array,
@@ -36,7 +36,7 @@ from ..._conversion.stacking import (
     with_a_type,
     without_mask,
 )
-from ..._errors import SchemaError, UsageError
+from .._errors import SchemaError, UsageError
 from . import moving
 
 # The engine casts to these: unlike torch, it starts no pool of threads under each of ours.

@@ -17,6 +17,7 @@ import pyarrow as pa
 from .. import _core
 from .._conversion.formats import Row, to_lists, to_rows
 from .._functions.random import restart_draws, rng
+from .tensor_rows import ArraysOrTensors
 
 Collate: TypeAlias = Callable[[Any], Any]
 
@@ -29,13 +30,13 @@ def fitted(collate: Collate, batch_format: str) -> tuple[str, Collate]:
     inner = _innermost(collate)
     if batch_format == "numpy" and _only_pads(collate):
         return "numpy", lambda columns: collate(_with_lists(columns))
-    if not is_collator(inner):
-        if batch_format == "numpy" and _removes_columns(collate):
-            return "rows", collate
-        return batch_format, collate if batch_format == "rows" else _suggesting_rows(collate)
+    if not is_collator(collate):
+        if batch_format == "rows" or (batch_format == "numpy" and _removes_columns(collate)):
+            return "rows", ArraysOrTensors(collate)
+        return batch_format, _suggesting_rows(collate)
     if batch_format not in ("numpy", "rows"):
         return batch_format, _suggesting_rows(collate)
-    seeded = _with_innermost(collate, _seeded(inner))
+    seeded = ArraysOrTensors(_with_innermost(collate, _seeded(inner)))
     if batch_format == "numpy" and _has_own_entry(inner):
         return "pyarrow", _RowsOrColumns(seeded, collate)
     return "pyarrow", lambda table: seeded(_features(_batch_of(table)))
@@ -76,7 +77,8 @@ def _owner_and_entry(inner: Any) -> tuple[Any, str]:
     return inner, "__call__"
 
 
-def is_collator(inner: Any) -> bool:
+def is_collator(collate: Any) -> bool:
+    inner = _innermost(collate)
     if inspect.isfunction(inner):
         return inner.__globals__.get("__name__") == _COLLATORS
     return _derives_from(_owner_and_entry(inner)[0], _COLLATORS)

@@ -10,8 +10,10 @@ from .. import _core
 from .._errors import UsageError
 from .._loader import Delivery, Loader, epoch_of
 from .._loader.functions import INSTANCES
-from .._loader.gathering import gathered
+from .._loader.gathering import gathered, states_in
 from ._peers import Peers
+
+_REMEMBERED = 8  # For so many batches back, the engine can tell where it was.
 
 
 class Read(NamedTuple):
@@ -44,7 +46,8 @@ class Lockstep:
         self._reads = peers.rank == 0 or not has_one_reader
         self._ahead: Read | None = None
         self._is_mid_epoch = False
-        self._mark: _Place | UsageError | None = None
+        # A state is costly and seldom wanted, so at first the mark is a number of batches ago.
+        self._mark: int | _Place | UsageError | None = None
         self.length = self._steps_for(loader._native.length(loader._rank()) if self._reads else 0)
 
     def steps_left(self) -> int | None:
@@ -70,6 +73,7 @@ class Lockstep:
         return None if None in counts else -(-sum(counts) // len(counts))
 
     def set_epoch(self, epoch: int) -> None:
+        self._settle_mark()
         self.loader.close()
         self.loader.set_epoch(epoch)
         if epoch != self.epoch:
@@ -80,9 +84,10 @@ class Lockstep:
         self.set_epoch(self.epoch)
         self.epoch += 1
         self._is_mid_epoch = True
-        certain = self._certain_batches()
+        left = self._batches_left()
         with contextlib.closing(self._read()) as reads:
             self._ahead = next(reads, None)
+            certain = self._certain_batches(left)
             while self._is_mid_epoch:
                 own, self._ahead = self._ahead, next(reads, None)
                 certain -= 1
@@ -91,16 +96,20 @@ class Lockstep:
                 if step is not None:
                     yield step
 
-    def _certain_batches(self) -> float:
+    def _certain_batches(self, left: int | None) -> float:
         """How many every rank is known to have. Up to there they need not talk."""
-        if self.loader._dataset._plan.is_endless and not self._has_one_reader:
-            return math.inf
-        return float(min(self.peers.exchange(self._batches_left() or 0).values()))
+        # Even an endless share ends if it has no rows to repeat.
+        never_ends = self.loader._dataset._plan.is_endless and self._ahead is not None
+        return float(min(self.peers.exchange(math.inf if never_ends else left or 0).values()))
 
     def _read(self) -> Generator[Read, None, None]:
         if self._reads:
             with contextlib.closing(iter(self.loader)) as batches:
                 for number, batch in enumerate(batches):
+                    if isinstance(self._mark, int):
+                        self._mark += 1
+                    if self._mark == _REMEMBERED:
+                        self._settle_mark()
                     yield Read(batch, (self.peers.rank, number))
 
     def _even(self, own: Read | None, reads: Iterator[Read]) -> Step | None:
@@ -126,25 +135,33 @@ class Lockstep:
                 own = peers.receive(donor)
         return None if own is None else Step(*own, not donors, peers.rank in idle)
 
-    def _place(self) -> _Place:
-        state = self.loader._full_state(int(self._ahead is not None))
+    def _place(self, batches_ago: int) -> _Place:
+        state = self.loader._full_state(batches_ago)
         is_counted = "origin" in (state["position"] or ())
-        differs = INSTANCES in state or (self._is_mid_epoch and not is_counted)
+        differs = INSTANCES in state or ((batches_ago > 0 or self._is_mid_epoch) and not is_counted)
         return _Place(state, differs or self._has_one_reader)
 
     def mark(self) -> None:
         """Remembers this place, for a state that is saved before the optimizer has stepped."""
-        try:
-            self._mark = self._place()
-        except UsageError as error:  # It matters only to one who saves.
-            self._mark = error
+        self._mark = int(self._ahead is not None)
+        if self._ahead is None:
+            self._settle_mark()
+
+    def _settle_mark(self) -> None:
+        if isinstance(self._mark, int):
+            try:
+                self._mark = self._place(self._mark)
+            except UsageError as error:  # It matters only to one who saves.
+                self._mark = error
 
     def unmark(self) -> None:
         self._mark = None
 
     def state(self, *, at_mark: bool) -> dict[str, Any]:
         """One that resumes all ranks."""
-        place = (at_mark and self._mark) or self._place()
+        place = self._mark if at_mark and self._mark is not None else int(self._ahead is not None)
+        if isinstance(place, int):
+            place = self._place(place)
         if isinstance(place, UsageError):
             raise place
         if self.peers.group is None or not place.needs_all_ranks:
@@ -158,4 +175,7 @@ class Lockstep:
         self.loader.close()
         self.loader.load_state_dict(state, allow=allow)
         self.epoch = epoch_of(state)
-        self._ahead, self._mark, self._is_mid_epoch = None, None, True
+        self._ahead = self._mark = None
+        self._is_mid_epoch = any(
+            each["position"] is not None or each["epoch"] != self.epoch for each in states_in(state)
+        )

@@ -20,7 +20,8 @@ def fitted_to_rows(tensor: torch.Tensor, batch_size: int | None, rows: int | Non
     """Mends `loss.repeat(batch_size)`, by which scripts weigh a batch, for one of another size."""
     if rows in (None, batch_size) or tensor.shape != (batch_size,):
         return tensor
-    return tensor[:1].repeat(rows) if bool((tensor == tensor[0]).all()) else tensor
+    is_repeated = (tensor == tensor[0]).all() or tensor.isnan().all()
+    return tensor[:1].repeat(rows) if is_repeated else tensor
 
 
 def are_tensors(data: Any) -> bool:

@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
 from accelerate.data_loader import DataLoaderStateMixin
 from accelerate.utils import recursively_apply, send_to_device
+from torch.utils.data import DataLoader
 
 from .._errors import UsageError
 from .._loader import Loader
@@ -69,32 +70,32 @@ class PreparedLoader(DataLoaderStateMixin):  # type: ignore[misc]
         self.gradient_state = accelerator.gradient_state
         self._accelerator = accelerator
         self._lockstep = lockstep
+        self._collate: Callable[[Any], Any] | None = None  # That of a DataLoader.
         self._is_repeat = False
         self._rows: int | None = None
 
     def __iter__(self) -> Generator[Any, None, None]:
-        accelerator = self._accelerator
         self.begin()
         try:
             self._before_step()
             with contextlib.closing(self._lockstep.steps()) as steps:
                 for step in steps:
-                    self._take(step)
-                    if accelerator.device_placement:
-                        yield send_to_device(
-                            step.batch, accelerator.device, non_blocking=accelerator.non_blocking
-                        )
-                    else:
-                        yield step.batch
+                    yield self._take(step)
                     self._before_step()
         finally:
             if self._is_between_accumulations():
                 self._lockstep.unmark()
             self.end()
 
-    def _take(self, step: Step) -> None:
+    def _take(self, step: Step) -> Any:
+        """The batch as the loop gets it."""
+        accelerator = self._accelerator
+        batch = step.batch if self._collate is None else self._collate(step.batch)
         self.end_of_dataloader = step.is_last
-        self._is_repeat, self._rows = step.is_repeat, rows_in(step.batch)
+        self._is_repeat, self._rows = step.is_repeat, rows_in(batch)
+        if not accelerator.device_placement:
+            return batch
+        return send_to_device(batch, accelerator.device, non_blocking=accelerator.non_blocking)
 
     def _before_step(self) -> None:
         if self._is_between_accumulations():
@@ -183,13 +184,20 @@ def prepare(accelerator: Any, loader: Loader | TorchDataset) -> PreparedLoader:
     to the device. `accumulate`, `gather_for_metrics`, `save_state` and `load_state` work with it.
     Every process must make the call.
     """
-    given = loader_in(getattr(loader, "dataset", loader))
+    wrapper = loader if isinstance(loader, DataLoader) else None
+    given = loader_in(loader if wrapper is None else wrapper.dataset)
     if given is None:
         raise TypeError(
             "prepare takes what Dataset.iter_torch_batches() returns, not "
             f"{type(loader).__name__}. Pass models and optimizers to accelerator.prepare."
         )
+    if wrapper is not None and wrapper.batch_size is not None:
+        raise UsageError(
+            "to_torch() gives whole batches, but this DataLoader would take each for one row. Pass "
+            "batch_size to to_torch, and batch_size=None to the DataLoader."
+        )
     prepared = PreparedLoader(accelerator, lockstep_of(accelerator, given))
+    prepared._collate = None if wrapper is None else wrapper.collate_fn
     if (planned := given._take_planned()) is not None:
         prepared.set_epoch(planned[0])
         prepared._lockstep.loader._aim(*planned)

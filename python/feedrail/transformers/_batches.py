@@ -1,6 +1,8 @@
 """Makes the Trainer's batches of a dataset."""
 
-from collections.abc import Callable
+import dataclasses
+import threading
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ from .._loader import Loader
 from .._loader.collators import is_collator
 from .._loader.torch_draws import TorchDraws
 from ..accelerate._prepared import loader_in
+
+_COLLATING = threading.RLock()  # Training and evaluation share a collator, and overlap.
 
 
 def is_ours(data: Any) -> bool:
@@ -38,7 +42,20 @@ def loader_for(trainer: Any, data: Any, batch_size: int, *, drop_last: bool) -> 
         options |= {"batch_size": batch_size, "drop_last": drop_last}
     pins = trainer.args.dataloader_pin_memory and trainer.args.device.type == "cuda"
     made: Loader = data.iter_torch_batches(pin_memory=pins, epoch=0, **options)
+    if trainer.data_collator is not default_data_collator:
+        in_turn = _taking_turns(made._delivery.collate)
+        made._delivery = dataclasses.replace(made._delivery, collate=in_turn)
     return made
+
+
+def _taking_turns(collate: Any) -> Callable[[Any], Any]:
+    """A collator was written for one call at a time. A tokenizer keeps each call's settings."""
+
+    def collated(batch: Any) -> Any:
+        with _COLLATING:
+            return collate(batch)
+
+    return collated
 
 
 def _repeatable(collate: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -83,12 +100,12 @@ def _holds_arrays(row: Any) -> bool:
     return isinstance(row, np.ndarray) and row.dtype == object and len(row) > 0
 
 
-class Repeat(dict[str, Any]):
-    """Stands for a batch that another rank trains on. Its labels add nothing to a token count."""
-
-    def __init__(self, batch: Any) -> None:
-        super().__init__(batch)
-        self.batch = batch
-        for name in ("labels", "shift_labels"):
-            if isinstance(self.get(name), torch.Tensor):
-                self[name] = torch.full_like(self[name], -100, dtype=torch.int64)
+def without_labels(batch: Any) -> Any:
+    """Stands in for a batch while the Trainer counts a step's tokens, and adds none."""
+    if not isinstance(batch, Mapping):
+        return batch
+    return dict(batch) | {
+        name: torch.full_like(batch[name], -100, dtype=torch.int64)
+        for name in ("labels", "shift_labels")
+        if isinstance(batch.get(name), torch.Tensor)
+    }

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from .._conversion.leaves import map_leaves
 from ..accelerate._lockstep import Lockstep, Step
@@ -15,9 +16,15 @@ class EvaluationLoader(PreparedLoader):
         self._batch_size = batch_size
         self._taken: list[tuple[tuple[int, int], int]] = []  # Each step's origin and rows.
 
-    def _take(self, step: Step) -> None:
-        super()._take(step)
+    def _take(self, step: Step) -> Any:
+        batch = super()._take(step)
         self._taken.append((step.origin, 0 if step.is_repeat else self._rows or 0))
+        return batch
+
+    def _gather(self, data: Any, use_gather_object: bool = False) -> Any:
+        """As objects, a step's losses would be a list, which the Trainer joins wrongly."""
+        is_flat = isinstance(data, torch.Tensor) and data.ndim <= 1
+        return super()._gather(data, use_gather_object and not is_flat)
 
     def _nominal_batch_size(self) -> int:
         """The Trainer repeats a loss so often, whatever the loader's batch size is."""

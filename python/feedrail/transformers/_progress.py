@@ -19,7 +19,6 @@ from .._errors import UsageError
 from .._storage.saving import replace_file
 from ..accelerate._lockstep import Lockstep
 from ..accelerate._prepared import PreparedLoader
-from ._batches import Repeat
 
 _FILE = "feedrail_loader.json"
 _FORMAT = "feedrail.trainer_state"
@@ -57,13 +56,15 @@ class TrainingLoader(PreparedLoader):
     def __init__(self, accelerator: Any, lockstep: Lockstep) -> None:
         super().__init__(accelerator, lockstep)
         self.is_spent = False
+        self.repeat: Any = None  # The last batch, if another rank trains on it.
 
     def __iter__(self) -> Generator[Any, None, None]:
         self.is_spent = False
         with contextlib.closing(super().__iter__()) as batches:
             for batch in batches:
                 self.is_spent = self.end_of_dataloader
-                yield Repeat(batch) if self.is_repeat else batch
+                self.repeat = batch if self.is_repeat else None
+                yield batch
         self.is_spent = True
 
     def set_epoch(self, epoch: int) -> None:
@@ -74,7 +75,7 @@ class Progress(TrainerCallback):  # type: ignore[misc]
     """Of one call of `train`. It goes before the other callbacks, which read what it sets."""
 
     def __init__(self, loader: TrainingLoader, args: Any, checkpoint: str | None) -> None:
-        self._loader = loader
+        self.loader = loader
         self._lockstep = lockstep = loader._lockstep
         self._args = args
         self._has_fetched = False  # Batches that the optimizer has not yet stepped on.
@@ -155,7 +156,7 @@ class Progress(TrainerCallback):  # type: ignore[misc]
     def on_step_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
         self._has_fetched = False
         self._steps += 1
-        if self._loader.is_spent:
+        if self.loader.is_spent:
             self._next_epoch()
             control.should_epoch_stop = True
         in_epoch = max(self.steps_per_epoch or state.max_steps, self._steps + 1)

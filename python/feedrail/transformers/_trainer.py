@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import transformers
@@ -13,7 +13,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoin
 from .._errors import UsageError
 from .._loader import Loader
 from ..accelerate._prepared import PreparedLoader, lockstep_of
-from ._batches import Repeat, is_ours, loader_for
+from ._batches import is_ours, loader_for, without_labels
 from ._evaluation import EvaluationLoader, reordered
 from ._progress import Progress, TrainingLoader
 
@@ -76,8 +76,11 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def train(self, resume_from_checkpoint: Any = None, *others: Any, **named: Any) -> Any:
         given = resume_from_checkpoint
         self._checkpoint = get_last_checkpoint(self.args.output_dir) if given is True else given
+        # Around a subclass's own step too, which need not call this class's.
+        step = functools.partial(self._weighed_step, self.training_step)
         try:
-            return super().train(given, *others, **named)
+            with _replaced(self, "training_step", step):
+                return super().train(given, *others, **named)
         finally:
             self._follow(None)
 
@@ -114,22 +117,30 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             return dataloader
         return super().get_resumed_dataloader(dataloader, num_batches)
 
-    def get_batch_samples(self, *arguments: Any, **named: Any) -> Any:
+    def get_batch_samples(self, epoch_iterator: Any, *others: Any, **named: Any) -> Any:
         if self._progress is None:
-            return super().get_batch_samples(*arguments, **named)
+            return super().get_batch_samples(epoch_iterator, *others, **named)
         self._progress.before_fetch()
-        batches, items = super().get_batch_samples(*arguments, **named)
+        loader = self._progress.loader
+        counted = (without_labels(each) if loader.is_repeat else each for each in epoch_iterator)
+        batches, items = super().get_batch_samples(counted, *others, **named)
         if not batches:
             self.control.should_epoch_stop = True
+        elif loader.is_repeat:
+            batches[-1] = loader.repeat
+            if items is not None:  # The rank may count only its own, and divides its loss by them.
+                items = items + (items == 0)
         return batches, items
 
-    def training_step(self, model: Any, inputs: Any, *others: Any, **named: Any) -> Any:
-        if not isinstance(inputs, Repeat):
-            return super().training_step(model, inputs, *others, **named)
+    def _weighed_step(
+        self, step: Callable[..., Any], model: Any, inputs: Any, *others: Any, **named: Any
+    ) -> Any:
+        if self._progress is None or inputs is not self._progress.loader.repeat:
+            return step(model, inputs, *others, **named)
         # The rank has to join the others' reduction of gradients, and adds nothing to it.
-        compute_loss = self.compute_loss
-        with _replaced(self, "compute_loss", lambda *a, **k: compute_loss(*a, **k) * 0):
-            return super().training_step(model, inputs.batch, *others, **named)
+        backward = self.accelerator.backward
+        with _replaced(self.accelerator, "backward", lambda loss, **k: backward(loss * 0, **k)):
+            return step(model, inputs, *others, **named) * 0
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """The first thing that every process does for a checkpoint."""

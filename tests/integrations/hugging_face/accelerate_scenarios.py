@@ -100,6 +100,32 @@ def after_a_break(folder):
     return [rows + [each for batch in loader for each in batch["id"].tolist()], skipping]
 
 
+def long_accumulation(folder):
+    """Its beginning lies further back than the engine remembers."""
+
+    def rows(resume):
+        acc, found = accelerator(accumulate=12), []
+        loader = prepare(acc, shuffled(60).iter_torch_batches(batch_size=1, epoch=0))
+        if resume:
+            acc.load_state(folder / f"long-{resume}")
+        for number, batch in enumerate(loader, 1):
+            with acc.accumulate():
+                found += batch["id"].tolist()
+            if not resume and number in (18, 19, 23):
+                acc.save_state(folder / f"long-{number}")
+        acc.wait_for_everyone()
+        return found
+
+    return [rows(resume) for resume in (None, 18, 19, 23)]
+
+
+def in_a_dataloader():
+    acc, batches = accelerator(), fr.range(8).to_torch(batch_size=2)
+    loader = prepare(acc, DataLoader(batches, batch_size=None, collate_fn=lambda b: b["id"] * 10))
+    rows = [each for batch in loader for each in acc.gather_for_metrics(batch).tolist()]
+    return [rows, refusal(lambda: prepare(acc, DataLoader(batches, batch_size=4)))]
+
+
 def plain(ds, batch_size=4, **options):
     acc = accelerator(**options)
     return acc, acc.prepare(DataLoader(ds.to_torch(batch_size=batch_size), batch_size=None))
@@ -140,6 +166,8 @@ def saving_alone(folder):
     """It leaves the group broken, so it goes last."""
     acc, found = accelerator(), {}
     patience, _peers._WAIT_FOR_OTHERS = _peers._WAIT_FOR_OTHERS, datetime.timedelta(seconds=0.1)
+    between = prepare(acc, shuffled(40).iter_torch_batches(batch_size=4))
+    between.load_state_dict(between.state_dict())
     for name, ds in {"sharded": shuffled(40).shard(), "unsharded": shuffled(40)}.items():
         next(iter(prepare(acc, ds.iter_torch_batches(batch_size=4))))
         if acc.is_main_process:
@@ -161,5 +189,7 @@ def scenarios(folder, ranks):
         yield "split", split_batches
         yield "replicas", replicas
         yield "break", partial(after_a_break, folder)
+        yield "long", partial(long_accumulation, folder)
+        yield "dataloader", in_a_dataloader
         yield "plain", plain_routes
         yield "alone", partial(saving_alone, folder)

@@ -1,5 +1,6 @@
 """Runs every scenario under torchrun, since each process takes seconds to import the trainers."""
 
+import gc
 import json
 import os
 import sys
@@ -11,6 +12,7 @@ import accelerate_scenarios
 import torch.distributed as dist
 import trainer_scenarios
 
+gc.freeze()  # Each train() collects garbage, and would visit all that was imported.
 folder = Path(sys.argv[1])
 rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 for module in (accelerate_scenarios, trainer_scenarios):

@@ -114,3 +114,13 @@ def test_skip_first_batches_takes_a_loader(ran):
         [1, [[12, 13, 14, 15]]],
         [1, [[28, 29, 30, 31]]],
     ]
+
+
+def test_a_state_from_within_a_long_accumulation_is_that_of_its_beginning(ran):
+    for whole, *resumed in ran("long"):
+        assert len(whole) == 30 and resumed == [whole[12:]] * 3
+
+
+def test_a_dataloader_keeps_its_collate_fn_and_may_not_batch_again(ran):
+    for rows, refused in ran("dataloader"):
+        assert sorted(rows) == list(range(0, 80, 10)) and "batch_size=None" in refused

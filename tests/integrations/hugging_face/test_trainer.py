@@ -143,3 +143,29 @@ def test_masks_and_dropout_repeat_after_a_resume(ran):
         for (whole, weights), (resumed, resumed_weights) in found:
             assert len({str(batch) for batch in whole}) == 8
             assert (resumed, resumed_weights) == (whole[6:], weights)
+
+
+@pytest.mark.parametrize("name", ["own step", "own tokens"])
+def test_a_copy_of_a_batch_has_its_labels_and_no_weight(ran, name):
+    steps = ran("repeats")[0][name]
+    assert [rows for _, _, rows, _ in steps] == [[0, 1, 2, 4, 5, 6], [3]]
+    assert name == "own tokens" or all(is_mean for *_, is_mean in steps)
+
+
+def test_a_rank_whose_endless_share_is_empty_is_sent_batches(ran):
+    whole, resumed = ran("empty share")[0]
+    assert epochs_in(whole) == [list(range(45, 81))] and resumed == whole[1:]
+
+
+def test_a_collator_of_tensors_gets_them_and_one_batch_at_a_time(ran):
+    for steps, most_at_once in ran("own collator"):
+        assert epochs_in(steps) == [list(range(48))] and most_at_once == 1
+
+
+def test_a_seq2seq_trainer_generates_for_each_row_once(ran):
+    assert ran("generation") == [[17, list(range(2, 19))]] * 2
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_losses_that_are_gathered_as_objects_count_each_row_once(ran, ranks):
+    assert ran("evaluation", ranks)[0]["objects"] == pytest.approx(16)

@@ -1,5 +1,6 @@
 import os
 import shutil
+import time
 from functools import partial
 
 import numpy as np
@@ -24,7 +25,8 @@ class Model(torch.nn.Module):
 
     def forward(self, id, labels=None, num_items_in_batch=None, **others):
         losses = self.weights[id] * self.training + id
-        return {"loss": losses.sum() / (num_items_in_batch or len(id)), "logits": id}
+        rows = len(id) if num_items_in_batch is None else num_items_in_batch
+        return {"loss": losses.sum() / rows, "logits": id}
 
 
 class Recorder(transformers.TrainerCallback):
@@ -154,6 +156,70 @@ def other_runs(folder):
     }
 
 
+class OwnStep(Trainer):
+    def training_step(self, model, inputs, num_items_in_batch=None):
+        assert torch.equal(inputs["id"], inputs["labels"])
+        loss, _ = self.compute_loss(model, inputs, True, num_items_in_batch)
+        self.accelerator.backward(loss)
+        return loss.detach()
+
+
+def repeats(folder):
+    """The second rank's last batch is a copy of the first one's."""
+    found = {}
+    for name, options in {
+        "own step": {"kind": OwnStep},
+        "own tokens": {"average_tokens_across_devices": False},
+    }.items():
+        ds = labelled(fr.range(7))
+        made = trainer(folder, ds, num_train_epochs=1, gradient_accumulation_steps=1, **options)
+        made.train()
+        found[name] = made.steps
+    return found
+
+
+def empty_share(folder):
+    def steps(resume):
+        ds = labelled(fr.range(90).filter(lambda row: row["id"] >= 45)).repeat()
+        made = trainer(folder / "empty", ds, max_steps=3, save_strategy="steps", save_steps=1)
+        made.train(resume)
+        made.accelerator.wait_for_everyone()
+        return made.steps
+
+    return [steps(None), steps(str(folder / "empty/checkpoint-1"))]
+
+
+def own_collator(folder):
+    running, most = [], []
+
+    def collate(rows):
+        running.append(rows)
+        time.sleep(0.002)
+        most.append(len(running))
+        running.pop()
+        return {"id": torch.stack([row["id"] for row in rows])}
+
+    ds = fr.range(48).map(lambda row: {"id": torch.tensor(row["id"])}).with_options(threads=4)
+    made = trainer(folder, ds, named={"data_collator": collate}, num_train_epochs=1)
+    made.train()
+    return [made.steps, max(most)]
+
+
+def generation(folder):
+    class Generating(Trainer, transformers.Seq2SeqTrainer):
+        pass
+
+    sizes = {"d_model": 4, "d_kv": 4, "d_ff": 4, "num_layers": 1, "num_heads": 1}
+    config = transformers.T5Config(vocab_size=20, decoder_start_token_id=0, **sizes)
+    args = transformers.Seq2SeqTrainingArguments(
+        folder, use_cpu=True, report_to="none", predict_with_generate=True, generation_max_length=3
+    )
+    rows = [{"input_ids": [n] * 3, "labels": [n] * 2} for n in range(2, 19)]
+    made = Generating(transformers.T5ForConditionalGeneration(config), args)
+    output = made.predict(fr.from_items(rows))
+    return [len(output.predictions), output.label_ids[:, 0].tolist()]
+
+
 def evaluate(folder):
     datasets = {
         "plain": fr.range(33),
@@ -179,6 +245,8 @@ def evaluate(folder):
             "seen": seen[0],
             "predicted": made.predict(labelled(ds)).predictions.tolist(),
         }
+    as_objects = trainer(folder, eval_use_gather_object=True)
+    found["objects"] = as_objects.evaluate(labelled(fr.range(33)))["eval_loss"]
     found["order"] = [row["id"] for row in shuffled(33).take_all()]
 
     both = {"a": labelled(fr.range(33)), "b": labelled(fr.range(7))}
@@ -275,6 +343,10 @@ def scenarios(folder, ranks):
         yield "endless", partial(without_replay, folder)
         yield "within", partial(saved_within_a_step, folder)
         yield "other", partial(other_runs, folder)
+        yield "repeats", partial(repeats, folder)
+        yield "empty share", partial(empty_share, folder)
+        yield "own collator", partial(own_collator, folder)
+        yield "generation", partial(generation, folder)
         yield "masks", partial(masks, folder)
         yield "stock", partial(stock, folder)
         yield "collation", partial(default_collation, folder)

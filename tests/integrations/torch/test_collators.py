@@ -98,6 +98,7 @@ def test_an_encoding_stays_one_through_casts_pinning_and_copies(monkeypatch, ret
     assert (batch.input_ids.dtype, batch.attention_mask.dtype) == (torch.int32, torch.int64)
     assert batch.input_ids.is_meta and batch.attention_mask.is_meta
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: -tensor)
     (batch,) = dataset.iter_torch_batches(collate_fn=collator, pin_memory=True)
     assert isinstance(batch, hf.BatchEncoding)
@@ -212,3 +213,48 @@ def test_a_masking_collator_keeps_what_it_counts():
 
     collator = Counting(TOKENIZER)
     assert len(list(masked(collator, prefetch_batches=0))) == collator.calls == 6
+
+
+def picture(row):
+    pixels = torch.full((3, 2, 2), float(row["id"]))
+    return {"pixels": pixels, "target": {"boxes": pixels[0].clone()}, "tokens": [row["id"], 1]}
+
+
+def of_tensors(rows):
+    tokens = torch.tensor([row.pop("tokens") for row in rows])
+    for row in rows:
+        row["pixels"] += 1
+    return {
+        "tokens": tokens,
+        "pixels": torch.stack([row["pixels"] for row in rows]),
+        "boxes": [row["target"]["boxes"].double() for row in rows],
+    }
+
+
+class OfTensors(hf.DefaultDataCollator):
+    def __call__(self, features):
+        return of_tensors(features)
+
+
+@pytest.mark.parametrize("collator", [of_tensors, OfTensors()], ids=["function", "subclass"])
+def test_a_collator_that_was_written_for_tensors_gets_them(collator):
+    def rows(start):
+        return [picture({"id": n}) for n in range(start, start + 2)]
+
+    loader = (
+        fr.range(40)
+        .map(picture)
+        .iter_torch_batches(batch_size=2, collate_fn=collator, batch_format="rows")
+    )
+    assert_close(list(loader), [of_tensors(rows(start)) for start in range(0, 40, 2)])
+
+
+def test_a_collator_that_takes_arrays_keeps_them_and_one_that_takes_neither_shows_both_errors():
+    def batches(collate):
+        pictures = fr.range(4).map(picture)
+        return list(pictures.iter_batches(collate_fn=collate, batch_format="rows"))
+
+    assert batches(lambda rows: type(rows[0]["pixels"])) == [np.ndarray]
+    with pytest.raises(TypeError, match="expected Tensor") as raised:
+        batches(lambda rows: torch.stack([rows[0]["pixels"], rows[0]["target"]["boxes"]]))
+    assert "equal size" in " ".join(raised.value.__notes__)

@@ -27,7 +27,7 @@ class ArraysOrTensors:
         spare = _with_changed_arrays(rows, np.copy)  # A collator may change what it is given.
         try:
             collated = self._collate(rows)
-        except (AttributeError, TypeError) as error:
+        except (AttributeError, TypeError, ValueError) as error:
             if spare is None:
                 raise
             restart_draws()

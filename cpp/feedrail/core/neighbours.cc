@@ -41,6 +41,15 @@ std::vector<int> CpusInList(const std::string& list) {
   return cpus;
 }
 
+/// Of a list such as "cpu,cpuacct". Version 2 of cgroups names none, and has all.
+bool LimitsCpuOrMemory(const std::string& controllers) {
+  std::istringstream names(controllers);
+  for (std::string name; std::getline(names, name, ',');) {
+    if (name == "cpu" || name == "memory") return true;
+  }
+  return controllers.empty();
+}
+
 std::vector<std::string> CgroupFolders(const std::string& process, const std::string& root) {
   std::vector<std::string> folders;
   std::ifstream memberships(root + "/proc/" + process + "/cgroup");
@@ -48,7 +57,10 @@ std::vector<std::string> CgroupFolders(const std::string& process, const std::st
     const size_t first = line.find(':');
     const size_t second = line.find(':', first + 1);
     if (second == std::string::npos) continue;
-    const std::string mount = root + "/sys/fs/cgroup/" + line.substr(first + 1, second - first - 1);
+    const std::string controllers = line.substr(first + 1, second - first - 1);
+    if (!LimitsCpuOrMemory(controllers)) continue;
+    if (line.ends_with('/')) line.pop_back();
+    const std::string mount = root + "/sys/fs/cgroup/" + controllers;
     for (std::string path = line.substr(second + 1); path.find('/') != std::string::npos;
          path.resize(path.rfind('/'))) {
       folders.push_back(mount + path);

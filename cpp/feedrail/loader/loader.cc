@@ -52,13 +52,17 @@ Result<std::shared_ptr<Loader>> Loader::Make(Plan plan, const LoaderOptions& opt
 Loader::Loader(Plan plan, const LoaderOptions& options)
     : plan_(std::move(plan)), options_(options), next_epoch_(options.epoch) {}
 
-Result<std::shared_ptr<const Executable>> Loader::Compiled(const Cancellation& cancellation,
-                                                           const OrderingPolicy* ordering) {
-  ARROW_ASSIGN_OR_RAISE(const Settings now, Resolve(plan_.scope().options));
-  std::unique_lock lock(mutex_);
-  // A function's threads are settled by compiling.
+Result<Settings> Loader::Resettle() {
+  ARROW_ASSIGN_OR_RAISE(Settings now, Resolve(plan_.scope().options));
+  const std::scoped_lock lock(mutex_);
   std::erase_if(executables_,
                 [&](const auto& each) { return each.second->settings.threads != now.threads; });
+  return now;
+}
+
+Result<std::shared_ptr<const Executable>> Loader::Compiled(const Cancellation& cancellation,
+                                                           const OrderingPolicy* ordering) {
+  std::unique_lock lock(mutex_);
   if (executables_.contains(ordering)) return executables_.at(ordering);
   lock.unlock();
   ARROW_ASSIGN_OR_RAISE(auto executable, Compile(plan_, cancellation, Purpose::kRows, ordering));
@@ -86,6 +90,7 @@ Status Loader::Begin(Checkpoint& start, int64_t batches, const Executable& plan,
 Result<Loader::Started> Loader::Start(Rank rank, Hooks hooks,
                                       const std::shared_ptr<Cancellation>& cancellation) {
   const Nanos began = Now();
+  ARROW_ASSIGN_OR_RAISE(const Settings now, Resettle());
   std::unique_lock lock(mutex_);
   const std::vector<Checkpoint> loaded = loaded_;
   Checkpoint start{next_epoch_, rank};
@@ -98,8 +103,6 @@ Result<Loader::Started> Loader::Start(Rank rank, Hooks hooks,
     ARROW_ASSIGN_OR_RAISE(
         start, Resume(loaded, rank, *plan, ScratchContext(*plan, start.epoch, rank, cancellation)));
   }
-  // The share of the machine may have shrunk since, as when a trainer has started its ranks.
-  ARROW_ASSIGN_OR_RAISE(const Settings now, Resolve(plan_.scope().options));
   Settings settings = plan->settings;
   settings.threads = now.threads;
   settings.memory_limit = now.memory_limit;
@@ -271,6 +274,7 @@ Result<std::string> Loader::Save(Rank rank, int batches_ago,
 
 Status Loader::Load(const std::vector<std::string>& states, std::optional<Rank> rank,
                     const Cancellation& cancellation, bool allows_weights) {
+  ARROW_RETURN_NOT_OK(Resettle());
   const PlanUnder plan_under = [&](const OrderingPolicy* ordering) {
     return Compiled(cancellation, ordering);
   };

@@ -70,6 +70,9 @@ class Loader {
     std::shared_ptr<const Executable> plan;
   };
 
+  /// The settings by the share of the machine now, which shrinks when a trainer starts its ranks.
+  /// Forgets what was compiled for other threads, since compiling settles a function's.
+  Result<Settings> Resettle();
   /// `ordering` is by default that of a fresh epoch.
   Result<std::shared_ptr<const Executable>> Compiled(const Cancellation& cancellation,
                                                      const OrderingPolicy* ordering = nullptr);

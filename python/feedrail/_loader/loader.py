@@ -16,7 +16,8 @@ from .._backends import runnable
 from .._errors import UsageError
 from .._functions.random import RandomScope
 from .._plan.planned import Planned
-from .._plan.rank import rank_for
+from .._plan.rank import rank_now
+from .._plan.share import refresh_hints
 from .._report.progress import Bar, is_wanted
 from .._report.stats import Stats
 from .accelerate import attribute_for_skipping
@@ -96,9 +97,7 @@ class Loader:
         self._passes: weakref.WeakSet[_core.Batches | Bar | Loader] = weakref.WeakSet()
         self._planned: tuple[int, Any] | None = None  # The next pass's epoch and state, if given.
         self._sought: int | None = None  # The batch at which the next pass starts, if given.
-        self._driver: Any = (
-            None  # What runs copies of this loader for a trainer, and knows the state.
-        )
+        self._driver: Any = None  # Runs copies of this loader for a trainer, and knows the state.
         self._functions = Functions(dataset, _first_block)
         self._empty_schema: Any = None  # The columns of the last pass's blocks without rows.
         self._buffers = _core.BufferLease()
@@ -114,15 +113,7 @@ class Loader:
         )
 
     def _rank(self, *, for_length: bool = False) -> tuple[int, int]:
-        return rank_for(self._dataset._plan, self._trainer_rank, for_length=for_length)
-
-    def _copy(self, dataset: Planned | None = None, is_counted: bool = True) -> Self:
-        """At its first epoch. If it `is_counted`, the dataset's statistics show its passes."""
-        stats = self._dataset_stats if is_counted else _core.StatsSlot()
-        dataset = self._dataset if dataset is None else dataset
-        copy = self._of(dataset, self._batching, self._delivery, stats)
-        copy._trainer_rank = self._trainer_rank
-        return copy
+        return rank_now(self._dataset._plan, self._trainer_rank, for_length=for_length)
 
     def _take_planned(self, epoch: int | None = None) -> tuple[int, Any, int | None] | None:
         """The epoch, states and batch at which the next pass was told to start, for a copy."""
@@ -140,16 +131,6 @@ class Loader:
         if sought is not None:
             self.seek(sought)
 
-    def _show(self, copy: "Loader", epoch: int) -> Generator[Any, None, None]:
-        """A copy's pass over that epoch, which `stats` and `close` treat as this loader's own."""
-        self._passes.add(copy)
-        if self._planned is None:
-            self._native.set_epoch(epoch + 1)
-        with contextlib.closing(copy._received()) as batches:
-            for batch in batches:
-                self._run = copy._run
-                yield batch
-
     def __iter__(self) -> Generator[Any, None, None]:
         refuse_if_fit_is_fetching()
         yield from self._received()
@@ -162,6 +143,7 @@ class Loader:
 
     def _pass(self) -> Generator[Any, None, None]:
         self._functions.check_streams()
+        refresh_hints()
         delivery = self._delivery
         convert = _referable(delivery.convert)
         collate, finalize = _drawing(delivery.collate), _drawing(delivery.finalize)
@@ -334,6 +316,7 @@ class Loader:
         self._functions.check_arguments(states)
         ours = (ARGUMENTS, INSTANCES)
         texts = [json.dumps({k: v for k, v in each.items() if k not in ours}) for each in states]
+        refresh_hints()
         self._native.load(texts, self._dataset._plan.given_rank, allows_weights)
         self._planned, self._sought = (epoch_of(states), states), None
         return states

@@ -36,9 +36,17 @@ def agreed(own: tuple[int, int]) -> tuple[int, int]:
     return own
 
 
+def _has_run(strategy: object) -> bool:
+    """Then the processes that it spawned are gone, and it says nothing of a later loader."""
+    if (module := getattr(strategy, "lightning_module", None)) is None:
+        return False
+    trainer = getattr(module, "_trainer", None)
+    return trainer is None or trainer.strategy is not strategy or trainer.state.status != "running"
+
+
 def planned_rank() -> tuple[int, int] | None:
     """The rank that this process will have, if a Trainer is there to tell."""
-    strategies = frameworks.lightning_strategies()
+    strategies = [each for each in frameworks.lightning_strategies() if not _has_run(each)]
     # With a device mesh, who gets different rows is settled only in `fit`.
     if any(hasattr(type(strategy), "device_mesh") for strategy in strategies):
         return None

@@ -23,6 +23,8 @@ def torch_rank() -> tuple[int, int] | None:
     if megatron is not None and megatron.model_parallel_is_initialized():
         return megatron.get_data_parallel_rank(), megatron.get_data_parallel_world_size()
     alike = _accelerate_ranks_per_batch()
+    if distributed.get_world_size() % alike:  # Accelerate's state is of an earlier group.
+        alike = 1
     return distributed.get_rank() // alike, distributed.get_world_size() // alike
 
 

@@ -77,19 +77,25 @@ def local_rank() -> int | None:
     return _core.find_launch().local_rank if worker is None else worker.local_rank
 
 
-def rank_for(
+def rank_for(plan: _core.Plan, trainer_rank: tuple[int, int] | None = None) -> tuple[int, int]:
+    """For a run that starts now. Also brings the engine's share of the machine up to date."""
+    refresh_hints()
+    return rank_now(plan, trainer_rank)
+
+
+def rank_now(
     plan: _core.Plan, trainer_rank: tuple[int, int] | None = None, *, for_length: bool = False
 ) -> tuple[int, int]:
-    """The rank and world size at which to run `plan` now. Also brings the engine's share of the
-    machine up to date.
+    """The rank and world size that `plan` has.
 
     Args:
         for_length: No rows are read at this rank, so it may be one that is only planned.
     """
-    hints = refresh_hints()
     if known := plan.given_rank or trainer_rank or _framework_rank():
         return known
-    launch = _core.find_launch(hints.local_ranks)
+    launch = _core.find_launch()
+    if launch.problem:  # On Lightning's later nodes, the rank follows from the devices of each.
+        launch = _core.find_launch(refresh_hints().local_ranks)
     own = (-1, -1) if launch.problem else (launch.rank, launch.world)
     rank, world = before_launch.agreed(own)
     if world < 0:

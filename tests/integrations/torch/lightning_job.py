@@ -1,6 +1,7 @@
 """Many runs of Lightning on the processes of one torchrun. Each rank writes what it saw."""
 
 import contextlib
+import functools
 import json
 import logging
 import os
@@ -35,6 +36,14 @@ def is_kept(row):
     return row["id"] < 20 or row["id"] % 4 == 0
 
 
+def is_late(row):
+    return row["id"] >= 12
+
+
+def is_of_rank(row, rank):
+    return row["id"] % 2 == rank
+
+
 # Each dataset, with the rows of an epoch.
 DATASETS = {
     "unsharded": (shuffled, range(ROWS)),
@@ -44,6 +53,8 @@ DATASETS = {
         lambda: fr.range(ROWS).filter(is_kept).shard(remainder="keep"),
         [row for row in range(ROWS) if is_kept({"id": row})],
     ),
+    "lopsided": (lambda: fr.range(ROWS).filter(is_late), range(12, ROWS)),
+    "limited": (lambda: fr.range(ROWS).filter(is_late).limit(19), range(12, 31)),
 }
 
 
@@ -59,6 +70,7 @@ class Counter(lightning.LightningModule):
         self.counts = torch.nn.Parameter(torch.zeros(EPOCHS + 1, ROWS))
         self.register_buffer("broadcast_by_ddp", torch.zeros(1))
         self.trained, self.evaluated, self.fail_at = [], [], fail_at
+        self.evaluations = 0
 
     def training_step(self, batch, index):
         if (self.current_epoch, index) == self.fail_at:
@@ -70,6 +82,7 @@ class Counter(lightning.LightningModule):
     def validation_step(self, batch):
         ids = batch["id"][batch["valid"]] if "valid" in batch else batch["id"]
         self.evaluated += ids.tolist()
+        self.evaluations += 1
         if len(ids):
             self.log("mean", ids.float().mean(), batch_size=len(ids), sync_dist=True)
 
@@ -160,6 +173,7 @@ def evaluation(make):
         else:
             getattr(running, stage)(model, make(), verbose=False)
         results[stage] = {"rows": model.evaluated, "mean": running.callback_metrics["mean"].item()}
+        results[stage]["steps"] = model.evaluations
     results["predict"] = {"rows": list(chain(*trainer().predict(Counter(), make())))}
     return results
 
@@ -200,6 +214,13 @@ def refusal(run):
     return None
 
 
+def warnings_of(run):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        run()
+    return " ".join(str(each.message) for each in caught)
+
+
 def main(folder):
     rank = int(os.environ["RANK"])
     rows, kept = fr.range(ROWS), fr.range(ROWS).shard(remainder="keep")
@@ -216,12 +237,22 @@ def main(folder):
         "empty rank": fit(batches(rows.filter(lambda row: row["id"] == 0))),
         "not sharded": fit(loader("unsharded"), use_distributed_sampler=False),
         "own files": fit(batches(fr.read_parquet(folder / f"files {rank}"))),
+        "own arguments": fit(batches(rows.filter(functools.partial(is_of_rank, rank=rank)))),
+        "known and lopsided": fit(
+            fr.from_items(
+                [{"id": row} for row in (range(4) if rank else range(4, ROWS))]
+            ).iter_torch_batches(batch_size=4)
+        ),
         "several unequal": refusal(lambda: fit([loader("unequal"), loader("equal")])),
         "bad row": refusal(lambda: fit(batches(rows.map(fails_at_last_row)))),
         "evaluation": {
             "unsharded": evaluation(lambda: batches(rows)),
             "kept": evaluation(lambda: batches(kept)),
             "without a length": evaluation(lambda: batches(rows.filter(lambda row: True))),
+            "limited": evaluation(
+                lambda: batches(fr.range(80).filter(lambda row: row["id"] < 40).limit(ROWS))
+            ),
+            "one batch each": evaluation(lambda: shuffled().iter_torch_batches(batch_size=16)),
             "in a DataLoader": evaluation(
                 lambda: DataLoader(rows.to_torch(batch_size=8), batch_size=None)
             ),
@@ -229,8 +260,15 @@ def main(folder):
         "one row": evaluation(lambda: batches(fr.range(1))),
         "tensor parallel": in_parallel(1, lambda t, m: t.fit(m, loader("equal"), batches(rows))),
         "sharded weights": refusal(
-            lambda: in_parallel(2, lambda t, m: t.validate(m, batches(kept)))
+            lambda: in_parallel(
+                2, lambda t, m: t.validate(m, kept.iter_torch_batches(batch_size=1))
+            )
         ),
+        "evened": in_parallel(2, lambda t, m: t.validate(m, batches(rows))),
+        "remainder": [
+            warnings_of(lambda each=each: trainer().test(Counter(), batches(each), verbose=False))
+            for each in (rows.shard(), kept, fr.range(32).shard(), rows.shard(rows_per_rank=2))
+        ],
         "masked": in_parallel(
             2,
             lambda t, m: t.validate(m, batches(rows.shard(remainder="pad", mask_column="valid"))),

@@ -463,3 +463,11 @@ def test_a_checkpoint_with_a_plain_loader_state_resumes(tmp_path, saved):
     for length in ({"max_epochs": EPOCHS}, {"max_steps": EPOCHS * BATCHES}):
         resumed = fit(loader(make), checkpoint=path, validates=True, **length)
         assert resumed == epochs(make)[saved["global_step"] :], length
+
+
+def test_a_trainer_of_one_device_leaves_no_rank_on_the_loader(monkeypatch):
+    train = fr.range(8).shard().iter_torch_batches(batch_size=4)
+    fit(train, max_epochs=1)
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert [batch["id"].tolist() for batch in train] == [[4, 5, 6, 7]]

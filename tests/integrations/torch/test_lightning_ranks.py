@@ -45,24 +45,35 @@ def test_each_row_is_trained_on_once_in_each_epoch(ranks, name):
 
 @pytest.mark.parametrize("name", job.DATASETS)
 def test_a_checkpoint_resumes_with_the_same_batches(ranks, name):
+    whole = [rank[name]["whole"] for rank in ranks]
+    steps = len(whole[0]["trained"])
+    for step in job.resumed_steps(steps):
+        resumed = [rank[name][str(step)] for rank in ranks]
+        assert resumed[0]["counts"] == whole[0]["counts"], step
+        for ours, theirs in zip(resumed, whole, strict=True):
+            assert len(ours["trained"]) == steps - step
+            for at, batch in enumerate(ours["trained"], step):
+                # An epoch's last step may have a stand-in, which counts for nothing.
+                is_last = (at + 1) % (steps // job.EPOCHS) == 0
+                assert batch == theirs["trained"][at] or is_last, (step, at)
+
+
+@pytest.mark.parametrize("name", ["unsharded", "equal", "unequal"])
+def test_each_rank_gets_the_batches_of_a_plain_loop(ranks, name):
+    dataset = job.DATASETS[name][0]()
+    plain = (dataset.shard(remainder="keep") if name == "unsharded" else dataset).iter_batches
     for number, rank in enumerate(ranks):
-        whole = rank[name]["whole"]
-        steps = len(whole["trained"])
-        # What a rank has of its own in each step. The rest are stand-ins, which count for nothing.
-        dataset = job.DATASETS[name][0]()
-        plain = (dataset.shard(remainder="keep") if name == "unsharded" else dataset).iter_batches
-        with mock.patch.dict(os.environ, RANK=str(number), WORLD_SIZE="2"):
-            own = {
-                epoch * steps // job.EPOCHS + index: batch["id"].tolist()
-                for epoch in range(job.EPOCHS)
-                for index, batch in enumerate(plain(batch_size=4, epoch=epoch))
-            }
-        for step in (0, *job.resumed_steps(steps)):
-            resumed = rank[name][str(step)] if step else whole
-            trained = dict(enumerate(resumed["trained"], step))
-            assert len(trained) == steps - step
-            assert all(trained[at] == own[at] for at in own if at >= step), step
-            assert resumed["counts"] == whole["counts"], step
+        trained = rank[name]["whole"]["trained"]
+        for epoch in range(job.EPOCHS):
+            with mock.patch.dict(os.environ, RANK=str(number), WORLD_SIZE="2"):
+                own = [batch["id"].tolist() for batch in plain(batch_size=4, epoch=epoch)]
+            assert trained[epoch * len(trained) // job.EPOCHS :][: len(own)] == own
+
+
+def test_a_rank_that_has_run_out_borrows_batches(ranks):
+    # The ranks read 2 and 4 batches in the first case, and 8 and 1 in the second.
+    assert len(ranks[0]["lopsided"]["whole"]["trained"]) == 3 * job.EPOCHS
+    assert len(ranks[0]["known and lopsided"]["trained"]) == 5 * job.EPOCHS
 
 
 @pytest.mark.parametrize("name", job.DATASETS)
@@ -81,7 +92,10 @@ def test_one_rank_alone_can_save_unequal_shards_inside_an_accumulation(ranks):
     assert ranks[0]["alone"]["counts"] == once(job.DATASETS["filtered"][1])
 
 
-@pytest.mark.parametrize("case", ["failed", "stopped", "in a DataLoader", "own files"])
+@pytest.mark.parametrize(
+    "case",
+    ["failed", "stopped", "in a DataLoader", "own files", "own arguments", "known and lopsided"],
+)
 def test_no_row_is_left_out_or_repeated(ranks, case):
     assert ranks[0][case]["counts"] == once(ALL)
 
@@ -106,12 +120,29 @@ def test_all_ranks_refuse_what_would_hang(ranks):
 
 
 @pytest.mark.parametrize("stage", ["validate", "test", "predict", "fit"])
-@pytest.mark.parametrize("route", ["unsharded", "kept", "without a length", "in a DataLoader"])
+@pytest.mark.parametrize(
+    "route",
+    ["unsharded", "kept", "without a length", "limited", "one batch each", "in a DataLoader"],
+)
 def test_each_row_is_evaluated_once(ranks, route, stage):
     first, second = (rank["evaluation"][route][stage] for rank in ranks)
     assert sorted(first["rows"] + second["rows"]) == list(ALL)
     if stage != "predict":
         assert first["mean"] == second["mean"] == pytest.approx(16)
+
+
+@pytest.mark.parametrize("route", ["unsharded", "kept", "one batch each"])
+def test_ranks_take_equally_many_steps_of_evaluation(ranks, route):
+    assert len({rank["evaluation"][route]["test"]["steps"] for rank in ranks}) == 1
+
+
+def test_sharded_weights_evaluate_each_row_once(ranks):
+    assert sorted(row for rank in ranks for row in rank["evened"]["evaluated"]) == list(ALL)
+
+
+def test_equal_shards_say_if_they_leave_rows_out_of_an_evaluation(ranks):
+    said = ["leaves 1 of the rows out" in each for each in ranks[0]["remainder"]]
+    assert said == [True, False, False, False]
 
 
 def test_fewer_rows_than_ranks_are_evaluated_on_all(ranks):
@@ -138,7 +169,9 @@ def test_fabric_takes_to_torch_in_a_data_loader(ranks):
 
 def test_ddp_spawn_takes_a_loader_and_resumes(ranks, folder):
     train = job.shuffled().iter_torch_batches(batch_size=4, collate_fn=lambda b: {"id": b["id"]})
+    model, fitting = job.Counter(), job.trainer(devices=2, strategy="ddp_spawn")
     with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME="lo"):
-        checkpoint = folder / "unsharded" / "step=2.ckpt"
-        resumed = job.fit(train, checkpoint=checkpoint, devices=2, strategy="ddp_spawn")
-    assert resumed["counts"] == once(ALL)
+        fitting.fit(model, train, ckpt_path=folder / "unsharded" / "step=2.ckpt")
+    assert model.result()["counts"] == once(ALL)
+    later = job.loader("equal")
+    assert len(later) == len(list(later))

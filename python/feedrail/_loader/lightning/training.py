@@ -7,12 +7,14 @@ import json
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+from ... import _core
 from ..._errors import UsageError
-from ..._functions.placement import Placed
+from ..._plan.rank import running_distributed
 from ..functions import INSTANCES
 from ..gathering import states_in
 from . import internals
 from .feed import Feed
+from .lending import Lending
 
 KEY = "lightning"  # In a gathered state, what only a feed needs.
 _RECALLED = 8  # The engine knows where it was this many batches ago.
@@ -56,7 +58,8 @@ class Place:
 
 
 class TrainingFeed(Feed):
-    """All ranks get equally many batches: one that has run out gets stand-ins.
+    """All ranks get equally many batches: one that has run out borrows those of others, and gets a
+    stand-in when none is left.
 
     A checkpoint may be written by one rank alone, so saving must not wait for others. Where one
     rank's state does not tell where all are, they exchange theirs with each batch.
@@ -66,7 +69,9 @@ class TrainingFeed(Feed):
         super().__init__(setup, given, loader)
         self._run = run
         lengths = self._lengths(self._share or self._whole)
-        self.length = self._usual_length = _longest(lengths)
+        can_lend = self.ranks > 1 and len(self.siblings) == 1 and running_distributed() is not None
+        self._lending = Lending(self.rank, self._gather(self.rank)) if can_lend else None
+        self.length = self._usual_length = self._steps(lengths)
         if self.length is not None and len(set(lengths)) > 1:
             self._refuse_if_one_of_several()
         self.stand_ins: set[int] = set()  # Like `fetched`, they count from 1 in each epoch.
@@ -78,6 +83,12 @@ class TrainingFeed(Feed):
         self._counts: list[int | None] = []  # What each rank has left at the start of the pass.
         self._iteration: object = None
         self._next = self.start  # Of the pass that follows within this epoch of Lightning's.
+
+    def _steps(self, counts: list[Any]) -> int | None:
+        """If each rank reads so many batches."""
+        if None in counts:
+            return None
+        return int(max(counts) if self._lending is None else -(-sum(counts) // len(counts)))
 
     def first_epoch(self) -> int:
         return int(self.trainer.current_epoch + self.loader._batching.epoch)
@@ -100,7 +111,7 @@ class TrainingFeed(Feed):
         self._rewind()
         self._aim(self.start)
         self.length = self._usual_length
-        if self.length is not None and (left := _longest(self._counts)) is not None:
+        if self.length is not None and (left := self._steps(self._counts)) is not None:
             is_short = self.start.has_cycled or self.start.has_ended
             self.length = min(self.length, done) if is_short else done + left
 
@@ -152,8 +163,8 @@ class TrainingFeed(Feed):
 
     @property
     def _stride(self) -> int:
-        """A pass that began without shards goes on so, and the ranks take its batches in turn."""
-        return self.ranks if self._share is not None and self._running is self._whole else 1
+        """A pass that began without shards goes on so."""
+        return self._stride_of(self._running)
 
     def _own_place(self, start: Place, batches_ago: int) -> Place:
         place = Place(start.epoch, has_cycled=start.has_cycled)
@@ -199,7 +210,7 @@ class TrainingFeed(Feed):
             self._keep_places(before_another_pass=True)
             self._aim(start)
         self._is_aimed = False
-        with contextlib.closing(self.loader._show(self._running, start.epoch)) as batches:
+        with contextlib.closing(self._shown(self._running, start.epoch)) as batches:
             yield from self._in_step(batches, start)
 
     def _in_step(self, batches: Iterator[Any], start: Place) -> Iterator[Any]:
@@ -219,6 +230,9 @@ class TrainingFeed(Feed):
                 return
             if not all(have):
                 self._refuse_if_one_of_several()
+                if self._lending is not None and stride == 1:
+                    own[:] = self._lending.even(have, own, batches, self.exchange)
+                    places = tuple(self.exchange(lambda: self._own_place(start, 0)))
             place = places[0]
             if exchanges:
                 place = _joined(places)
@@ -243,14 +257,14 @@ class TrainingFeed(Feed):
         is_endless = self.loader._dataset._plan.is_endless
         if len(set(self._counts)) > 1 or (None in self._counts and not is_endless):
             return False
-        if self._stride > 1 or _keeps_state(self.loader):
+        if self._stride > 1 or self._keeps_state():
             return False
         states = place.read()
         return len(states) <= 1 or all("legs" in (state["position"] or ()) for state in states)
 
     def _any_batch(self) -> Any:
-        spare = self.loader._copy(is_counted=False)
-        spare._trainer_rank = 0, 1
+        spare = self._copy(self.loader._dataset)
+        spare._trainer_rank, spare._dataset_stats = (0, 1), _core.StatsSlot()
         with contextlib.closing(spare._received()) as batches:
             for batch in batches:
                 return batch
@@ -272,7 +286,7 @@ class TrainingFeed(Feed):
         return place, place.read()
 
     def _state_before(self, place: Place) -> State:
-        fresh = (self._share or self._whole)._copy()
+        fresh = self._copy((self._share or self._whole)._dataset)
         fresh._aim(place.epoch, None, place.sought)
         state: State = fresh._full_state(0)
         return state
@@ -322,16 +336,8 @@ def is_in_mid_pass(states: list[Any]) -> bool:
     )
 
 
-def _longest(lengths: list[Any]) -> int | None:
-    return None if None in lengths else int(max(lengths))
-
-
 def _joined(places: Any) -> Place:
     """Of all ranks, from each one's own."""
     refused: Place | None = next((each for each in places if each.refusal is not None), None)
     states = [state for each in places for state in each.states or ()]
     return refused or dataclasses.replace(places[0], states=states)
-
-
-def _keeps_state(loader: Any) -> bool:
-    return any(each.keeps_state() for each in loader._dataset._objects_of(Placed))

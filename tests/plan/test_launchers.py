@@ -168,3 +168,9 @@ def test_the_order_of_rows_does_not_depend_on_the_share(launch, tmp_path):
     alone = order()
     launch("LOCAL_WORLD_SIZE=64")
     assert order() == alone
+
+
+def test_states_and_lengths_do_not_ask_for_the_share_of_the_machine(monkeypatch):
+    loader = fr.range(8).shard(0, 2).iter_batches(batch_size=2)
+    monkeypatch.delattr(fr._core, "set_machine_hints")
+    assert (len(loader), loader.state_dict()["epoch"]) == (2, 0)

@@ -40,6 +40,10 @@ def is_late(row):
     return row["id"] >= 12
 
 
+def all_rows(shard):
+    yield {"id": list(range(ROWS))}
+
+
 def is_of_rank(row, rank):
     return row["id"] % 2 == rank
 
@@ -214,6 +218,13 @@ def refusal(run):
     return None
 
 
+def exchanges(train):
+    gather = torch.distributed.all_gather_object
+    with mock.patch.object(torch.distributed, "all_gather_object", wraps=gather) as calls:
+        fit(train, max_epochs=1)
+    return calls.call_count
+
+
 def warnings_of(run):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -243,6 +254,7 @@ def main(folder):
                 [{"id": row} for row in (range(4) if rank else range(4, ROWS))]
             ).iter_torch_batches(batch_size=4)
         ),
+        "exchanges": [exchanges(rows.iter_torch_batches(batch_size=size)) for size in (2, 4)],
         "several unequal": refusal(lambda: fit([loader("unequal"), loader("equal")])),
         "bad row": refusal(lambda: fit(batches(rows.map(fails_at_last_row)))),
         "evaluation": {
@@ -252,6 +264,7 @@ def main(folder):
             "limited": evaluation(
                 lambda: batches(fr.range(80).filter(lambda row: row["id"] < 40).limit(ROWS))
             ),
+            "one split": evaluation(lambda: batches(fr.from_generator(all_rows, shards=[0]))),
             "one batch each": evaluation(lambda: shuffled().iter_torch_batches(batch_size=16)),
             "in a DataLoader": evaluation(
                 lambda: DataLoader(rows.to_torch(batch_size=8), batch_size=None)

@@ -100,6 +100,11 @@ def test_no_row_is_left_out_or_repeated(ranks, case):
     assert ranks[0][case]["counts"] == once(ALL)
 
 
+def test_counted_shards_need_no_exchange_for_each_batch(ranks):
+    many_steps, few_steps = ranks[0]["exchanges"]
+    assert many_steps == few_steps
+
+
 def test_a_rank_without_rows_keeps_step(ranks):
     assert ranks[0]["empty rank"]["counts"] == once([0])
 
@@ -122,7 +127,15 @@ def test_all_ranks_refuse_what_would_hang(ranks):
 @pytest.mark.parametrize("stage", ["validate", "test", "predict", "fit"])
 @pytest.mark.parametrize(
     "route",
-    ["unsharded", "kept", "without a length", "limited", "one batch each", "in a DataLoader"],
+    [
+        "unsharded",
+        "kept",
+        "without a length",
+        "limited",
+        "one split",
+        "one batch each",
+        "in a DataLoader",
+    ],
 )
 def test_each_row_is_evaluated_once(ranks, route, stage):
     first, second = (rank["evaluation"][route][stage] for rank in ranks)

@@ -93,9 +93,12 @@ class EvaluationFeed(Feed):
                     yield first.pop()
                 yield from batches
                 return
-        self._give_up("a rank would get no batch")
-        self._whole._aim(epoch, None, None)
-        yield from self._shown(self._whole, epoch)
+        if self._share is None:
+            self._give_up("a rank would get no batch")
+        else:  # As from a source that cannot be split.
+            self._take_turns()
+        self._epoch = epoch
+        yield from self._batches()
 
     def _own(self, chosen: Any, epoch: int, is_from_start: bool) -> Generator[Any, None, None]:
         stride = self._stride_of(chosen)

@@ -41,11 +41,11 @@ class Feed(abc.ABC):
         elif running_distributed() is None and "WORLD_SIZE" not in os.environ:
             self._own_rank = 0, 1
         self._whole = self._copy(loader._dataset)
-        self._share = None
+        self._share: Any = None
         # If so, and it runs without shards, the ranks take the batches of the whole in turn.
         self._is_divided = self._should_divide()
         if self._is_divided and loader._dataset._plan.limits_uncounted_rows:
-            self._whole = self._copy(loader._dataset, preserve_order=True)
+            self._take_turns()
         elif self._is_divided:
             self._share = self._sharded()
 
@@ -65,6 +65,9 @@ class Feed(abc.ABC):
         share = self._copy(self.loader._dataset.shard(remainder="keep"))
         share._trainer_rank = self.rank, self.ranks
         return share
+
+    def _take_turns(self) -> None:
+        self._share, self._whole = None, self._copy(self.loader._dataset, preserve_order=True)
 
     def _stride_of(self, copy: Any) -> int:
         """One in so many of its batches is this rank's."""

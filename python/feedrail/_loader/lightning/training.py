@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from ... import _core
 from ..._errors import UsageError
 from ..._plan.rank import running_distributed
-from ..functions import INSTANCES
+from ..functions import ARGUMENTS, INSTANCES
 from ..gathering import states_in
 from . import internals
 from .feed import Feed
@@ -42,7 +42,7 @@ class Place:
 
     epoch: int
     states: list[State | str] | None = None  # Of one rank or all, as they are or as JSON.
-    sought: int | None = None
+    sought: int | None = None  # Without states, the batch at which every rank stands.
     has_cycled: bool = False  # Whether an earlier pass has ended in this epoch of Lightning's.
     is_of_share: bool = False  # Whether the states are of the shard that the feed added.
     is_saved: bool = False  # Whether they come from a checkpoint.
@@ -62,7 +62,8 @@ class TrainingFeed(Feed):
     stand-in when none is left.
 
     A checkpoint may be written by one rank alone, so saving must not wait for others. Where one
-    rank's state does not tell where all are, they exchange theirs with each batch.
+    rank's state does not tell where all are, and neither do counts, they exchange theirs with each
+    batch.
     """
 
     def __init__(self, setup: internals.Setup, given: Any, loader: Any, run: Run) -> None:
@@ -79,6 +80,7 @@ class TrainingFeed(Feed):
         self.start = Place(self.first_epoch())
         self._places: dict[int, Place] = {}  # By the batches that were fetched before them.
         self._running: Any = None
+        self._seeker: Any = None  # A copy that works out states, and never runs.
         self._is_aimed = False
         self._counts: list[int | None] = []  # What each rank has left at the start of the pass.
         self._iteration: object = None
@@ -178,7 +180,7 @@ class TrainingFeed(Feed):
     def _place(self, batches: int) -> Place:
         batches = min(batches, self.fetched)
         place = self._places.get(batches, self.start)
-        if batches and place.states is None and place.refusal is None:
+        if batches and place.states is None and place.sought is None and place.refusal is None:
             place = self._places[batches] = self._own_place(place, self.fetched - batches)
         return place
 
@@ -215,6 +217,7 @@ class TrainingFeed(Feed):
 
     def _in_step(self, batches: Iterator[Any], start: Place) -> Iterator[Any]:
         exchanges, stride = self.ranks > 1, self._stride
+        reckoned = range(0)  # The steps after which counts tell where all ranks are.
         last: list[Any] = []
         own: list[Any] = []  # This rank's batch, if it has one.
 
@@ -225,6 +228,16 @@ class TrainingFeed(Feed):
 
         for index in itertools.count():
             self._keep_places(before_another_pass=False)
+            if index in reckoned:
+                own[:] = itertools.islice(batches, 1)
+                if not own:  # The loader was closed.
+                    return
+                self.fetched += 1
+                self._places[self.fetched] = Place(
+                    start.epoch, sought=index + 1, has_cycled=start.has_cycled
+                )
+                yield own[0]
+                continue
             have, places = zip(*(self.exchange(fetch) if exchanges else [fetch()]), strict=True)
             if not any(have):
                 return
@@ -237,6 +250,8 @@ class TrainingFeed(Feed):
             if exchanges:
                 place = _joined(places)
                 exchanges = index > 0 or not self._needs_no_exchange(place)
+                if exchanges and index == 0 and self._can_reckon(start, place):
+                    reckoned = range(min(each or 0 for each in self._counts) - 1)
                 last = own[:] or last or [self._any_batch()]
             self.fetched += 1
             self._places[self.fetched] = place
@@ -262,6 +277,15 @@ class TrainingFeed(Feed):
         states = place.read()
         return len(states) <= 1 or all("legs" in (state["position"] or ()) for state in states)
 
+    def _can_reckon(self, start: Place, first: Place) -> bool:
+        """Whether any rank can find each one's state by seeking, as in a fresh pass over shards."""
+        plan, states = self._running._dataset._plan, first.read()
+        if start.sought or is_in_mid_pass(start.read()) or plan.given_rank or plan.is_bucketed:
+            return False
+        sameness = [(each["plan"], each["files"], each.get(ARGUMENTS)) for each in states]
+        ranks = [each["rank"] for each in states]
+        return ranks == list(range(self.ranks)) and sameness == sameness[:1] * self.ranks
+
     def _any_batch(self) -> Any:
         spare = self._copy(self.loader._dataset)
         spare._trainer_rank, spare._dataset_stats = (0, 1), _core.StatsSlot()
@@ -276,20 +300,25 @@ class TrainingFeed(Feed):
     def _saved(self) -> tuple[Place, list[State]]:
         place = self._place(self._run.applied())
         if self._run.is_over and not place.has_ended:
-            place = Place(place.epoch, [self._state_before(Place(place.epoch + 1))])
+            place = Place(place.epoch, self._states_at(Place(place.epoch + 1)))
             place.is_of_share = self._share is not None
         elif place.refusal is not None:
             raise UsageError(place.refusal)
         elif place.states is None:
-            place = dataclasses.replace(place, states=[self._state_before(place)])
+            place = dataclasses.replace(place, states=self._states_at(place))
             place.is_of_share = self._share is not None
         return place, place.read()
 
-    def _state_before(self, place: Place) -> State:
-        fresh = self._copy((self._share or self._whole)._dataset)
-        fresh._aim(place.epoch, None, place.sought)
-        state: State = fresh._full_state(0)
-        return state
+    def _states_at(self, place: Place) -> list[State | str]:
+        """One stands for all ranks at an epoch's start."""
+        if self._seeker is None:
+            self._seeker = self._copy((self._share or self._whole)._dataset)
+        self._seeker._aim(place.epoch, None, place.sought or 0)
+        states = []
+        for rank in range(self.ranks) if place.sought and self.ranks > 1 else [self.rank]:
+            self._seeker._trainer_rank = self._own_rank and (rank, self.ranks)
+            states.append(self._seeker._full_state(0))
+        return states
 
     def own_state(self) -> State:
         states = self._saved()[1]

@@ -7,12 +7,14 @@ import json
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+from ... import _core
 from ..._errors import UsageError
-from ..._functions.placement import Placed
-from ..functions import INSTANCES
+from ..._plan.rank import running_distributed
+from ..functions import ARGUMENTS, INSTANCES
 from ..gathering import states_in
 from . import internals
 from .feed import Feed
+from .lending import Lending
 
 KEY = "lightning"  # In a gathered state, what only a feed needs.
 _RECALLED = 8  # The engine knows where it was this many batches ago.
@@ -40,7 +42,7 @@ class Place:
 
     epoch: int
     states: list[State | str] | None = None  # Of one rank or all, as they are or as JSON.
-    sought: int | None = None
+    sought: int | None = None  # Without states, the batch at which every rank stands.
     has_cycled: bool = False  # Whether an earlier pass has ended in this epoch of Lightning's.
     is_of_share: bool = False  # Whether the states are of the shard that the feed added.
     is_saved: bool = False  # Whether they come from a checkpoint.
@@ -56,17 +58,21 @@ class Place:
 
 
 class TrainingFeed(Feed):
-    """All ranks get equally many batches: one that has run out gets stand-ins.
+    """All ranks get equally many batches: one that has run out borrows those of others, and gets a
+    stand-in when none is left.
 
     A checkpoint may be written by one rank alone, so saving must not wait for others. Where one
-    rank's state does not tell where all are, they exchange theirs with each batch.
+    rank's state does not tell where all are, and neither do counts, they exchange theirs with each
+    batch.
     """
 
     def __init__(self, setup: internals.Setup, given: Any, loader: Any, run: Run) -> None:
         super().__init__(setup, given, loader)
         self._run = run
         lengths = self._lengths(self._share or self._whole)
-        self.length = self._usual_length = _longest(lengths)
+        can_lend = self.ranks > 1 and len(self.siblings) == 1 and running_distributed() is not None
+        self._lending = Lending(self.rank, self._gather(self.rank)) if can_lend else None
+        self.length = self._usual_length = self._steps(lengths)
         if self.length is not None and len(set(lengths)) > 1:
             self._refuse_if_one_of_several()
         self.stand_ins: set[int] = set()  # Like `fetched`, they count from 1 in each epoch.
@@ -74,10 +80,17 @@ class TrainingFeed(Feed):
         self.start = Place(self.first_epoch())
         self._places: dict[int, Place] = {}  # By the batches that were fetched before them.
         self._running: Any = None
+        self._seeker: Any = None  # A copy that works out states, and never runs.
         self._is_aimed = False
         self._counts: list[int | None] = []  # What each rank has left at the start of the pass.
         self._iteration: object = None
         self._next = self.start  # Of the pass that follows within this epoch of Lightning's.
+
+    def _steps(self, counts: list[Any]) -> int | None:
+        """If each rank reads so many batches."""
+        if None in counts:
+            return None
+        return int(max(counts) if self._lending is None else -(-sum(counts) // len(counts)))
 
     def first_epoch(self) -> int:
         return int(self.trainer.current_epoch + self.loader._batching.epoch)
@@ -100,7 +113,7 @@ class TrainingFeed(Feed):
         self._rewind()
         self._aim(self.start)
         self.length = self._usual_length
-        if self.length is not None and (left := _longest(self._counts)) is not None:
+        if self.length is not None and (left := self._steps(self._counts)) is not None:
             is_short = self.start.has_cycled or self.start.has_ended
             self.length = min(self.length, done) if is_short else done + left
 
@@ -152,8 +165,8 @@ class TrainingFeed(Feed):
 
     @property
     def _stride(self) -> int:
-        """A pass that began without shards goes on so, and the ranks take its batches in turn."""
-        return self.ranks if self._share is not None and self._running is self._whole else 1
+        """A pass that began without shards goes on so."""
+        return self._stride_of(self._running)
 
     def _own_place(self, start: Place, batches_ago: int) -> Place:
         place = Place(start.epoch, has_cycled=start.has_cycled)
@@ -167,7 +180,7 @@ class TrainingFeed(Feed):
     def _place(self, batches: int) -> Place:
         batches = min(batches, self.fetched)
         place = self._places.get(batches, self.start)
-        if batches and place.states is None and place.refusal is None:
+        if batches and place.states is None and place.sought is None and place.refusal is None:
             place = self._places[batches] = self._own_place(place, self.fetched - batches)
         return place
 
@@ -199,11 +212,12 @@ class TrainingFeed(Feed):
             self._keep_places(before_another_pass=True)
             self._aim(start)
         self._is_aimed = False
-        with contextlib.closing(self.loader._show(self._running, start.epoch)) as batches:
+        with contextlib.closing(self._shown(self._running, start.epoch)) as batches:
             yield from self._in_step(batches, start)
 
     def _in_step(self, batches: Iterator[Any], start: Place) -> Iterator[Any]:
         exchanges, stride = self.ranks > 1, self._stride
+        reckoned = range(0)  # The steps after which counts tell where all ranks are.
         last: list[Any] = []
         own: list[Any] = []  # This rank's batch, if it has one.
 
@@ -214,15 +228,30 @@ class TrainingFeed(Feed):
 
         for index in itertools.count():
             self._keep_places(before_another_pass=False)
+            if index in reckoned:
+                own[:] = itertools.islice(batches, 1)
+                if not own:  # The loader was closed.
+                    return
+                self.fetched += 1
+                self._places[self.fetched] = Place(
+                    start.epoch, sought=index + 1, has_cycled=start.has_cycled
+                )
+                yield own[0]
+                continue
             have, places = zip(*(self.exchange(fetch) if exchanges else [fetch()]), strict=True)
             if not any(have):
                 return
             if not all(have):
                 self._refuse_if_one_of_several()
+                if self._lending is not None and stride == 1:
+                    own[:] = self._lending.even(have, own, batches, self.exchange)
+                    places = tuple(self.exchange(lambda: self._own_place(start, 0)))
             place = places[0]
             if exchanges:
                 place = _joined(places)
                 exchanges = index > 0 or not self._needs_no_exchange(place)
+                if exchanges and index == 0 and self._can_reckon(start, place):
+                    reckoned = range(min(each or 0 for each in self._counts) - 1)
                 last = own[:] or last or [self._any_batch()]
             self.fetched += 1
             self._places[self.fetched] = place
@@ -243,14 +272,23 @@ class TrainingFeed(Feed):
         is_endless = self.loader._dataset._plan.is_endless
         if len(set(self._counts)) > 1 or (None in self._counts and not is_endless):
             return False
-        if self._stride > 1 or _keeps_state(self.loader):
+        if self._stride > 1 or self._keeps_state():
             return False
         states = place.read()
         return len(states) <= 1 or all("legs" in (state["position"] or ()) for state in states)
 
+    def _can_reckon(self, start: Place, first: Place) -> bool:
+        """Whether any rank can find each one's state by seeking, as in a fresh pass over shards."""
+        plan, states = self._running._dataset._plan, first.read()
+        if start.sought or is_in_mid_pass(start.read()) or plan.given_rank or plan.is_bucketed:
+            return False
+        sameness = [(each["plan"], each["files"], each.get(ARGUMENTS)) for each in states]
+        ranks = [each["rank"] for each in states]
+        return ranks == list(range(self.ranks)) and sameness == sameness[:1] * self.ranks
+
     def _any_batch(self) -> Any:
-        spare = self.loader._copy(is_counted=False)
-        spare._trainer_rank = 0, 1
+        spare = self._copy(self.loader._dataset)
+        spare._trainer_rank, spare._dataset_stats = (0, 1), _core.StatsSlot()
         with contextlib.closing(spare._received()) as batches:
             for batch in batches:
                 return batch
@@ -262,20 +300,25 @@ class TrainingFeed(Feed):
     def _saved(self) -> tuple[Place, list[State]]:
         place = self._place(self._run.applied())
         if self._run.is_over and not place.has_ended:
-            place = Place(place.epoch, [self._state_before(Place(place.epoch + 1))])
+            place = Place(place.epoch, self._states_at(Place(place.epoch + 1)))
             place.is_of_share = self._share is not None
         elif place.refusal is not None:
             raise UsageError(place.refusal)
         elif place.states is None:
-            place = dataclasses.replace(place, states=[self._state_before(place)])
+            place = dataclasses.replace(place, states=self._states_at(place))
             place.is_of_share = self._share is not None
         return place, place.read()
 
-    def _state_before(self, place: Place) -> State:
-        fresh = (self._share or self._whole)._copy()
-        fresh._aim(place.epoch, None, place.sought)
-        state: State = fresh._full_state(0)
-        return state
+    def _states_at(self, place: Place) -> list[State | str]:
+        """One stands for all ranks at an epoch's start."""
+        if self._seeker is None:
+            self._seeker = self._copy((self._share or self._whole)._dataset)
+        self._seeker._aim(place.epoch, None, place.sought or 0)
+        states = []
+        for rank in range(self.ranks) if place.sought and self.ranks > 1 else [self.rank]:
+            self._seeker._trainer_rank = self._own_rank and (rank, self.ranks)
+            states.append(self._seeker._full_state(0))
+        return states
 
     def own_state(self) -> State:
         states = self._saved()[1]
@@ -322,16 +365,8 @@ def is_in_mid_pass(states: list[Any]) -> bool:
     )
 
 
-def _longest(lengths: list[Any]) -> int | None:
-    return None if None in lengths else int(max(lengths))
-
-
 def _joined(places: Any) -> Place:
     """Of all ranks, from each one's own."""
     refused: Place | None = next((each for each in places if each.refusal is not None), None)
     states = [state for each in places for state in each.states or ()]
     return refused or dataclasses.replace(places[0], states=states)
-
-
-def _keeps_state(loader: Any) -> bool:
-    return any(each.keeps_state() for each in loader._dataset._objects_of(Placed))

@@ -138,7 +138,7 @@ TEST_CASE("a framework's count of ranks and its reservation narrow the share") {
 
 TEST_CASE("any variables give a rank within its world, or a reason") {
   const std::vector<std::string> pieces{"0", "1", "2", "7", "(x", ")", ",", "-", "1073741824", " "};
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (int round = 0; round < 20000; ++round) {
     LaunchVariables drawn;
     const Launch launch = FindLaunch(

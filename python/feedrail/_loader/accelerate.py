@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from .._errors import UsageError
+
 _MODULE = "accelerate.data_loader"
+_PREPARING = "accelerate.accelerator", "_prepare_one"
 
 
 def frames_of_accelerate() -> list[FrameType]:
@@ -21,6 +24,20 @@ def frames_of_accelerate() -> list[FrameType]:
 
 def is_skip_first_batches_asking() -> bool:
     return any(frame.f_code.co_name == "skip_first_batches" for frame in frames_of_accelerate())
+
+
+def refuse_if_passed_over(loader: Any, asker: FrameType) -> None:
+    """`accelerator.prepare` returns as it is whatever is not a DataLoader.
+
+    It only asks for the object's class, so that is where an unsharded loader can object.
+    """
+    if (asker.f_globals.get("__name__"), asker.f_code.co_name) != _PREPARING:
+        return
+    if asker.f_locals["self"].num_processes > 1 and not loader._dataset._plan.is_sharded:
+        raise UsageError(
+            "accelerator.prepare does not shard this, so every process would get every row. Use "
+            "feedrail.accelerate.prepare(accelerator, loader)."
+        )
 
 
 def no_attribute(owner: object, name: str) -> AttributeError:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import sys
 import weakref
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, Self
@@ -20,7 +21,7 @@ from .._plan.rank import rank_now
 from .._plan.share import refresh_hints
 from .._report.progress import Bar, is_wanted
 from .._report.stats import Stats
-from .accelerate import attribute_for_skipping
+from .accelerate import attribute_for_skipping, refuse_if_passed_over
 from .delivery import Delivery
 from .functions import ARGUMENTS, INSTANCES, Functions
 from .gathering import gathered, states_in
@@ -351,6 +352,11 @@ class Loader:
             )
         delivery = cloudpickle.dumps(self._delivery)
         return _launched, (self._dataset, self._batching, delivery, self._planned, self._sought)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        refuse_if_passed_over(self, sys._getframe(1))
+        return type(self)
 
     def __getattr__(self, name: str) -> Any:
         return attribute_for_skipping(self, name)

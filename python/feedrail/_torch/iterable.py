@@ -4,6 +4,7 @@ import ctypes
 import multiprocessing.context
 import multiprocessing.sharedctypes
 import os
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
@@ -13,6 +14,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from .._errors import UsageError
 from .._loader import Loader, epoch_of
+from .._loader.accelerate import refuse_if_passed_over
 from .._plan.rank import Place
 from .delivery import needs_cuda
 from .wrappers import REMEDY, calling_wrapper
@@ -176,6 +178,11 @@ class TorchDataset(IterableDataset[Any]):
         point = self._own_point()
         point.epoch, point.state = epoch_of(state), self._states_loaded
         point.moved_by_worker, point.sought = False, 0
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        refuse_if_passed_over(self, sys._getframe(1))
+        return type(self)
 
     def __getstate__(self) -> dict[str, Any]:
         point = self._own_point()

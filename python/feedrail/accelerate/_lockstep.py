@@ -48,7 +48,24 @@ class Lockstep:
         self._is_mid_epoch = False
         # A state is costly and seldom wanted, so at first the mark is a number of batches ago.
         self._mark: int | _Place | UsageError | None = None
+        self._start: tuple[int, Any, int | None] | None = None  # Of the last pass.
+        self._check_plans()
         self.length = self._steps_for(loader._native.length(loader._rank()) if self._reads else 0)
+
+    def _check_plans(self) -> None:
+        """Shares of different orders overlap, and those of different files leave rows out."""
+        if self.peers.world_size == 1:
+            return
+        state = self.loader._state(0)
+        plans = self.peers.exchange((state["plan"], state["files"]))
+        first, *others = plans
+        for rank in others:
+            if plans[rank] != plans[first]:
+                raise UsageError(
+                    f"the datasets of ranks {first} and {rank} differ in their files, steps or "
+                    "seeds, so their shares would leave rows out. Build the same dataset on every "
+                    "rank, with all the files and one seed: each gets other rows of it."
+                )
 
     def steps_left(self) -> int | None:
         """Those of the next pass."""
@@ -78,10 +95,21 @@ class Lockstep:
         self.loader.set_epoch(epoch)
         if epoch != self.epoch:
             self._is_mid_epoch = False
-        self.epoch, self._ahead = epoch, None
+        self.epoch, self._ahead, self._start = epoch, None, None
+
+    def start_at(self, epoch: int, states: Any, sought: int | None) -> None:
+        self.set_epoch(epoch)
+        self.loader._aim(epoch, states, sought)
+        self._is_mid_epoch = bool(sought) or (states is not None and _is_begun(states))
+
+    def take_back(self) -> None:
+        """Has the next pass start where the last did, unless it has been told another place."""
+        if self._start is not None:
+            self.start_at(*self._start)
 
     def steps(self) -> Generator[Step, None, None]:
         self.set_epoch(self.epoch)
+        self._start = self.loader._take_planned()
         self.epoch += 1
         self._is_mid_epoch = True
         left = self._batches_left()
@@ -175,7 +203,18 @@ class Lockstep:
         self.loader.close()
         self.loader.load_state_dict(state, allow=allow)
         self.epoch = epoch_of(state)
-        self._ahead = self._mark = None
-        self._is_mid_epoch = any(
-            each["position"] is not None or each["epoch"] != self.epoch for each in states_in(state)
-        )
+        self._ahead = self._mark = self._start = None
+        self._is_mid_epoch = _is_begun(state)
+
+    def load_epoch(self, state: Any) -> bool:
+        """Of a state of any dataset. False unless it is from between epochs and holds no more."""
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            if not _is_begun(state) and not any(INSTANCES in each for each in states_in(state)):
+                self.set_epoch(epoch_of(state))
+                return True
+        return False
+
+
+def _is_begun(state: Any) -> bool:
+    first = epoch_of(state)
+    return any(each["position"] is not None or each["epoch"] != first for each in states_in(state))

@@ -10,7 +10,7 @@ from accelerate.data_loader import DataLoaderStateMixin
 from accelerate.utils import recursively_apply, send_to_device
 from torch.utils.data import DataLoader
 
-from .._errors import UsageError
+from .._errors import UsageError, warn
 from .._loader import Loader
 from .._loader.accelerate import is_skip_first_batches_asking, no_attribute
 from .._plan.rank import rank_for
@@ -18,6 +18,7 @@ from .._report.stats import Stats
 from .._torch.iterable import TorchDataset
 from ._lockstep import Lockstep, Step
 from ._metrics import are_tensors, fitted_to_rows, gather_items, gather_rows, rows_in
+from ._peeking import Peek
 from ._peers import Peers
 
 
@@ -66,26 +67,43 @@ class PreparedLoader(DataLoaderStateMixin):  # type: ignore[misc]
 
     __module__ = "feedrail.accelerate"
 
-    def __init__(self, accelerator: Any, lockstep: Lockstep) -> None:
+    def __init__(
+        self, accelerator: Any, lockstep: Lockstep, collate: Callable[[Any], Any] | None
+    ) -> None:
         self.gradient_state = accelerator.gradient_state
         self._accelerator = accelerator
         self._lockstep = lockstep
-        self._collate: Callable[[Any], Any] | None = None  # That of a DataLoader.
+        self._collate = collate  # Runs last, on the loop's thread.
         self._is_repeat = False
         self._rows: int | None = None
+        self._peek: Peek | None = None  # While a pass has given no more than one batch.
 
     def __iter__(self) -> Generator[Any, None, None]:
+        self._undo_peek()
+        self._peek = Peek()
         self.begin()
         try:
             self._before_step()
             with contextlib.closing(self._lockstep.steps()) as steps:
                 for step in steps:
                     yield self._take(step)
+                    self._peek = None
                     self._before_step()
+            self._peek = None
         finally:
+            if self._peek is not None:
+                self._peek.has_ended = True
             if self._is_between_accumulations():
                 self._lockstep.unmark()
             self.end()
+
+    def _undo_peek(self) -> None:
+        """`next(iter(loader))` must not cost an epoch, or the rest of a resumed one."""
+        if self._peek is None or not self._peek.has_ended:
+            return
+        if not self._peek.has_stepped and not self._has_unapplied_gradients():
+            self._lockstep.take_back()
+        self._peek = None
 
     def _take(self, step: Step) -> Any:
         """The batch as the loop gets it."""
@@ -121,6 +139,7 @@ class PreparedLoader(DataLoaderStateMixin):  # type: ignore[misc]
     @property
     def epoch(self) -> int:
         """That of the next pass. After `load_state`, it is where the loop goes on."""
+        self._undo_peek()
         return self._lockstep.epoch
 
     @property
@@ -130,15 +149,27 @@ class PreparedLoader(DataLoaderStateMixin):  # type: ignore[misc]
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass that epoch. A loaded state stays in force if it is of that epoch."""
+        self._undo_peek()
         self._lockstep.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Where all ranks stood after the last optimizer step. `save_state` calls it."""
+        self._undo_peek()
         return self._lockstep.state(at_mark=self._has_unapplied_gradients())
 
     def load_state_dict(self, state: Mapping[str, Any], *, allow: Sequence[str] = ()) -> None:
         """Has the next pass go on from a state, on any number of ranks. `load_state` calls it."""
-        self._lockstep.load(state, allow)
+        try:
+            self._lockstep.load(state, allow)
+        except UsageError as error:
+            # An evaluation set may change, and no row of an epoch that has not begun is at stake.
+            if not self._lockstep.load_epoch(state):
+                error.add_note(
+                    f"This is {self._lockstep.loader!r}. load_state gives the prepared loaders "
+                    "their states in the order in which they were prepared."
+                )
+                raise
+            warn(f"{self._lockstep.loader!r} takes only the epoch from its state, since {error}")
         self._accelerator.step = 0  # A checkpoint holds no accumulated gradients.
 
     def stats(self) -> Stats:
@@ -189,18 +220,17 @@ def prepare(accelerator: Any, loader: Loader | TorchDataset) -> PreparedLoader:
     if given is None:
         raise TypeError(
             "prepare takes what Dataset.iter_torch_batches() returns, not "
-            f"{type(loader).__name__}. Pass models and optimizers to accelerator.prepare."
+            f"{type(loader).__name__}. Call that on a Dataset; all else is for accelerator.prepare."
         )
     if wrapper is not None and wrapper.batch_size is not None:
         raise UsageError(
             "to_torch() gives whole batches, but this DataLoader would take each for one row. Pass "
             "batch_size to to_torch, and batch_size=None to the DataLoader."
         )
-    prepared = PreparedLoader(accelerator, lockstep_of(accelerator, given))
-    prepared._collate = None if wrapper is None else wrapper.collate_fn
+    collate = None if wrapper is None else wrapper.collate_fn
+    prepared = PreparedLoader(accelerator, lockstep_of(accelerator, given), collate)
     if (planned := given._take_planned()) is not None:
-        prepared.set_epoch(planned[0])
-        prepared._lockstep.loader._aim(*planned)
+        prepared._lockstep.start_at(*planned)
     accelerator.register_for_checkpointing(prepared)
     accelerator.gather_for_metrics = functools.partial(_gather_for_metrics, accelerator)
     return prepared

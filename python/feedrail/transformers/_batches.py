@@ -10,7 +10,7 @@ import torch
 from transformers import default_data_collator
 
 from .._dataset import Dataset
-from .._errors import SchemaError
+from .._errors import SchemaError, UsageError
 from .._functions.random import rng
 from .._loader import Loader
 from .._loader.collators import is_collator
@@ -27,6 +27,11 @@ def is_ours(data: Any) -> bool:
 def loader_for(trainer: Any, data: Any, batch_size: int, *, drop_last: bool) -> Loader:
     """A loader keeps its own batch size and collator."""
     if (loader := loader_in(data)) is not None:
+        if trainer._has_own_collator and loader._delivery.collate is None:
+            raise UsageError(
+                "a loader makes its own batches, so data_collator would never be called. Pass the "
+                "Dataset itself, or give the collator to iter_torch_batches as collate_fn."
+            )
         return loader
     without_unused: Callable[[Any], Any] = trainer._get_collator_with_removed_columns
     options: dict[str, Any]
@@ -98,6 +103,21 @@ def _stacked(name: str, rows: Any) -> Any:
 
 def _holds_arrays(row: Any) -> bool:
     return isinstance(row, np.ndarray) and row.dtype == object and len(row) > 0
+
+
+def as_a_model_takes(batch: Any) -> Any:
+    """A loader's own batch, with tensors for arrays and the labels that a collator would give."""
+    if type(batch) is not dict:
+        return batch
+    inputs = {}
+    for name, value in batch.items():
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            value = torch.as_tensor(value)
+        if name in ("label", "label_ids") and "labels" not in batch:
+            name = "labels"
+        is_signed = isinstance(value, torch.Tensor) and value.dtype in (torch.int16, torch.int32)
+        inputs[name] = value.long() if name == "labels" and is_signed else value
+    return inputs
 
 
 def without_labels(batch: Any) -> Any:

@@ -11,8 +11,8 @@ from ..accelerate._prepared import PreparedLoader
 
 
 class EvaluationLoader(PreparedLoader):
-    def __init__(self, accelerator: Any, lockstep: Lockstep, batch_size: int) -> None:
-        super().__init__(accelerator, lockstep)
+    def __init__(self, accelerator: Any, lockstep: Lockstep, collate: Any, batch_size: int) -> None:
+        super().__init__(accelerator, lockstep, collate)
         self._batch_size = batch_size
         self._taken: list[tuple[tuple[int, int], int]] = []  # Each step's origin and rows.
 

@@ -53,8 +53,8 @@ class Saved:
 
 
 class TrainingLoader(PreparedLoader):
-    def __init__(self, accelerator: Any, lockstep: Lockstep) -> None:
-        super().__init__(accelerator, lockstep)
+    def __init__(self, accelerator: Any, lockstep: Lockstep, collate: Any) -> None:
+        super().__init__(accelerator, lockstep, collate)
         self.is_spent = False
         self.repeat: Any = None  # The last batch, if another rank trains on it.
 
@@ -157,6 +157,8 @@ class Progress(TrainerCallback):  # type: ignore[misc]
         self._has_fetched = False
         self._steps += 1
         if self.loader.is_spent:
+            if self.steps_per_epoch is None and self._epoch == self._first_epoch:
+                self.steps_per_epoch = self._steps
             self._next_epoch()
             control.should_epoch_stop = True
         in_epoch = max(self.steps_per_epoch or state.max_steps, self._steps + 1)

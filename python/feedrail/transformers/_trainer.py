@@ -12,8 +12,8 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoin
 
 from .._errors import UsageError
 from .._loader import Loader
-from ..accelerate._prepared import PreparedLoader, lockstep_of
-from ._batches import is_ours, loader_for, without_labels
+from ..accelerate._prepared import PreparedLoader, loader_in, lockstep_of
+from ._batches import as_a_model_takes, is_ours, loader_for, without_labels
 from ._evaluation import EvaluationLoader, reordered
 from ._progress import Progress, TrainingLoader
 
@@ -51,6 +51,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     ) -> None:
         self._checkpoint: str | None = None
         self._progress: Progress | None = None
+        self._has_own_collator = data_collator is not None
         # The stock Trainer would demand max_steps of whatever has no length.
         shown = None if is_ours(train_dataset) else train_dataset
         super().__init__(model, args, data_collator, shown, *others, **named)
@@ -71,7 +72,13 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         loader = self._loader(
             self.train_dataset, self._train_batch_size, drop_last=self.args.dataloader_drop_last
         )
-        return TrainingLoader(self.accelerator, lockstep_of(self.accelerator, loader))
+        lockstep = lockstep_of(self.accelerator, loader)
+        return TrainingLoader(self.accelerator, lockstep, self._finisher(self.train_dataset))
+
+    def _finisher(self, data: Any) -> Any:
+        """What is left to do to a batch. A model may well have an argument named `label`."""
+        is_raw = (loader := loader_in(data)) is not None and loader._delivery.collate is None
+        return as_a_model_takes if is_raw and "label" not in self.label_names else None
 
     def train(self, resume_from_checkpoint: Any = None, *others: Any, **named: Any) -> Any:
         given = resume_from_checkpoint
@@ -176,7 +183,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             keeps_remainder=True,
             has_one_reader=not plan.shards_follow_each_other or (in_order and not self._can_sort),
         )
-        return EvaluationLoader(self.accelerator, lockstep, args.eval_batch_size)
+        return EvaluationLoader(
+            self.accelerator, lockstep, self._finisher(data), args.eval_batch_size
+        )
 
     @property
     def _can_sort(self) -> bool:

@@ -1,4 +1,6 @@
 import datetime
+import itertools
+import warnings
 from functools import partial
 
 import torch
@@ -162,6 +164,55 @@ def plain_routes():
     return found
 
 
+def peeks(folder):
+    def loader_of(acc):
+        return prepare(acc, shuffled(40).iter_torch_batches(batch_size=4))
+
+    def rows(batches):
+        return [batch["id"].tolist() for batch in batches]
+
+    acc = accelerator()
+    found = {"whole": rows(loader_of(accelerator()))}
+    loader = loader_of(acc)
+    found["peeked"] = rows(next(iter(loader)) for _ in range(2))
+    found["epoch"], found["after"] = loader.epoch, rows(itertools.islice(loader, 2))
+    acc.save_state(folder / "peek")
+    acc.wait_for_everyone()
+    acc = accelerator()
+    loader = loader_of(acc)
+    acc.load_state(folder / "peek")
+    next(iter(loader))
+    found["resumed"] = rows(loader)
+
+    optimizer, found["trained"] = torch.optim.SGD(torch.nn.Linear(1, 1).parameters()), []
+    for _ in range(2):
+        found["trained"] += rows([next(iter(loader))])
+        optimizer.step()
+    return found
+
+
+def mistakes(folder):
+    acc = accelerator()
+    rank = acc.process_index
+    found = {
+        "seeds": refusal(lambda: prepare(acc, fr.range(8).shuffle(seed=rank).iter_torch_batches())),
+        "rows": refusal(lambda: prepare(acc, fr.range(8 + rank).shard().iter_torch_batches())),
+        "loader": refusal(lambda: acc.prepare(fr.range(8).iter_torch_batches())),
+        "to_torch": refusal(lambda: acc.prepare(fr.range(8).to_torch())),
+        "sharded": refusal(lambda: acc.prepare(fr.range(8).shard().iter_torch_batches())),
+    }
+    list(prepare(acc, fr.range(8).iter_torch_batches()))
+    acc.save_state(folder / "evaluated")
+    acc.wait_for_everyone()
+    acc = accelerator()
+    loader = prepare(acc, fr.range(9).iter_torch_batches())
+    with warnings.catch_warnings(record=True) as warned:
+        acc.load_state(folder / "evaluated")
+    found["changed"] = [loader.epoch, str(warned[-1].message), rows_through(acc, loader)]
+    found["begun"] = refusal(lambda: acc.load_state(folder / "peek"))
+    return found
+
+
 def saving_alone(folder):
     """It leaves the group broken, so it goes last."""
     acc, found = accelerator(), {}
@@ -169,7 +220,7 @@ def saving_alone(folder):
     between = prepare(acc, shuffled(40).iter_torch_batches(batch_size=4))
     between.load_state_dict(between.state_dict())
     for name, ds in {"sharded": shuffled(40).shard(), "unsharded": shuffled(40)}.items():
-        next(iter(prepare(acc, ds.iter_torch_batches(batch_size=4))))
+        list(itertools.islice(prepare(acc, ds.iter_torch_batches(batch_size=4)), 2))
         if acc.is_main_process:
             found[name] = refusal(lambda: acc.save_state(folder / "alone"))
         acc.wait_for_everyone()
@@ -191,5 +242,7 @@ def scenarios(folder, ranks):
         yield "break", partial(after_a_break, folder)
         yield "long", partial(long_accumulation, folder)
         yield "dataloader", in_a_dataloader
+        yield "peeks", partial(peeks, folder)
+        yield "mistakes", partial(mistakes, folder)
         yield "plain", plain_routes
         yield "alone", partial(saving_alone, folder)

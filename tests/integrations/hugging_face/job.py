@@ -17,7 +17,7 @@ import transformers
 
 sys.path.append(str(Path(__file__).parents[2]))  # For the helpers that all tests share.
 
-LAZY = ("Seq2SeqTrainer", "BertForMaskedLM", "T5ForConditionalGeneration")
+LAZY = ("Seq2SeqTrainer", "BertForMaskedLM", "GPT2LMHeadModel", "T5ForConditionalGeneration")
 
 
 def run(rank, ranks, port, folder):

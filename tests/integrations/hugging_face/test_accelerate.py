@@ -124,3 +124,29 @@ def test_a_state_from_within_a_long_accumulation_is_that_of_its_beginning(ran):
 def test_a_dataloader_keeps_its_collate_fn_and_may_not_batch_again(ran):
     for rows, refused in ran("dataloader"):
         assert sorted(rows) == list(range(0, 80, 10)) and "batch_size=None" in refused
+
+
+def test_a_look_at_the_first_batch_costs_no_rows(ran):
+    for found in ran("peeks"):
+        whole = found["whole"]
+        assert (found["peeked"], found["epoch"]) == ([whole[0]] * 2, 0)
+        assert found["after"] + found["resumed"] == whole
+        assert found["trained"][0] != found["trained"][1]
+
+
+def test_datasets_that_differ_between_ranks_are_refused(ran):
+    for found in ran("mistakes"):
+        assert all("Build the same dataset" in found[name] for name in ("seeds", "rows"))
+
+
+def test_accelerates_own_prepare_refuses_what_it_would_leave_unsharded(ran):
+    for found in ran("mistakes"):
+        assert all("feedrail.accelerate.prepare" in found[name] for name in ("loader", "to_torch"))
+        assert found["sharded"] is None
+
+
+def test_a_dataset_may_change_between_epochs_but_not_within_one(ran):
+    for found in ran("mistakes"):
+        epoch, warning, rows = found["changed"]
+        assert (epoch, sorted(rows)) == (1, list(range(9))) and "only the epoch" in warning
+        assert "the loader state is from" in found["begun"]

@@ -77,7 +77,7 @@ def test_a_checkpoint_from_within_a_step_trains_on_its_batches_again(ran):
     assert resumed == whole[5:]
 
 
-@pytest.mark.parametrize("route", ["loader", "collator"])
+@pytest.mark.parametrize("route", ["loader", "arrays", "collator"])
 def test_a_loader_and_a_collator_give_the_same_steps(ran, route):
     assert ran("other")[0][route] == ran("trainer-unsharded")[0]["steps"]
 
@@ -98,6 +98,10 @@ def test_a_checkpoint_without_a_loader_state_resumes_only_when_told_to(ran):
     found = ran("other")[0]
     assert "ignore_data_skip=True" in found["no state"]
     assert found["ignored"][0][0] == 3 and epochs_in(found["ignored"]) == [list(range(65))] * 3
+
+
+def test_a_collator_that_a_loader_would_pass_over_is_refused(ran):
+    assert "as collate_fn" in ran("other")[0]["unused collator"]
 
 
 def test_an_endless_dataset_needs_max_steps(ran):
@@ -135,7 +139,7 @@ def test_without_a_collator_batches_are_those_of_the_default_one(ran):
 
 
 def test_the_manuals_examples_run_on_two_processes(ran):
-    assert ran("manual") == [[2, 2]] * 2
+    assert ran("manual") == [[2, 2, 2]] * 2
 
 
 def test_masks_and_dropout_repeat_after_a_resume(ran):

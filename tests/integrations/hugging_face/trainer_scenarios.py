@@ -137,6 +137,10 @@ def other_runs(folder):
     sampled = labelled(shuffled(90).filter(lambda row: fr.rng().random() < 0.6))
     return {
         "loader": steps(loader),
+        "arrays": steps(
+            ds.drop_columns("unused").cast({"label": "int32"}).iter_batches(batch_size=3)
+        ),
+        "unused collator": refusal(lambda: steps(loader, named={"data_collator": print})),
         "larger": resized(5),
         "smaller": resized(1),
         "collator": steps(ds, named={"data_collator": transformers.DefaultDataCollator()}),

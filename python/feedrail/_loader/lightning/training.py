@@ -145,7 +145,8 @@ class TrainingFeed(Feed):
             return usual
         epoch = min(state["epoch"] for state in states)
         is_begun = is_in_mid_pass(states)
-        theirs = (self._share or self._sharded()) if place.is_of_share else self._whole
+        lacks_shard = place.is_of_share and not self.loader._dataset._plan.is_sharded
+        theirs = (self._share or self._sharded()) if lacks_shard else self._whole
         if len({state["rank"] for state in states}) < len(states):  # Each had a dataset of its own.
             if len(states) != self.ranks and is_begun:
                 raise UsageError(

@@ -57,6 +57,7 @@ class Padding:
     is_named: bool = False
     mask: str = ""
     is_mask: bool = False
+    is_exact: bool = False
 
 
 def _number(name: str, value: Any) -> float:

@@ -140,6 +140,21 @@ def check_dtypes_round_floats_and_change_no_other_value():
         for pad_value in (0, 9):
             with raises(fr.SchemaError, match="column 'n'"):
                 only({"n": values}, dtypes=dtype, pad_value=pad_value)
+    with jax.enable_x64(True):
+        for kind, value, dtype in (
+            ("f8", 1.5, "i8"),
+            ("f4", np.nan, "i8"),
+            ("f8", 2.0**63, "i8"),
+            ("i1", -1, "u8"),
+            ("u8", 2**63, "i8"),
+        ):
+            rows = pa.array([[1], [2, value]], pa.list_(pa.from_numpy_dtype(kind)))
+            for collate in (None, dict):
+                with raises(fr.SchemaError, match=f"column 'n' holds {str(value)[:1]}"):
+                    only({"n": rows}, dtypes=dtype, pad_value=9, collate_fn=collate)
+        for value in (2**63 - 1, 2.0**63):
+            batch = only({"n": [[value], []]}, dtypes="u8", pad_value=9)
+            assert batch["n"].tolist() == [[value], [9]]
     with raises(fr.UsageError, match="64-bit types are off"):
         only({"n": [0.5]}, dtypes=np.float64)
     with raises(TypeError, match="dtypes must be"):

@@ -235,6 +235,23 @@ def check_on_jax_data_parallel_gives_each_row_once():
             model.evaluate(data_of(table(33)))
         data = data_of(table(33), pad_last_batch="valid", sample_weight="valid")
         assert model.evaluate(data, verbose=0, return_dict=True)["mae"] == approx(16 / 33)
+        for steps in (1, 3):
+            leaves_repeats_out(Recorder.compiled(metrics=["mse"], steps_per_execution=steps))
+
+
+def leaves_repeats_out(model):
+    data = data_of(table(23), y="id", pad_last_batch="valid")
+    expected = approx([np.arange(23).mean(), (np.arange(23) ** 2).mean()])
+    assert model.evaluate(data, verbose=0) == expected and model.evaluated() == list(range(23))
+    assert len(model.predict(data, verbose=0)) == 23
+    losses = model.fit(data_of(table(4)), validation_data=data, epochs=2, verbose=0).history
+    assert losses["val_loss"] == approx([11, 11])
+
+
+def check_evaluation_leaves_out_the_rows_that_fill_the_last_batch():
+    leaves_repeats_out(Recorder.compiled(metrics=["mse"]))
+    with raises(fr.UsageError, match="dict that still has 'valid'"):
+        MODEL.predict(table(4).to_keras(pad_last_batch="valid", collate_fn=lambda b: b["x"]))
 
 
 def check_the_manuals_example():

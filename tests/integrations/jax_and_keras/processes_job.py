@@ -144,6 +144,9 @@ def check_keras_shards_once_under_data_parallel():
             expected = [n for e in range(2) for step in steps_of(ds, 4, epoch=e) for n in step]
             assert model.trained() == expected and sorted(expected[:32]) == order_of(table(32))
             assert data.state_dict(gather=True)["initial_epoch"] == 2
+        data = table(33).to_keras(x="x", y="id", batch_size=4, pad_last_batch="valid")
+        assert abs(model.evaluate(data, verbose=0) - 16) < 1e-4
+        assert sorted(model.evaluated()) == list(range(33))
 
 
 run_checks(globals())

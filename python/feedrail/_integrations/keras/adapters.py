@@ -21,6 +21,7 @@ from ..._errors import SchemaError, UsageError
 from ..._loader import Loader
 from ..arrays import ArrayFeed
 from ..spread import SameShapes, Spread, indivisible
+from . import repeats
 from .backends import tf_dataset
 from .calls import Call, training_epoch
 from .course import Course, length_of
@@ -31,22 +32,37 @@ class Arranger:
     """Makes what a step takes of what the loader gives."""
 
     def __init__(self, feed: ArrayFeed, roles: Roles, spread: Spread, mask: str | None) -> None:
-        self.feed, self._roles, self._spread, self._mask = feed, roles, spread, mask
+        self.feed, self._roles, self.spread, self.mask = feed, roles, spread, mask
 
     def all(self, batches: Iterator[Any], call: Call | None = None) -> Iterator[Any]:
+        return (arranged for arranged, _ in self._beside_batches(batches, call))
+
+    def marked(self, batches: Iterator[Any], call: Call) -> Iterator[repeats.Marked]:
+        for arranged, batch in self._beside_batches(batches, call):
+            if not isinstance(batch, Mapping) or self.mask not in batch:
+                raise UsageError(
+                    "evaluate and predict leave out the rows that pad_last_batch repeats, so "
+                    f"collate_fn and finalize_fn must return a dict that still has '{self.mask}'. "
+                    "Name the model's columns with to_keras(x=..., y=...)."
+                )
+            yield arranged, np.asarray(batch[self.mask], bool)
+
+    def _beside_batches(
+        self, batches: Iterator[Any], call: Call | None
+    ) -> Iterator[tuple[Any, Any]]:
         shapes = SameShapes()
         for batch in batches:
             arranged = self._one(batch, call)
             shapes.next_batch()
             for array in keras.tree.flatten(arranged):
-                if array is not None and len(array) % self._spread.parts:
-                    raise indivisible("this batch", len(array), self._spread.parts)
-                if array is not None and self._spread.is_global and self._spread.world > 1:
+                if array is not None and len(array) % self.spread.parts:
+                    raise indivisible("this batch", len(array), self.spread.parts)
+                if array is not None and self.spread.is_global and self.spread.world > 1:
                     shapes.check("an array of this batch", (1, *array.shape[1:]))
-            yield arranged
+            yield arranged, batch
 
     def _one(self, batch: Any, call: Call | None) -> Any:
-        arranged = _with_text(self._roles.arranged(batch, self._mask), batch)
+        arranged = _with_text(self._roles.arranged(batch, self.mask), batch)
         if call is None:
             return arranged
         x, y, weights = keras.utils.unpack_x_y_sample_weight(arranged)
@@ -126,19 +142,22 @@ class _Adapter(DataAdapter):  # type: ignore[misc]
 
     def _begin(self, batches: Iterator[Any], is_whole: bool = True) -> None:
         """Takes the first batch now: on JAX, a model loses its weights if its first step fails."""
-        arranged = self._arranger.all(batches, self._call)
+        arranged = self._for_steps(batches)
         first = collections.deque(itertools.islice(arranged, 1))
         if is_whole and not first:
             raise _no_batch()
         self._epoch = itertools.chain((first.pop() for _ in range(len(first))), arranged)
         self._call.expect(self._length if is_whole else None)
 
+    def _for_steps(self, batches: Iterator[Any]) -> Iterator[Any]:
+        return self._arranger.all(batches, self._call)
+
     def on_epoch_end(self) -> None:
         self._epoch = None
 
     def _arranged(self) -> Iterator[Any]:
         """A generator, since Keras also makes iterators that it never uses."""
-        yield from self._epoch or self._arranger.all(iter(self._some(1)), self._call)
+        yield from self._epoch or self._for_steps(iter(self._some(1)))
 
     def _some(self, count: int) -> list[Any]:
         if not (samples := self._samples(count)):
@@ -211,6 +230,27 @@ class Evaluation(_Adapter):
         self._loader._trainer_rank = loader._trainer_rank
         length = call.steps if dataset._plan.is_endless else length_of(self._loader)
         super().__init__(call, arranger, length and min(length, call.steps or length))
+        spread = arranger.spread
+        # Processes on torch must take equally many steps, and one may have nothing but repeats.
+        self._cuts = arranger.mask is not None and (spread.is_global or not spread.in_step)
+        self._places = self._cuts and (spread.is_global or spread.parts > 1)
+        if self._places:
+            call.take_placed(self._arranged)
+
+    def _for_steps(self, batches: Iterator[Any]) -> Iterator[Any]:
+        if not self._cuts:
+            return super()._for_steps(batches)
+        marked = self._arranger.marked(batches, self._call)
+        if not self._places:
+            return repeats.real_rows(marked)
+        is_grouped = self._call.iterator.steps_per_execution > 1
+        return repeats.placed_real_rows(marked, self._arranger.spread.is_global, is_grouped)
+
+    def get_jax_iterator(self, super_batch: int | None = None) -> Any:
+        if not self._places:
+            return super().get_jax_iterator(super_batch)
+        samples = self._arranger.all(iter(self._some(1)), self._call)  # Keras only builds on it.
+        return data_adapter_utils.get_jax_iterator(samples)
 
     def _batches(self) -> Iterator[Any]:
         self._loader.set_epoch(self._loader._batching.epoch)
@@ -222,6 +262,8 @@ class Evaluation(_Adapter):
 
     def on_epoch_begin(self) -> None:
         self._begin(self._batches())
+        if self._cuts:
+            self._call.expect(None)
 
     def on_epoch_end(self) -> None:
         super().on_epoch_end()

@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -62,6 +62,10 @@ class Call:
         """The adapter ends each epoch itself, so Keras neither reads past it nor warns."""
         self.iterator.data_adapter = adapter
         self.iterator.steps_per_epoch = None
+
+    def take_placed(self, batches: Callable[[], Iterator[Any]]) -> None:
+        """On JAX, for batches that are on their devices. Keras would split each over them all."""
+        self.iterator._get_iterator = batches
 
     def expect(self, batches: int | None) -> None:
         """In the epoch that is beginning. Keras would cut it to the length of an earlier one."""

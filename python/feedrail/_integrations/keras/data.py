@@ -31,6 +31,8 @@ class KerasData(DataAdapter):  # type: ignore[misc]
         self._spread = current_spread()
         has_hooks = options["collate_fn"] is not None or options["finalize_fn"] is not None
         only = None if has_hooks else self._roles.columns()
+        if only is not None and isinstance(mask := options["pad_last_batch"], str):
+            only.append(mask)
         feed = ArrayFeed(self._dataset, options, self._spread, only)
         self._arranger = Arranger(feed, self._roles, self._spread, options["pad_last_batch"])
         self._course = Course(feed.loader(feed.delivery))

@@ -15,6 +15,7 @@ NARROW: dict[DType, DType] = {
     for wide, narrow in (("i8", "i4"), ("u8", "u4"), ("f8", "f4"), ("c16", "c8"))
 }
 _EXACT_IN_FLOAT32 = 2**24
+_FEW = 4096  # Up to so many values, copies cost less than the calls of a reduction.
 
 
 def is_numeric(dtype: DType) -> bool:
@@ -52,6 +53,10 @@ def narrowed(name: str, array: Array, remedy: str) -> Array:
     dtype = NARROW.get(array.dtype)
     if dtype is None:
         return array
+    if dtype.kind in "iu" and array.size <= _FEW:
+        result = array.astype(dtype)
+        if result.astype(array.dtype).tobytes() == array.tobytes():
+            return result
     if dtype.kind != "f":
         return cast(name, array, dtype, f"{remedy}, or make its values smaller with with_column")
     with np.errstate(all="ignore"):

@@ -30,6 +30,11 @@ class RandomScope:
         _local.scope = self._outer
 
 
+def scope_for_later() -> RandomScope:
+    """In which the running call's work can go on, on any thread, with the draws it would have."""
+    return RandomScope(_local.scope.key)
+
+
 def restart_draws() -> None:
     """Has `rng()` give its draws again, to another attempt at the running call."""
     _local.scope.restart(_local.scope.row)

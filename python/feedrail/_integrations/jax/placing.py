@@ -18,7 +18,7 @@ from ..._conversion.leaves import map_leaves
 from ..._conversion.narrowing import is_numeric
 from ..._conversion.padding import PerColumn
 from ..._errors import SchemaError, UsageError
-from ..._functions import random
+from ..._functions.random import scope_for_later
 from ..._loader import Loader
 from ..arrays import ArrayFeed
 from ..spread import SameShapes, Spread, indivisible
@@ -42,6 +42,10 @@ def jax_loader(dataset: Any, sharding: Any, options: Mapping[str, Any]) -> Loade
             receiver=stages.start,
         )
     )
+
+
+def _is_plain(item: Any) -> bool:
+    return type(item) is np.ndarray and is_numeric(item.dtype)
 
 
 class _Stages:
@@ -75,11 +79,11 @@ class _Stages:
         self._shapes = SameShapes()
         return self._receive
 
-    def _receive(self, sent: tuple[Any, random.RandomScope | None]) -> Any:
-        batch, draws = sent
+    def _receive(self, sent: Any) -> Any:
         if self._finalize_in_loop is None:
-            return batch
-        with draws or contextlib.nullcontext():
+            return sent
+        batch, draws = sent
+        with draws:
             return self._finalize_in_loop(batch)
 
     @contextlib.contextmanager
@@ -92,16 +96,21 @@ class _Stages:
         with self._as_in_the_loop():
             return self._feed.delivery.collate(batch)
 
-    def send(self, batch: Any) -> tuple[Any, random.RandomScope | None]:
+    def send(self, batch: Any) -> Any:
         with self._as_in_the_loop():
             placed = self._placed(batch)
             if self.finalize_ahead is not None:
-                return self.finalize_ahead(placed), None
-        scope = getattr(random._local, "scope", None)
-        return placed, scope and random.RandomScope(scope.key)
+                return self.finalize_ahead(placed)
+        return placed if self._finalize_in_loop is None else (placed, scope_for_later())
 
     def _placed(self, batch: Any) -> Any:
         named = self._shardings.named
+        if (
+            type(batch) is dict
+            and not self._spread.is_global
+            and all(map(_is_plain, batch.values()))
+        ):
+            return self._put_together(batch)
         self._shapes.next_batch()
         if not isinstance(batch, MutableMapping):
             if named:
@@ -110,12 +119,33 @@ class _Stages:
                     f"{type(batch).__name__}."
                 )
             return self._put_all("collate_fn's result", batch, self._shardings.common)
-        for name in named.keys() - batch.keys():
-            raise SchemaError(f"sharding names the column '{name}', but the batch has {[*batch]}.")
+        self._check_names(batch)
         placed = copy.copy(batch) if isinstance(batch, dict) else {}  # jax.jit takes no others.
         for name, item in batch.items():
             placed[name] = self._put_all(f"column '{name}'", item, self._shardings.of(name))
         return placed
+
+    def _check_names(self, batch: Mapping[str, Any]) -> None:
+        for name in self._shardings.named.keys() - batch.keys():
+            raise SchemaError(f"sharding names the column '{name}', but the batch has {[*batch]}.")
+
+    def _put_together(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Each call into JAX has a cost of its own, and passes the GIL back and forth."""
+        shardings = None
+        if self._shardings:
+            self._check_names(batch)
+            shardings = [
+                self._fitted(f"column '{name}'", array, self._shardings.of(name))
+                for name, array in batch.items()
+            ]
+        return dict(zip(batch, jax.device_put([*batch.values()], shardings), strict=True))
+
+    def _fitted(self, what: str, array: Any, given: Sharding | None) -> Sharding | None:
+        if given is None:
+            return None
+        if array.ndim and len(array) % self._parts[given]:
+            raise indivisible(f"{what} of this batch", len(array), self._parts[given])
+        return for_axes(given, array.ndim)
 
     def _put_all(self, what: str, item: Any, sharding: Sharding | None) -> Any:
         return map_leaves(item, _ARRAYS, lambda array: self._put(what, array, sharding))
@@ -123,12 +153,8 @@ class _Stages:
     def _put(self, what: str, array: Any, given: Sharding | None) -> Any:
         if isinstance(array, np.ndarray) and not is_numeric(array.dtype):
             return array
-        if given is None:
-            return jax.device_put(array)
-        if array.ndim and len(array) % self._parts[given]:
-            raise indivisible(f"{what} of this batch", len(array), self._parts[given])
-        sharding = for_axes(given, array.ndim)
-        if sharding.is_fully_addressable:
+        sharding = self._fitted(what, array, given)
+        if sharding is None or sharding.is_fully_addressable:
             return jax.device_put(array, sharding)
         shape, world = array.shape, self._spread.world
         if world > 1:

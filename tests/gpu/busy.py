@@ -7,6 +7,7 @@ figure is its steps a second, as a share of that loop's. Both loaders shuffle th
 import dataclasses
 import itertools
 import os
+import shutil
 import statistics
 import tempfile
 import time
@@ -146,11 +147,14 @@ def report(workloads, device, worker_counts, **timing):
 
 def scaled(workload, memory):
     """A small GPU is slow too, and gets a narrower model."""
-    return workload if memory > 30e9 else dataclasses.replace(workload, width=workload.width // 4)
+    return workload if memory > 36e9 else dataclasses.replace(workload, width=workload.width // 4)
 
 
 if __name__ == "__main__":
     cores, gpu = len(os.sched_getaffinity(0)), torch.cuda.get_device_properties(0)
     print(f"{gpu.name}, {cores} cores, torch {torch.__version__}")
     counts = sorted({min(cores, count) for count in (2, 4, 8)})
+    if shutil.disk_usage("/dev/shm").free < 1e9:  # As in a container without --shm-size.
+        print("/dev/shm has under 1 GB free, so the DataLoader gets no workers.")
+        counts = [0]
     report([scaled(each, gpu.total_memory) for each in WORKLOADS], "cuda", counts)

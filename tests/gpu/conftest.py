@@ -26,6 +26,7 @@ def gpus(is_real, monkeypatch):
     monkeypatch.delenv("LOCAL_RANK", raising=False)
     if is_real:
         yield RealGpus()
+        monkeypatch.undo()  # A test may have hidden the GPUs.
         torch.cuda.synchronize()
         torch.cuda.set_device(0)
     else:

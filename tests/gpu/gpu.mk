@@ -13,7 +13,8 @@ test-gpu: gpu-present
 ifdef GPU_PYTHON
 	env -u PYTHONPATH PATH="$(subst $(BIN):,,$(PATH))" tests/gpu/run "$(GPU_PYTHON)"
 else
-	test -x $(GPU_VENV)/bin/python || $(PYTHON) -m venv $(GPU_VENV)
+	$(if $(WHEEL),@test -f "$(WHEEL)" || { echo "There is no wheel $(WHEEL)." >&2; exit 1; })
+	test -x $(GPU_VENV)/bin/pip || $(PYTHON) -m venv $(GPU_VENV)
 	$(GPU_VENV)/bin/pip $(PIP_INSTALL) -r tests/gpu/requirements.txt
 ifdef WHEEL
 	env -u PYTHONPATH $(GPU_VENV)/bin/pip $(PIP_INSTALL) --force-reinstall --no-deps "$(WHEEL)"

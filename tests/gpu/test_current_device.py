@@ -1,6 +1,7 @@
 """CUDA's current device belongs to a thread. The engine's threads have the loop's."""
 
 import concurrent.futures
+import pickle
 import threading
 from pathlib import Path
 
@@ -104,6 +105,14 @@ def test_auto_is_the_cpu_where_the_driver_does_not_work(gpus, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     (ids,) = fr.range(2).iter_torch_batches(device="auto", finalize_fn=lambda batch: batch["id"])
     assert ids.tolist() == [0, 1] and not gpus.holds(ids)
+
+
+def test_a_loader_that_has_run_can_go_to_a_process_that_lightning_spawns(gpus, monkeypatch):
+    monkeypatch.setattr("feedrail._loader.loader.is_launching", lambda: True)
+    loader = fr.range(2).iter_torch_batches(device="cuda")
+    list(loader)
+    (batch,) = pickle.loads(pickle.dumps(loader))
+    assert gpus.holds(batch["id"]) and batch["id"].tolist() == [0, 1]
 
 
 def test_a_new_process_touches_cuda_only_when_and_where_it_must(is_real):

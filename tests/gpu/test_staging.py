@@ -187,5 +187,6 @@ def test_a_batch_that_cannot_be_moved_is_not_left_behind_in_silence():
         def __init__(self):
             self.x = torch.ones(1)
 
-    with pytest.warns(UserWarning, match="the Pair that collate_fn returns.*to.device"):
-        assert delivered(Pair(), device="meta").x.is_cpu
+    with pytest.raises(fr.UsageError, match="the Pair that collate_fn returns.*to.device"):
+        delivered(Pair(), device="meta")
+    assert delivered(Pair(), device="meta", finalize_fn=lambda pair: pair.x.to("meta")).is_meta

@@ -10,14 +10,17 @@ import xgboost
 import feedrail as fr
 from feedrail import xgboost as frx
 from feedrail._functions.workers.resources import visible_gpus
+from support.pretended_gpus import pretending
 
 PARAMS = {"objective": "binary:logistic", "max_depth": 4, "nthread": 1}
 
 
-@pytest.mark.filterwarnings("ignore:.*(no CUDA|GPU)")
+@pytest.mark.filterwarnings("ignore:.*GPU")
 @pytest.mark.parametrize("workers", [1, 2])
 def test_each_worker_trains_on_a_gpu_of_its_own(is_real, workers, tmp_path, monkeypatch):
+    callbacks = []
     if not is_real:
+        callbacks.append(pretending(monkeypatch))
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     if len(visible_gpus()) < workers:
         pytest.skip("needs two GPUs")
@@ -42,7 +45,7 @@ def test_each_worker_trains_on_a_gpu_of_its_own(is_real, workers, tmp_path, monk
             PARAMS | {"device": "cuda"},
             ds.with_options(memory_limit=100_000),  # On the CPU, the matrix would go to disk.
             num_workers=workers,
-            callbacks=[Witness()],
+            callbacks=[*callbacks, Witness()],
             **options,
         )
     finally:

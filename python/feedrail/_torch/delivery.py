@@ -76,6 +76,10 @@ class _CudaStages:
         self._index: int | None = None
         self._uploader: cuda.Uploader | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A process that Lightning spawns makes its own streams and buffers."""
+        return _CudaStages, (self._device, self._is_auto, self._finalize)
+
     def start(self) -> Callable[[Any], Any]:
         if self._is_auto and not torch.cuda.is_available():  # Its driver may be too old.
             return lambda batch: batch
@@ -94,20 +98,15 @@ class _CudaStages:
         return batch if self._finalize is None else self._finalize(batch)
 
 
-def _warning_if_immovable(collate: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    is_first = True
-
+def _refusing_immovable(collate: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def collated(columns: Any) -> Any:
-        nonlocal is_first
         batch = collate(columns)
-        if is_first:
-            is_first = False
-            if not movable_in(batch) and reach(batch).tensors:
-                warn(
-                    f"device does nothing to the tensors in the {type(batch).__name__} that "
-                    "collate_fn returns. Give their class a to(device) method, or make it a "
-                    "dataclass."
-                )
+        if not movable_in(batch) and any(each.is_cpu for each in reach(batch).tensors):
+            raise UsageError(
+                f"device cannot reach the tensors in the {type(batch).__name__} that collate_fn "
+                "returns. Give their class a to(device) method, or make it a dataclass. If the "
+                "loop moves them itself, leave device out."
+            )
         return batch
 
     return collated
@@ -146,7 +145,7 @@ def torch_delivery(
     if target is None:
         return delivery
     if delivery.collate is not None and finalize is None:
-        delivery = dataclasses.replace(delivery, collate=_warning_if_immovable(delivery.collate))
+        delivery = dataclasses.replace(delivery, collate=_refusing_immovable(delivery.collate))
     delivery = dataclasses.replace(delivery, finalize_only_copies=finalize is None)
     if target.type == "cuda":
         stages = _CudaStages(target, _is_auto(device), finalize)

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 import xgboost
-from xgboost import collective
 
-from feedrail._errors import UsageError, warn
+from feedrail._errors import UsageError
 from feedrail._functions.workers.resources import visible_gpus
 
 _GPU = re.compile(r"(?:cuda|gpu)(?::(\d+))?")
@@ -59,11 +58,10 @@ def rehearse(params: Mapping[str, Any]) -> None:
     if not is_on_gpu(params):
         return
     if not xgboost.build_info()["USE_CUDA"]:
-        if collective.get_rank() == 0:
-            warn(
-                "This XGBoost has no CUDA, so it trains on the CPU. Replace xgboost-cpu by xgboost."
-            )
-        return
+        raise UsageError(
+            f"device is {_device(params)!r}, but this XGBoost was built without CUDA. Replace "
+            "xgboost-cpu by xgboost, or use device='cpu'."
+        )
     device = {"device": _device(params)}
     values = np.array([[0], [1]], np.float32)
     matrix = xgboost.QuantileDMatrix(values, values)

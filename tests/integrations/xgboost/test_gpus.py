@@ -5,6 +5,7 @@ import xgboost
 
 import feedrail as fr
 from feedrail import xgboost as frx
+from support.pretended_gpus import pretending
 
 CUDA = {"device": "cuda"}
 
@@ -41,17 +42,19 @@ def test_a_request_that_cannot_work_is_refused(monkeypatch, visible, params, opt
 
 @pytest.mark.skipif(xgboost.build_info()["USE_CUDA"], reason="needs an XGBoost without CUDA")
 def test_a_gpu_that_xgboost_cannot_use_is_noticed_first(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    with pytest.warns(UserWarning, match="no CUDA"), pytest.raises(AssertionError, match="read"):
-        train(CUDA)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    for workers in (1, 2):
+        with pytest.raises(fr.UsageError, match="without CUDA. Replace xgboost-cpu"):
+            train(CUDA, num_workers=workers)
     monkeypatch.setattr(xgboost, "build_info", lambda: {"USE_CUDA": True})
     with pytest.raises(fr.UsageError, match="can use no GPU"):
         train(CUDA)
 
 
-@pytest.mark.filterwarnings("ignore:.*(no CUDA|GPU)")
+@pytest.mark.filterwarnings("ignore:.*GPU")
 def test_a_matrix_for_a_gpu_never_goes_to_disk(monkeypatch, frame, params):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    pretending(monkeypatch)
     monkeypatch.setattr(xgboost, "ExtMemQuantileDMatrix", lambda *_, **__: 1 / 0)
     ds = fr.from_pandas(frame).with_options(memory_limit=100_000)
     with pytest.raises(ZeroDivisionError):

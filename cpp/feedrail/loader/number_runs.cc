@@ -4,6 +4,8 @@
 #include <arrow/util/bit_util.h>
 #include <arrow/util/float16.h>
 
+#include <array>
+#include <charconv>
 #include <cmath>
 #include <concepts>
 #include <cstring>
@@ -64,7 +66,7 @@ To CastNumber(From value) {
   }
 }
 
-template <typename From, typename To>
+template <typename From, typename To, bool kIsExact = false>
 bool CastRun(const uint8_t* __restrict values, int64_t first, int64_t count,
              uint8_t* __restrict out) {
   if constexpr (std::same_as<From, To> && !std::same_as<From, bool>) {
@@ -79,10 +81,12 @@ bool CastRun(const uint8_t* __restrict values, int64_t first, int64_t count,
       } else {
         std::memcpy(&value, values + (first + i) * sizeof(From), sizeof(From));
       }
-      if constexpr (PlainInteger<From> && PlainInteger<To> && sizeof(To) < 8) {
-        misfits |= std::in_range<To>(value) ? 0U : 1U;
-      }
       const To cast = CastNumber<To>(value);
+      if constexpr (PlainInteger<From> && PlainInteger<To> && (kIsExact || sizeof(To) < 8)) {
+        misfits |= std::in_range<To>(value) ? 0U : 1U;
+      } else if constexpr (kIsExact) {
+        misfits |= CastNumber<long double>(value) == static_cast<long double>(cast) ? 0U : 1U;
+      }
       std::memcpy(out + i * sizeof(To), &cast, sizeof(To));
     }
     return misfits == 0;
@@ -113,9 +117,21 @@ std::string NumpyNameOf(NumberType type) {
   return (arrow::is_signed_integer(type) ? "int" : "uint") + bits;
 }
 
+std::string NumberText(long double value) {
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.begin(), text.end(), static_cast<double>(value)).ptr};
+}
+
 CopyRun CopyRunFor(NumberType from, NumberType to) {
   return WithNumberType(from, [to]<typename From>(From) {
     return WithNumberType(to, []<typename To>(To) -> CopyRun { return CastRun<From, To>; });
+  });
+}
+
+CopyRun ExactCopyRunFor(NumberType from, NumberType to) {
+  return WithNumberType(from, [to]<typename From>(From) {
+    return WithNumberType(
+        to, []<typename To>(To) -> CopyRun { return CastRun<From, To, PlainInteger<To>>; });
   });
 }
 

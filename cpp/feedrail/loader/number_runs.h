@@ -15,12 +15,16 @@ using NumberType = arrow::Type::type;
 
 int64_t WidthOfNumber(NumberType type);
 std::string NumpyNameOf(NumberType type);
+std::string NumberText(long double value);
 
 /// Casts values [first, first + count) of an Arrow buffer, as NumPy's `astype` does. Returns false
 /// if an integer did not fit an integer type of under 64 bits.
 using CopyRun = bool (*)(const uint8_t* values, int64_t first, int64_t count, uint8_t* out);
 
 CopyRun CopyRunFor(NumberType from, NumberType to);
+
+/// One that returns false for any value that an integer type does not hold.
+CopyRun ExactCopyRunFor(NumberType from, NumberType to);
 
 /// One number, to be written many times.
 class Filler {

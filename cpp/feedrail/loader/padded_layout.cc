@@ -1,19 +1,9 @@
 #include "feedrail/loader/padded_layout.h"
 
-#include <array>
-#include <charconv>
 #include <optional>
 #include <string>
 
 namespace feedrail::internal {
-namespace {
-
-std::string PadValueText(long double value) {
-  std::array<char, 32> text{};
-  return {text.data(), std::to_chars(text.begin(), text.end(), static_cast<double>(value)).ptr};
-}
-
-}  // namespace
 
 Status PaddedLayout::LayOut(int64_t rows, bool widens) {
   if (axes_.empty() && padding_.widens_fixed) {
@@ -67,7 +57,7 @@ Result<Filler> PaddedLayout::ChooseFiller() const {
   }
   const std::optional<Filler> filler = Filler::Of(*padding_.value, type());
   if (!filler) {
-    return Status::Invalid("pad_value ", PadValueText(*padding_.value), " does not fit column '",
+    return Status::Invalid("pad_value ", NumberText(*padding_.value), " does not fit column '",
                            name_, "', which is ", NumpyNameOf(type()), ". Give that column ",
                            "another pad_value in a dict, or a wider type with cast or dtypes.");
   }

@@ -27,7 +27,8 @@ Status PaddedOutput::Allocate() {
       array_.buffer,
       NewBuffer(layout_.uneven_axes() > 0 ? RoomForPadded(layout_.bytes()) : layout_.bytes()));
   array_.data = out_ = array_.buffer->mutable_data();
-  copy_ = CopyRunFor(layout_.source(), layout_.type());
+  copy_ =
+      (layout_.padding().is_exact ? ExactCopyRunFor : CopyRunFor)(layout_.source(), layout_.type());
   if (layout_.padding().is_mask) one_ = *Filler::Of(1, layout_.type());
   return {};
 }
@@ -83,6 +84,12 @@ Status PaddedOutput::Misfit(const uint8_t* values, EntryRange range) const {
   int64_t wide = 0;
   auto* const bytes = reinterpret_cast<uint8_t*>(&wide);
   while (copy_(values, range.first, 1, bytes)) ++range.first;
+  if (arrow::is_floating(layout_.source())) {
+    CopyRunFor(layout_.source(), arrow::Type::DOUBLE)(values, range.first, 1, bytes);
+    return SchemaError("column '", layout_.name(), "' holds ",
+                       NumberText(std::bit_cast<double>(wide)), ", which ",
+                       NumpyNameOf(layout_.type()), " cannot. Give it a float type in dtypes.");
+  }
   CopyRunFor(layout_.source(), arrow::Type::INT64)(values, range.first, 1, bytes);
   return SchemaError(
       "column '", layout_.name(), "' holds ",

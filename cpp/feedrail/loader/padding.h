@@ -22,6 +22,7 @@ struct Padding {
   bool on_left = false;
   std::optional<NumberType> type;  ///< To cast to.
   bool is_mask = false;            ///< Writes a one in place of each value.
+  bool is_exact = false;           ///< Whether a cast to integers must change no value at all.
 };
 
 /// In row-major order. It is a view of the rows if they are laid out so already.

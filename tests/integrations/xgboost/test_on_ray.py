@@ -17,6 +17,7 @@ import feedrail as fr
 from feedrail import xgboost as frx
 from feedrail._cli import main
 from support import eventually
+from support.pretended_gpus import pretending
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -174,7 +175,9 @@ def test_removing_a_node_costs_no_finished_round(frame, ds, ray_cluster, spare_n
 
 
 @pytest.mark.filterwarnings("ignore:.*(Resuming|GPU)")
-def test_a_killed_actor_resumes_from_the_drivers_memory_until_retries_run_out(ds, tmp_path):
+def test_a_killed_actor_resumes_from_the_drivers_memory_until_retries_run_out(
+    ds, tmp_path, monkeypatch
+):
     def die(epoch):
         os.kill(os.getpid(), signal.SIGKILL)
 
@@ -186,7 +189,7 @@ def test_a_killed_actor_resumes_from_the_drivers_memory_until_retries_run_out(ds
             label_column="label",
             cpus_per_worker=1,
             max_retries=1,
-            callbacks=[witness(tmp_path / "notes", die)],
+            callbacks=[pretending(monkeypatch), witness(tmp_path / "notes", die)],
             temp_dir=tmp_path / "temporary",
         )
     seen = notes(tmp_path / "notes")

@@ -201,6 +201,7 @@ std::shared_ptr<Batches> Start(const LoaderPtr& loader, RankPair rank, BaseForma
 
 void BindLoader(nb::module_& m) {
   BindPadding(m);
+  m.attr("REMEMBERED_BATCHES") = Pass::kRemembered;
 
   nb::enum_<BaseFormat>(m, "BaseFormat")
       .value("numpy", BaseFormat::kNumpy)

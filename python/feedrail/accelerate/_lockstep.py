@@ -13,8 +13,6 @@ from .._loader.functions import INSTANCES
 from .._loader.gathering import gathered, states_in
 from ._peers import Peers
 
-_REMEMBERED = 8  # For so many batches back, the engine can tell where it was.
-
 
 class Read(NamedTuple):
     batch: Any
@@ -136,7 +134,7 @@ class Lockstep:
                 for number, batch in enumerate(batches):
                     if isinstance(self._mark, int):
                         self._mark += 1
-                    if self._mark == _REMEMBERED:
+                    if self._mark == _core.REMEMBERED_BATCHES:
                         self._settle_mark()
                     yield Read(batch, (self.peers.rank, number))
 

@@ -88,6 +88,11 @@ def test_an_epoch_goes_on_with_fewer_devices(ranks, folder, name, step):
     assert resumed["counts"] == once(job.DATASETS[name][1])
 
 
+def test_the_shard_that_the_trainer_added_may_be_written_out_for_a_resume(ranks, folder):
+    resumed = job.fit(job.loader("unequal"), checkpoint=folder / "unsharded/step=3.ckpt")
+    assert resumed["counts"] == once(range(job.ROWS))
+
+
 def test_one_rank_alone_can_save_unequal_shards_inside_an_accumulation(ranks):
     assert ranks[0]["alone"]["counts"] == once(job.DATASETS["filtered"][1])
 

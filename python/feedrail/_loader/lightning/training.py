@@ -17,7 +17,6 @@ from .feed import Feed
 from .lending import Lending
 
 KEY = "lightning"  # In a gathered state, what only a feed needs.
-_RECALLED = 8  # The engine knows where it was this many batches ago.
 _PENDING = 3  # So many of the last batches may be fetched, in a step, or just trained on.
 
 State = dict[str, Any]
@@ -190,7 +189,7 @@ class TrainingFeed(Feed):
         for batches in list(self._places):
             if batches != applied and batches <= self.fetched - _PENDING:
                 del self._places[batches]
-            elif before_another_pass or self.fetched - batches >= _RECALLED - 1:
+            elif before_another_pass or self.fetched - batches >= _core.REMEMBERED_BATCHES - 1:
                 self._place(batches)
 
     def _batches(self) -> Iterator[Any]:

@@ -14,7 +14,7 @@ from .._conversion.formats import ReadingFormat, reading_format_named
 from .._conversion.padding import PadSide
 from .._errors import UsageError
 from .._loader import Batching, Delivery, Loader
-from .spread import Spread, is_bucketed
+from .spread import Spread
 
 _PADDING = ("pad_value", "pad_to", "pad_side", "pad_to_multiple_of", "mask_columns", "ragged")
 
@@ -95,7 +95,7 @@ class ArrayFeed:
             on_prefetch=options["on_prefetch"],
         )
 
-        size = None if is_bucketed(self.dataset) else options["batch_size"]
+        size = None if self.dataset._plan.is_bucketed else options["batch_size"]
         multiple = size or self._spread.parts
 
         def whole(batch: Any) -> Any:
@@ -129,6 +129,8 @@ class ArrayFeed:
         if self._is_checked:
             return
         self._spread.check_equal_shares(self.dataset, self._batching)
+        if self.dataset is not self._whole:
+            self._spread.check_same_plans(self.dataset)
         if self._mask is None and not self._batching.drop_last:
             if self.dataset is not self._whole:
                 self._spread.check_none_is_dropped(self._whole)

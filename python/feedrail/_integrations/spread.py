@@ -7,6 +7,7 @@ from .. import _core
 from .._conversion.padding import Paddings
 from .._errors import UsageError
 from .._loader import Batching, Delivery, Loader
+from .._loader.gathering import check_same_plans, of_all_processes
 from .._plan.planned import Planned
 
 _PRIME = 1_000_003
@@ -32,7 +33,7 @@ class Spread:
     def check_batching(
         self, dataset: Planned, batching: Batching, paddings: Paddings, sets_rows: bool
     ) -> None:
-        size, has_buckets = batching.batch_size, is_bucketed(dataset)
+        size, has_buckets = batching.batch_size, dataset._plan.is_bucketed
         if sets_rows and not has_buckets and isinstance(size, int) and size % self.parts:
             raise UsageError(
                 f"batch_size is {size}, which the {self.parts} devices that share a batch do not "
@@ -93,6 +94,13 @@ class Spread:
         """The rows of the first rank and of the last, between which the others' lie."""
         return _rows_of(dataset, (0, self.world), (self.world - 1, self.world))
 
+    def check_same_plans(self, dataset: Planned) -> None:
+        """Every process has to call it."""
+        blocks = Delivery(_core.BaseFormat.record_batch)
+        loader = Loader._of(dataset, Batching(), blocks, _core.StatsSlot())
+        loader._trainer_rank = self.rank
+        check_same_plans(of_all_processes(lambda: loader._state(0), None))
+
     def check_none_is_dropped(self, whole: Any) -> None:
         counts = [self._ends(whole.shard(remainder=each)) for each in ("drop", "pad")]
         if counts[0] != counts[1]:
@@ -121,24 +129,11 @@ def indivisible(what: str, rows: int, parts: int) -> UsageError:
 
 def _rows_of(dataset: Planned, *ranks: tuple[int, int]) -> set[int | None]:
     """None where only running could tell."""
-    if is_bucketed(dataset):
+    if dataset._plan.is_bucketed:
         return {None}
-    loader = _row_by_row(dataset)
-    return {loader._native.length(rank) for rank in ranks}
-
-
-def _row_by_row(dataset: Planned) -> Loader:
     delivery = Delivery(_core.BaseFormat.record_batch)
-    return Loader._of(dataset, Batching(batch_size=1), delivery, _core.StatsSlot())
-
-
-def is_bucketed(dataset: Planned) -> bool:
-    """Whether the dataset makes its batches itself, and so takes no batch size."""
-    try:
-        _row_by_row(dataset)
-    except UsageError:
-        return True
-    return False
+    loader = Loader._of(dataset, Batching(batch_size=1), delivery, _core.StatsSlot())
+    return {loader._native.length(rank) for rank in ranks}
 
 
 class SameShapes:

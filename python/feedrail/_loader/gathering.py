@@ -3,7 +3,7 @@
 import functools
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,28 @@ _FORMAT = "feedrail.loader_states"
 _VERSION = 1
 
 
-def gathered(own_state: Callable[[], dict[str, Any]], group: Any) -> dict[str, Any]:
+def of_all_processes(own_state: Callable[[], dict[str, Any]], group: Any) -> list[dict[str, Any]]:
     """Every process of `group`, or of the default group for None, has to call it."""
     if (distributed := running_distributed()) is not None:
-        states = _exchange(own_state, functools.partial(_through_torch, distributed, group))
-    elif getattr(sys.modules.get("jax.distributed"), "is_initialized", bool)():
-        states = _exchange(own_state, _through_jax)
-    else:
-        states = [own_state()]
+        return _exchange(own_state, functools.partial(_through_torch, distributed, group))
+    if getattr(sys.modules.get("jax.distributed"), "is_initialized", bool)():
+        return _exchange(own_state, _through_jax)
+    return [own_state()]
+
+
+def check_same_plans(states: list[dict[str, Any]]) -> None:
+    """Shares of different orders overlap, and those of different files leave rows out."""
+    for process, state in enumerate(states):
+        if any(state[key] != states[0][key] for key in ("plan", "files")):
+            raise UsageError(
+                f"the datasets of processes 0 and {process} differ in their files, steps or "
+                "seeds, so their shares would leave rows out. Build the same dataset on every "
+                "process, with all the files and one seed: each gets other rows of it."
+            )
+
+
+def gathered(own_state: Callable[[], dict[str, Any]], group: Any) -> dict[str, Any]:
+    states = of_all_processes(own_state, group)
     by_rank: dict[int, dict[str, Any]] = {}
     for state in states:
         first = by_rank.setdefault(state["rank"], state)
@@ -92,3 +106,10 @@ def states_in(given: Any) -> list[Mapping[str, Any]]:
     if not all(isinstance(item, Mapping) for item in states):
         raise TypeError("load_state_dict takes what state_dict() returned, or a list of those.")
     return states
+
+
+def is_in_mid_pass(states: Sequence[Mapping[str, Any]]) -> bool:
+    """A rank that has finished before the others stands at the next epoch."""
+    return any(
+        each["position"] is not None or each["epoch"] != states[0]["epoch"] for each in states
+    )

@@ -10,7 +10,13 @@ from .. import _core
 from .._errors import UsageError
 from .._loader import Delivery, Loader, epoch_of
 from .._loader.functions import INSTANCES
-from .._loader.gathering import gathered, states_in
+from .._loader.gathering import (
+    check_same_plans,
+    gathered,
+    is_in_mid_pass,
+    of_all_processes,
+    states_in,
+)
 from ._peers import Peers
 
 
@@ -47,23 +53,9 @@ class Lockstep:
         # A state is costly and seldom wanted, so at first the mark is a number of batches ago.
         self._mark: int | _Place | UsageError | None = None
         self._start: tuple[int, Any, int | None] | None = None  # Of the last pass.
-        self._check_plans()
+        if peers.world_size > 1:
+            check_same_plans(of_all_processes(lambda: loader._state(0), peers.group))
         self.length = self._steps_for(loader._native.length(loader._rank()) if self._reads else 0)
-
-    def _check_plans(self) -> None:
-        """Shares of different orders overlap, and those of different files leave rows out."""
-        if self.peers.world_size == 1:
-            return
-        state = self.loader._state(0)
-        plans = self.peers.exchange((state["plan"], state["files"]))
-        first, *others = plans
-        for rank in others:
-            if plans[rank] != plans[first]:
-                raise UsageError(
-                    f"the datasets of ranks {first} and {rank} differ in their files, steps or "
-                    "seeds, so their shares would leave rows out. Build the same dataset on every "
-                    "rank, with all the files and one seed: each gets other rows of it."
-                )
 
     def steps_left(self) -> int | None:
         """Those of the next pass."""
@@ -98,7 +90,7 @@ class Lockstep:
     def start_at(self, epoch: int, states: Any, sought: int | None) -> None:
         self.set_epoch(epoch)
         self.loader._aim(epoch, states, sought)
-        self._is_mid_epoch = bool(sought) or (states is not None and _is_begun(states))
+        self._is_mid_epoch = bool(sought) or is_in_mid_pass(states or ())
 
     def take_back(self) -> None:
         """Has the next pass start where the last did, unless it has been told another place."""
@@ -202,17 +194,13 @@ class Lockstep:
         self.loader.load_state_dict(state, allow=allow)
         self.epoch = epoch_of(state)
         self._ahead = self._mark = self._start = None
-        self._is_mid_epoch = _is_begun(state)
+        self._is_mid_epoch = is_in_mid_pass(states_in(state))
 
     def load_epoch(self, state: Any) -> bool:
         """Of a state of any dataset. False unless it is from between epochs and holds no more."""
         with contextlib.suppress(KeyError, TypeError, ValueError):
-            if not _is_begun(state) and not any(INSTANCES in each for each in states_in(state)):
+            states = states_in(state)
+            if not is_in_mid_pass(states) and not any(INSTANCES in each for each in states):
                 self.set_epoch(epoch_of(state))
                 return True
         return False
-
-
-def _is_begun(state: Any) -> bool:
-    first = epoch_of(state)
-    return any(each["position"] is not None or each["epoch"] != first for each in states_in(state))

@@ -4,11 +4,10 @@ import datetime
 import weakref
 from typing import Any
 
-import torch
 import torch.distributed as dist
 
-from .._conversion.leaves import map_leaves
 from .._errors import UsageError
+from .._loader import sending
 from .._plan.rank import running_distributed
 
 # The others may wait for as long as the main process takes to evaluate or to write a model.
@@ -67,14 +66,10 @@ class Peers:
     def send(self, value: Any, rank: int) -> None:
         """To be met by `receive` on that rank."""
         if self.speaks_for_rank:
-            on_cpu = map_leaves(value, torch.Tensor, lambda tensor: tensor.to("cpu", copy=True))
-            for process in self._members[rank]:
-                dist.send_object_list([on_cpu], process, group=self.group)
+            sending.send(sending.packed(value), self._members[rank], self.group)
 
     def receive(self, rank: int) -> Any:
-        box = [None]
-        dist.recv_object_list(box, self._members[rank][0], group=self.group)
-        return box[0]
+        return sending.receive(self._members[rank][0], self.group)
 
     def meet_to_save(self) -> None:
         """Raises rather than hang where the main process saves alone."""

@@ -15,7 +15,7 @@ from .._functions.random import rng
 from .._loader import Loader
 from .._loader.collators import is_collator
 from .._loader.torch_draws import TorchDraws
-from ..accelerate._prepared import loader_in
+from ..accelerate._sharding import loader_in
 
 _COLLATING = threading.RLock()  # Training and evaluation share a collator, and overlap.
 

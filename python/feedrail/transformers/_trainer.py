@@ -12,7 +12,8 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoin
 
 from .._errors import UsageError
 from .._loader import Loader
-from ..accelerate._prepared import PreparedLoader, loader_in, lockstep_of
+from ..accelerate._prepared import PreparedLoader
+from ..accelerate._sharding import loader_in, lockstep_of
 from ._batches import as_a_model_takes, is_ours, loader_for, without_labels
 from ._evaluation import EvaluationLoader, reordered
 from ._progress import Progress, TrainingLoader

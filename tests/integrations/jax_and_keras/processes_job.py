@@ -45,6 +45,11 @@ def check_a_dataset_is_sharded_once():
     assert whole(own.iter_jax_batches(sharding=SPLIT)) == [[0, 1, 2, 3]]
 
 
+def check_datasets_that_differ_are_not_shared_out():
+    with raises(fr.UsageError, match="Build the same dataset"):
+        list(fr.range(16).shuffle(seed=RANK).iter_jax_batches(sharding=SPLIT, batch_size=4))
+
+
 def check_ranks_follow_the_mesh():
     ds = fr.range(16).shuffle(seed=1)
     loader = ds.iter_jax_batches(sharding=over(DEVICES[::-1].reshape(2, 2)), batch_size=4, epoch=0)

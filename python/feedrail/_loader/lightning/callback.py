@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..._errors import UsageError
+from ..gathering import is_in_mid_pass
 from . import internals
-from .training import KEY, Place, TrainingFeed, is_in_mid_pass
+from .places import Place
+from .training import KEY, TrainingFeed
 
 
 class Follower:

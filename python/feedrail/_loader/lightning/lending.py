@@ -1,14 +1,10 @@
 """Sends batches from the ranks that have more to those that have run out."""
 
-import pickle
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import cloudpickle
-
-from ..._conversion.leaves import map_leaves
 from ..._plan.rank import running_distributed
+from ..sending import packed, receive, send
 
 Exchange = Callable[[Callable[[], bool]], list[bool]]
 
@@ -32,7 +28,7 @@ class Lending:
         def read() -> bool:
             spare.clear()
             for batch in batches if self._rank in asked else ():
-                spare.append(_packed(batch))
+                spare.append(packed(batch))
                 return True
             return False
 
@@ -45,26 +41,9 @@ class Lending:
                 if self._rank == lender:
                     self._send(spare[0], borrower)
                 elif self._rank == borrower:
-                    own = [self._receive(lender)]
+                    own = [receive(self._ranks.index(lender))]
         return own
 
-    def _send(self, packed: bytes, borrower: int) -> None:
-        distributed = running_distributed()
-        if distributed.get_rank() == self._ranks.index(self._rank):
-            for process, rank in enumerate(self._ranks):
-                if rank == borrower:
-                    distributed.send_object_list([packed], process)
-
-    def _receive(self, lender: int) -> Any:
-        box = [b""]
-        running_distributed().recv_object_list(box, self._ranks.index(lender))
-        return pickle.loads(box[0])
-
-
-def _packed(batch: Any) -> bytes:
-    """A pickled tensor keeps its GPU, and all the memory of which it is a view."""
-    tensor = sys.modules["torch"].Tensor
-    packed: bytes = cloudpickle.dumps(
-        map_leaves(batch, tensor, lambda each: each.to("cpu", copy=True))
-    )
-    return packed
+    def _send(self, message: bytes, borrower: int) -> None:
+        if running_distributed().get_rank() == self._ranks.index(self._rank):
+            send(message, (each for each, rank in enumerate(self._ranks) if rank == borrower))

@@ -11,15 +11,14 @@ from ... import _core
 from ..._errors import UsageError
 from ..._plan.rank import running_distributed
 from ..functions import ARGUMENTS, INSTANCES
-from ..gathering import states_in
+from ..gathering import is_in_mid_pass, states_in
 from . import internals
 from .feed import Feed
 from .lending import Lending
+from .places import Place, State, joined
 
 KEY = "lightning"  # In a gathered state, what only a feed needs.
 _PENDING = 3  # So many of the last batches may be fetched, in a step, or just trained on.
-
-State = dict[str, Any]
 
 
 class Run(Protocol):
@@ -33,27 +32,6 @@ class Run(Protocol):
     def applied(self) -> int: ...
     def is_attached(self) -> bool: ...
     def replan(self) -> None: ...
-
-
-@dataclasses.dataclass
-class Place:
-    """A point in a pass."""
-
-    epoch: int
-    states: list[State | str] | None = None  # Of one rank or all, as they are or as JSON.
-    sought: int | None = None  # Without states, the batch at which every rank stands.
-    has_cycled: bool = False  # Whether an earlier pass has ended in this epoch of Lightning's.
-    is_of_share: bool = False  # Whether the states are of the shard that the feed added.
-    is_saved: bool = False  # Whether they come from a checkpoint.
-    refusal: str | None = None  # Why there are none.
-
-    def read(self) -> list[State]:
-        states = [json.loads(each) if isinstance(each, str) else each for each in self.states or ()]
-        return states[:1] if all(each == states[0] for each in states) else states
-
-    @property
-    def has_ended(self) -> bool:
-        return bool(self.states) and all(each["epoch"] > self.epoch for each in self.read())
 
 
 class TrainingFeed(Feed):
@@ -132,7 +110,7 @@ class TrainingFeed(Feed):
 
         self._counts, owns = map(list, zip(*self.exchange(aim), strict=True))
         if not self.fetched and not place.has_ended:
-            self._places[0] = _joined(owns)
+            self._places[0] = joined(owns)
         self._is_aimed = True
 
     def _loader_at(self, place: Place) -> Any:
@@ -248,7 +226,7 @@ class TrainingFeed(Feed):
                     places = tuple(self.exchange(lambda: self._own_place(start, 0)))
             place = places[0]
             if exchanges:
-                place = _joined(places)
+                place = joined(places)
                 exchanges = index > 0 or not self._needs_no_exchange(place)
                 if exchanges and index == 0 and self._can_reckon(start, place):
                     reckoned = range(min(each or 0 for each in self._counts) - 1)
@@ -357,16 +335,3 @@ class TrainingFeed(Feed):
         if is_between and ours.get("first_epoch", first) != first:
             self.start = Place(self.first_epoch())
         self.loader._take_planned()
-
-
-def is_in_mid_pass(states: list[Any]) -> bool:
-    return any(
-        each["position"] is not None or each["epoch"] != states[0]["epoch"] for each in states
-    )
-
-
-def _joined(places: Any) -> Place:
-    """Of all ranks, from each one's own."""
-    refused: Place | None = next((each for each in places if each.refusal is not None), None)
-    states = [state for each in places for state in each.states or ()]
-    return refused or dataclasses.replace(places[0], states=states)

@@ -60,7 +60,8 @@ std::vector<std::string> CgroupFolders(const std::string& process, const std::st
     const std::string controllers = line.substr(first + 1, second - first - 1);
     if (!LimitsCpuOrMemory(controllers)) continue;
     if (line.ends_with('/')) line.pop_back();
-    const std::string mount = root + "/sys/fs/cgroup/" + controllers;
+    std::string mount = root + "/sys/fs/cgroup/";
+    mount += controllers;
     for (std::string path = line.substr(second + 1); path.find('/') != std::string::npos;
          path.resize(path.rfind('/'))) {
       folders.push_back(mount + path);

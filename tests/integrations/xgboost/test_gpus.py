@@ -10,11 +10,10 @@ from support.pretended_gpus import pretending
 CUDA = {"device": "cuda"}
 
 
-def never(shard):
-    raise AssertionError("the data was read")
-
-
 def train(params, backend="local", **options):
+    def never(shard):
+        raise AssertionError("the data was read")
+
     ds = fr.from_generator(never, 2).with_options(backend=backend)
     frx.train(params, ds, label_column="label", **options)
 

@@ -30,8 +30,8 @@ class Event(Protocol):
 
 def has_context(index: int) -> bool:
     """Whether this process has used that GPU. A context takes hundreds of MB of its memory."""
-    ask = getattr(torch._C, "_cuda_hasPrimaryContext", None)
-    return ask is None or bool(ask(index))
+    can_tell = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    return not can_tell or bool(torch._C._cuda_hasPrimaryContext(index))  # type: ignore[attr-defined]
 
 
 class Gpu:
